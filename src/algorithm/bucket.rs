@@ -1,0 +1,160 @@
+//! One bucket at one instant: what it admits, what is left, and how long to wait.
+
+use super::level::drops;
+use super::{Algorithm, Level, Limit, Micros, Now, Slices};
+
+/// What a store keeps for a bucket. A bucket with no state is fresh.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    Level(Level),
+    Slices(Slices),
+}
+
+impl State {
+    /// The same state on another clock, which reads `to` when this state's clock reads `from`.
+    #[must_use]
+    pub fn moved(mut self, from: Micros, to: Micros) -> Self {
+        let (Self::Level(Level { stamp: anchor, .. }) | Self::Slices(Slices { end: anchor, .. })) =
+            &mut self;
+        *anchor = (*anchor + to).saturating_sub(from);
+        self
+    }
+
+    /// One replica's part of a shared bucket's usage, rounded up so that the parts never admit more.
+    #[must_use]
+    pub fn share(mut self, replicas: u32) -> Self {
+        match &mut self {
+            Self::Level(level) => level.drops = level.drops.div_ceil(replicas.into()),
+            Self::Slices(slices) => {
+                // Rounding the running total keeps eleven roundings from adding up.
+                let (mut whole, mut shared) = (0, 0);
+                for count in &mut slices.counts {
+                    whole += *count;
+                    *count = whole.div_ceil(replicas.into()) - shared;
+                    shared += *count;
+                }
+            }
+        }
+        self
+    }
+}
+
+/// Why a bucket has no room.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shortfall {
+    Limit,
+    QueueFull,
+    /// The slot lies further off than the caller can wait.
+    TooLate,
+}
+
+/// A state brought up to `now` under a limit.
+#[derive(Clone, Copy, Debug)]
+pub struct Bucket<'a> {
+    limit: &'a Limit,
+    now: Micros,
+    state: State,
+}
+
+impl<'a> Bucket<'a> {
+    #[inline]
+    pub fn new(limit: &'a Limit, stored: Option<&State>, now: Now) -> Self {
+        let state = match (limit.algorithm.is_window(), stored) {
+            (false, Some(State::Level(level))) => State::Level(level.advanced(limit, now.steady)),
+            (false, _) => State::Level(Level::empty(now.steady)),
+            (true, Some(State::Slices(slices))) => State::Slices(slices.advanced(limit, now)),
+            (true, _) => State::Slices(Slices::empty(limit, now)),
+        };
+        Self { limit, now: now.steady, state }
+    }
+
+    pub fn state(&self) -> State {
+        self.state
+    }
+
+    fn is_leaky(&self) -> bool {
+        self.limit.algorithm == Algorithm::LeakyBucket
+    }
+
+    /// The most that may be in use for `need` more to fit, or `None` if it never fits.
+    fn most_in_use(&self, need: u64) -> Option<u64> {
+        if self.limit.count == 0 || need > self.limit.capacity() {
+            return None;
+        }
+        // A leaky bucket's queue counts the slots ahead of a call, not the call's own.
+        Some(self.limit.room() - if self.is_leaky() { need.min(1) } else { need })
+    }
+
+    fn until_in_use(&self, units: u64) -> Micros {
+        match &self.state {
+            State::Level(level) => level.until(self.limit, self.now, drops(self.limit, units)),
+            State::Slices(slices) => slices.until(self.limit, self.now, units),
+        }
+    }
+
+    /// Why `need` units do not fit now, for a caller who accepts a slot up to `patience` away.
+    #[inline]
+    pub fn shortfall(&self, need: u64, patience: Micros) -> Option<Shortfall> {
+        let Some(most) = self.most_in_use(need) else {
+            return Some(Shortfall::Limit);
+        };
+        let fits = match &self.state {
+            State::Level(level) => level.ahead(self.limit, self.now) <= drops(self.limit, most),
+            State::Slices(slices) => slices.total() <= most,
+        };
+        match (fits, self.is_leaky()) {
+            (true, _) => (self.slot_in() > patience).then_some(Shortfall::TooLate),
+            (false, true) => Some(Shortfall::QueueFull),
+            (false, false) => Some(Shortfall::Limit),
+        }
+    }
+
+    /// The exact time until [`Bucket::shortfall`] finds none, or `None` if no wait could help.
+    pub fn wait(&self, need: u64, patience: Micros) -> Option<Micros> {
+        let until_room = self.until_in_use(self.most_in_use(need)?);
+        Some(until_room.max(self.slot_in().saturating_sub(patience)))
+    }
+
+    /// The time until a leaky bucket's next free slot. Other algorithms never delay.
+    pub fn slot_in(&self) -> Micros {
+        if self.is_leaky() { self.fresh_in() } else { 0 }
+    }
+
+    pub fn fresh_in(&self) -> Micros {
+        self.until_in_use(0)
+    }
+
+    /// How many more calls of cost 1 fit now.
+    pub fn remaining(&self) -> u64 {
+        let room = self.limit.room();
+        match &self.state {
+            State::Level(level) => {
+                let free =
+                    drops(self.limit, room).saturating_sub(level.ahead(self.limit, self.now));
+                (free / u128::from(self.limit.period.length())) as u64
+            }
+            State::Slices(slices) => room.saturating_sub(slices.total()),
+        }
+    }
+
+    /// Records `cost`. A leaky bucket books from `leaves_in` if that is later than its own slot.
+    #[inline]
+    pub fn take(&mut self, cost: u64, leaves_in: Micros) {
+        if leaves_in > 0 && self.is_leaky() && leaves_in > self.slot_in() {
+            self.state = State::Level(Level::empty(self.now + leaves_in));
+        }
+        match &mut self.state {
+            State::Level(level) => level.add(self.limit, cost),
+            State::Slices(slices) => slices.add(self.limit, cost),
+        }
+    }
+
+    /// Gives `cost` back, never past full. A leaky bucket frees no slot: calls behind it would clump.
+    pub fn refund(&mut self, cost: u64) {
+        match &mut self.state {
+            State::Level(_) if self.limit.algorithm == Algorithm::LeakyBucket => {}
+            State::Level(level) => level.remove(self.limit, cost),
+            State::Slices(slices) => slices.remove(self.limit, cost),
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! A level that drains at the limit's rate: the state of both buckets.
+
+use super::{Algorithm, LONGEST_WAIT, Limit, Micros};
+
+/// One unit of cost is as many drops as the period has microseconds. Exactly `count` drops then
+/// drain each microsecond, so no refill is lost to rounding, and usage outlives a change of count.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Level {
+    /// When draining starts. It lies ahead when a leaky bucket books from another bucket's slot.
+    pub stamp: Micros,
+    pub drops: u128,
+}
+
+pub(super) fn drops(limit: &Limit, units: u64) -> u128 {
+    u128::from(units) * u128::from(limit.period.length())
+}
+
+/// One of N replicas drains on every Nth microsecond, which divides the rate exactly.
+fn tick(limit: &Limit, time: Micros) -> u64 {
+    match limit.replicas {
+        1 => time,
+        replicas => time / u64::from(replicas),
+    }
+}
+
+fn drained(limit: &Limit, from: Micros, to: Micros) -> u128 {
+    u128::from(tick(limit, to).saturating_sub(tick(limit, from))) * u128::from(limit.count)
+}
+
+impl Level {
+    pub(super) fn empty(stamp: Micros) -> Self {
+        Self { stamp, drops: 0 }
+    }
+
+    /// Capping before draining keeps the advertised wait true after a limit is lowered.
+    pub(super) fn advanced(self, limit: &Limit, now: Micros) -> Self {
+        let capped = self.drops.min(drops(limit, limit.ceiling()));
+        Self {
+            stamp: self.stamp.max(now),
+            drops: capped.saturating_sub(drained(limit, self.stamp, now)),
+        }
+    }
+
+    /// The drops that stand between a call and an empty bucket.
+    pub(super) fn ahead(&self, limit: &Limit, now: Micros) -> u128 {
+        match limit.algorithm {
+            Algorithm::LeakyBucket => self.drops + drained(limit, now, self.stamp),
+            _ => self.drops,
+        }
+    }
+
+    /// The time until at most `target` drops are ahead.
+    pub(super) fn until(&self, limit: &Limit, now: Micros, target: u128) -> Micros {
+        if limit.count == 0 || self.ahead(limit, now) <= target {
+            return 0;
+        }
+        let excess = self.drops + drained(limit, now, self.stamp) - target;
+        let ticks = excess.div_ceil(limit.count.into()).min(LONGEST_WAIT.into());
+        let instant = (u128::from(tick(limit, now)) + ticks) * u128::from(limit.replicas);
+        (instant - u128::from(now)).min(LONGEST_WAIT.into()) as Micros
+    }
+
+    pub(super) fn add(&mut self, limit: &Limit, cost: u64) {
+        self.drops = (self.drops + drops(limit, cost)).min(drops(limit, limit.ceiling()));
+    }
+
+    pub(super) fn remove(&mut self, limit: &Limit, cost: u64) {
+        self.drops = self.drops.saturating_sub(drops(limit, cost));
+    }
+}

@@ -1,0 +1,95 @@
+//! A limit's parameters, and the sizes that follow from them.
+
+use std::fmt;
+
+use super::Period;
+
+/// The largest count, burst or queue. Sums of a few of these stay exact in Lua's doubles.
+pub const MAX_COUNT: u64 = 1 << 50;
+
+/// The numbers are part of stored keys.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Algorithm {
+    TokenBucket = 0,
+    LeakyBucket = 1,
+    FixedWindow = 2,
+    SlidingWindow = 3,
+}
+
+impl Algorithm {
+    pub const ALL: [Self; 4] =
+        [Self::TokenBucket, Self::LeakyBucket, Self::FixedWindow, Self::SlidingWindow];
+
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::TokenBucket => "token_bucket",
+            Self::LeakyBucket => "leaky_bucket",
+            Self::FixedWindow => "fixed_window",
+            Self::SlidingWindow => "sliding_window",
+        }
+    }
+
+    pub const fn is_window(self) -> bool {
+        matches!(self, Self::FixedWindow | Self::SlidingWindow)
+    }
+}
+
+impl fmt::Display for Algorithm {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(self.name())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Limit {
+    pub algorithm: Algorithm,
+    /// Units per period, at most [`MAX_COUNT`]. 0 refuses everything.
+    pub count: u64,
+    pub period: Period,
+    /// A token bucket's burst or a leaky bucket's queue. `None` follows `count`.
+    pub size: Option<u64>,
+    /// This process enforces one in this many parts of the limit.
+    pub replicas: u32,
+}
+
+impl Limit {
+    pub const fn new(algorithm: Algorithm, count: u64, period: Period) -> Self {
+        Self { algorithm, count, period, size: None, replicas: 1 }
+    }
+
+    /// This process's part of `amount`: rounded down, but not from something to nothing.
+    pub fn share_of(&self, amount: u64) -> u64 {
+        match self.replicas {
+            1 => amount,
+            replicas => (amount / u64::from(replicas)).max(amount.min(1)),
+        }
+    }
+
+    /// This process's part of the burst, the queue or the window's count.
+    pub fn own_size(&self) -> u64 {
+        self.share_of(self.size.unwrap_or(self.count))
+    }
+
+    /// How many calls of cost 1 a fresh bucket admits at once.
+    pub fn room(&self) -> u64 {
+        match self.algorithm {
+            _ if self.count == 0 => 0,
+            Algorithm::LeakyBucket => self.own_size() + 1,
+            _ => self.own_size(),
+        }
+    }
+
+    /// The largest cost that can ever be admitted. A leaky bucket's queue counts only the slots
+    /// ahead of a call, so without a bound one huge cost would close it for years.
+    pub fn capacity(&self) -> u64 {
+        match self.algorithm {
+            Algorithm::LeakyBucket if self.count > 0 => self.own_size() + self.share_of(self.count),
+            _ => self.room(),
+        }
+    }
+
+    /// Usage stops here: debt is capped at one extra capacity.
+    pub fn ceiling(&self) -> u64 {
+        2 * self.capacity()
+    }
+}

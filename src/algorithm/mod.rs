@@ -1,0 +1,44 @@
+//! The four algorithms as pure functions of a limit, a state, the time and a cost.
+//!
+//! Two primitives cover them: a [`Level`] that drains at the rate (both buckets), and counts in
+//! [`Slices`] of time (both windows). [`settle`] decides one request across all of its buckets.
+
+mod bucket;
+mod level;
+mod limit;
+mod period;
+mod settle;
+mod slices;
+#[cfg(test)]
+mod tests;
+
+pub use bucket::{Bucket, Shortfall, State};
+pub use level::Level;
+pub use limit::{Algorithm, Limit, MAX_COUNT};
+pub use period::{Grid, Period, Unit};
+pub use settle::{Action, Charge, Outcome, Role, Settlement, link_twins, settle};
+pub use slices::{SLIDING_SLICES, Slices};
+
+/// A span of time, or an instant counted from the Unix epoch. Lua's doubles hold either exactly.
+pub type Micros = u64;
+
+pub const MILLISECOND: Micros = 1_000;
+pub const SECOND: Micros = 1_000_000;
+
+/// Longer waits saturate here (about 71 years), so that an instant plus a wait stays exact in Lua.
+pub const LONGEST_WAIT: Micros = 1 << 51;
+
+/// An instant on two clocks. State lives on the steady one, so a step of the wall clock neither
+/// frees nor locks a bucket; the wall clock only places the end of a new fixed window.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Now {
+    pub steady: Micros,
+    pub wall: Micros,
+}
+
+impl Now {
+    /// An instant on which both clocks agree.
+    pub const fn at(time: Micros) -> Self {
+        Self { steady: time, wall: time }
+    }
+}

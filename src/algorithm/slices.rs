@@ -1,0 +1,77 @@
+//! Counts in slices of time: the state of both windows.
+
+use super::{Algorithm, Limit, Micros, Now};
+
+/// Ten slices span a period, and one more covers the part of the oldest that is still inside it.
+pub const SLIDING_SLICES: usize = 11;
+
+/// A fixed window is a single slice.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Slices {
+    /// When the newest slice stops taking charges.
+    pub end: Micros,
+    /// Newest first.
+    pub counts: [u64; SLIDING_SLICES],
+}
+
+fn sliding_step(limit: &Limit) -> Micros {
+    limit.period.length() / (SLIDING_SLICES as u64 - 1)
+}
+
+impl Slices {
+    pub(super) fn empty(limit: &Limit, now: Now) -> Self {
+        let open_for = match limit.algorithm {
+            Algorithm::SlidingWindow => sliding_step(limit) - now.steady % sliding_step(limit),
+            _ => limit.period.grid(now.wall).until_boundary(now.wall),
+        };
+        Self { end: now.steady + open_for, counts: [0; SLIDING_SLICES] }
+    }
+
+    pub(super) fn advanced(self, limit: &Limit, now: Now) -> Self {
+        if now.steady < self.end {
+            return self;
+        }
+        let step = sliding_step(limit);
+        let passed = (now.steady - self.end) / step + 1;
+        if limit.algorithm == Algorithm::FixedWindow || passed >= SLIDING_SLICES as u64 {
+            return Self::empty(limit, now);
+        }
+        let mut counts = [0; SLIDING_SLICES];
+        counts[passed as usize..].copy_from_slice(&self.counts[..SLIDING_SLICES - passed as usize]);
+        Self { end: self.end + passed * step, counts }
+    }
+
+    pub fn total(&self) -> u64 {
+        self.counts.iter().sum()
+    }
+
+    /// The time until at most `target` units are counted.
+    pub(super) fn until(&self, limit: &Limit, now: Micros, target: u64) -> Micros {
+        let mut kept = 0;
+        let Some(age) = self.counts.iter().position(|count| {
+            kept += count;
+            kept > target
+        }) else {
+            return 0;
+        };
+        let lingers = match limit.algorithm {
+            Algorithm::SlidingWindow => (SLIDING_SLICES - 1 - age) as u64 * sliding_step(limit),
+            _ => 0,
+        };
+        self.end + lingers - now
+    }
+
+    pub(super) fn add(&mut self, limit: &Limit, cost: u64) {
+        self.counts[0] += cost.min(limit.ceiling().saturating_sub(self.total()));
+    }
+
+    /// Takes from the newest slices first, since a refund undoes a recent charge.
+    pub(super) fn remove(&mut self, limit: &Limit, cost: u64) {
+        let mut owed = cost + self.total().saturating_sub(limit.ceiling());
+        for count in &mut self.counts {
+            let taken = owed.min(*count);
+            *count -= taken;
+            owed -= taken;
+        }
+    }
+}

@@ -1,0 +1,1 @@
+//! A load generator for any Envoy rate limit service.

@@ -1,0 +1,103 @@
+//! What a request names, and the identity that a bucket takes from it.
+
+use std::fmt;
+
+use bytes::Bytes;
+use smallvec::SmallVec;
+
+use crate::algorithm::Limit;
+
+/// Keys and values are arbitrary bytes: Envoy passes on whatever a client sent.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Entry {
+    pub key: Bytes,
+    pub value: Bytes,
+}
+
+impl Entry {
+    pub fn new(key: impl AsRef<[u8]>, value: impl AsRef<[u8]>) -> Self {
+        Self {
+            key: Bytes::copy_from_slice(key.as_ref()),
+            value: Bytes::copy_from_slice(value.as_ref()),
+        }
+    }
+}
+
+/// What stands for an entry's value in a bucket's identity. The numbers are part of stored keys.
+#[derive(Clone, Copy, Debug)]
+pub enum Part {
+    Value = 0,
+    /// The pattern that the value matched, where all of its matches share a bucket.
+    Pattern = 1,
+    /// The subnet that holds the value.
+    Subnet = 2,
+}
+
+/// A hash of a domain and its entries. It is the same in every process and release, and it is
+/// cryptographic, so that no client can choose a value that lands in another's bucket.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct DescriptorId(pub [u8; 16]);
+
+impl DescriptorId {
+    /// The identity of entries that no rule groups.
+    pub fn of(domain: &[u8], entries: &[Entry]) -> Self {
+        let mut builder = IdBuilder::new(domain);
+        for entry in entries {
+            builder.push(&entry.key, Part::Value, &entry.value);
+        }
+        builder.finish()
+    }
+
+    /// The count and sizes are left out, so that usage outlives a change to them.
+    pub fn bucket(self, limit: &Limit) -> BucketId {
+        let (head, tail) = self.0.split_at(8);
+        let word = |bytes: &[u8]| bytes.try_into().map_or(0, u64::from_le_bytes);
+        BucketId([word(head), word(tail) ^ (limit.period.code() << 2 | limit.algorithm as u64)])
+    }
+}
+
+impl fmt::Display for DescriptorId {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{:032x}", u128::from_be_bytes(self.0))
+    }
+}
+
+impl std::str::FromStr for DescriptorId {
+    type Err = std::num::ParseIntError;
+
+    fn from_str(hex: &str) -> Result<Self, Self::Err> {
+        u128::from_str_radix(hex, 16).map(|id| Self(id.to_be_bytes()))
+    }
+}
+
+/// A descriptor under one algorithm and period. All buckets of a descriptor share the first word.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct BucketId(pub [u64; 2]);
+
+/// Length-prefixes every piece, because no separator byte is safe.
+pub struct IdBuilder(SmallVec<[u8; 256]>);
+
+impl IdBuilder {
+    pub fn new(domain: &[u8]) -> Self {
+        let mut builder = Self(SmallVec::new());
+        builder.piece(domain);
+        builder
+    }
+
+    pub fn push(&mut self, key: &[u8], part: Part, text: &[u8]) {
+        self.piece(key);
+        self.0.push(part as u8);
+        self.piece(text);
+    }
+
+    fn piece(&mut self, bytes: &[u8]) {
+        self.0.extend_from_slice(&(bytes.len() as u32).to_le_bytes());
+        self.0.extend_from_slice(bytes);
+    }
+
+    pub fn finish(&self) -> DescriptorId {
+        let mut id = [0; 16];
+        id.copy_from_slice(&blake3::hash(&self.0).as_bytes()[..16]);
+        DescriptorId(id)
+    }
+}

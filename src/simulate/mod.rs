@@ -1,0 +1,1 @@
+//! Replays traffic through the limiter on a virtual clock.
