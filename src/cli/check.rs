@@ -1,8 +1,117 @@
+//! `tollbar check`.
+
+use std::io::{self, IsTerminal, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-#[derive(Debug, clap::Args)]
-pub struct Args {}
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use serde_json::{Value, json};
 
-pub fn run(_args: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("not built yet")
+use crate::algorithm::Algorithm;
+use crate::rules::{Diagnostics, Options, Policy, Rule, RuleLimit, RuleSet};
+use crate::source::files::{self, Scan};
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = "\
+The paths are checked together, as `serve` would load them. The exit status is 0 if the rules \
+would load, even with warnings, and 1 if not.
+
+Examples:
+  tollbar check rules.yaml
+  tollbar check --json rules/ | jq .diagnostics")]
+pub struct Args {
+    /// Rule files, or folders of *.yaml and *.yml files
+    #[arg(required = true, value_name = "PATH")]
+    paths: Vec<PathBuf>,
+
+    /// Print the diagnostics and the rules as JSON, with secrets masked
+    #[arg(long)]
+    json: bool,
+
+    /// The algorithm of limits written with `unit` and `requests_per_unit`
+    #[arg(
+        long,
+        env = "TOLLBAR_DEFAULT_ALGORITHM",
+        value_name = "NAME",
+        default_value_t = Options::default().default_algorithm,
+        value_parser = algorithm_parser(),
+    )]
+    default_algorithm: Algorithm,
+}
+
+fn algorithm_parser() -> impl TypedValueParser<Value = Algorithm> {
+    PossibleValuesParser::new(Algorithm::ALL.map(Algorithm::name)).try_map(|name| {
+        Algorithm::ALL.into_iter().find(|known| known.name() == name).ok_or("unknown algorithm")
+    })
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let options = Options { default_algorithm: args.default_algorithm };
+    let outcome = match files::load(&args.paths, Scan::Yaml, options) {
+        Ok(rules) => Ok(rules),
+        Err(error) => Err(error.downcast::<Diagnostics>()?),
+    };
+    let rules = outcome.as_ref().ok();
+    let diagnostics = outcome.as_ref().map_or_else(|errors| errors, RuleSet::warnings);
+    if args.json {
+        print_json(rules, diagnostics)?;
+    } else {
+        print_text(rules, diagnostics)?;
+    }
+    Ok(if rules.is_some() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn print_text(rules: Option<&RuleSet>, diagnostics: &Diagnostics) -> io::Result<()> {
+    let mut stderr = io::stderr();
+    if !diagnostics.is_empty() {
+        let no_colour = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
+        writeln!(stderr, "{}\n", diagnostics.for_terminal(stderr.is_terminal() && !no_colour))?;
+    }
+    let warnings = match diagnostics.warnings {
+        0 => String::new(),
+        count => format!(", {}", counted(count, "warning")),
+    };
+    let Some(rules) = rules else {
+        return writeln!(stderr, "invalid: {}{warnings}", counted(diagnostics.errors, "error"));
+    };
+    let domains = counted(rules.domains().len(), "domain");
+    writeln!(io::stdout(), "ok: {} in {domains}{warnings}", counted(rules.rules().len(), "rule"))
+}
+
+fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+fn print_json(rules: Option<&RuleSet>, diagnostics: &Diagnostics) -> io::Result<()> {
+    let mut report = json!(diagnostics);
+    report["valid"] = rules.is_some().into();
+    report["rules"] = rules.iter().flat_map(|set| set.rules()).map(rule_json).collect();
+    let mut stdout = io::BufWriter::new(io::stdout().lock());
+    writeln!(stdout, "{report:#}")?;
+    stdout.flush()
+}
+
+fn rule_json(rule: &Rule) -> Value {
+    json!({
+        "domain": rule.domain,
+        "path": rule.path,
+        "source": rule.origin.source,
+        "line": rule.origin.line,
+        "unlimited": matches!(rule.policy, Policy::Unlimited { .. }),
+        "shadow_mode": rule.shadow,
+        "quota_mode": rule.quota,
+        "replaces": rule.replaces,
+        "limits": rule.limits().iter().map(limit_json).collect::<Value>(),
+    })
+}
+
+fn limit_json(limit: &RuleLimit) -> Value {
+    json!({
+        "name": limit.name,
+        "algorithm": limit.limit.algorithm.name(),
+        "count": limit.limit.count,
+        "period": limit.limit.period.to_string(),
+        "description": limit.description(),
+        "most_in_one_period": limit.most_in_one_period(),
+    })
 }

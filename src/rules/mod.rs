@@ -1,5 +1,57 @@
 //! Rules, from their source-neutral form to the matcher. Pure: no I/O, clock or metrics.
+//!
+//! A source (`yaml` here, or xDS) writes a [`spec`], the [`Compiler`] validates it, and the
+//! resulting [`RuleSet`] matches descriptors.
 
+mod address;
+mod compile;
+mod diagnostics;
+mod level;
+mod patterns;
+mod policy;
+mod problems;
+mod rate;
 mod rule;
+mod selector;
+mod set;
+pub mod spec;
+mod trace;
+mod yaml;
 
-pub use rule::{OnStoreFailure, Pacing, Policy, Rule, RuleLimit, Spelling};
+pub use compile::Compiler;
+pub use diagnostics::{Diagnostic, Diagnostics, Location, Severity};
+pub use rate::parse_rate;
+pub use rule::{OnStoreFailure, Origin, Pacing, Policy, Rule, RuleLimit, Spelling};
+pub use selector::MatchKind;
+pub use set::{Domain, RuleSet};
+pub use trace::{Ending, Step, Trace};
+pub use yaml::{load, schema};
+
+use crate::algorithm::Algorithm;
+
+/// The rules that are served when none are given.
+pub const DEMO: &str = include_str!("demo.yaml");
+
+/// The size of all rule files together, or of one xDS snapshot.
+pub const MAX_BYTES: usize = 64 << 20;
+/// How deep `descriptors` may nest.
+pub const MAX_DEPTH: usize = 32;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Options {
+    /// For limits written with `unit` and `requests_per_unit` that imply no algorithm.
+    pub default_algorithm: Algorithm,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { default_algorithm: Algorithm::FixedWindow }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct SourceFile {
+    /// What diagnostics call the file.
+    pub name: String,
+    pub text: String,
+}

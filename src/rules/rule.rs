@@ -1,8 +1,10 @@
 //! A compiled rule: what applies to a descriptor once it has matched.
 
+use std::fmt;
 use std::sync::Arc;
 
-use crate::algorithm::Limit;
+use super::selector::Selector;
+use crate::algorithm::{Algorithm, Limit};
 
 /// A node of the rule tree, with or without limits.
 #[derive(Debug)]
@@ -18,6 +20,47 @@ pub struct Rule {
     pub shadow: bool,
     pub quota: bool,
     pub metadata: Option<serde_json::Map<String, serde_json::Value>>,
+    pub origin: Origin,
+    /// The index of the rule that this one is nested in.
+    pub parent: Option<usize>,
+    pub(super) selector: Selector,
+    /// This rule or one above it puts several values in one bucket.
+    pub(super) groups_values: bool,
+    pub(super) metric_detail: MetricDetail,
+}
+
+impl Rule {
+    /// None for a rule that is exempt or unlimited.
+    pub fn limits(&self) -> &[RuleLimit] {
+        match &self.policy {
+            Policy::Limits(limits) => limits,
+            Policy::Exempt | Policy::Unlimited { .. } => &[],
+        }
+    }
+}
+
+/// Which of a request's values appear in a rule's metrics.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum MetricDetail {
+    None,
+    /// Those of the levels with `value_to_metric`.
+    Chosen,
+    /// `detailed_metric`.
+    All,
+}
+
+/// Where a rule was written. It displays as `edge.yaml:12` or `xDS resource edge`.
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
+pub struct Origin {
+    pub source: Arc<str>,
+    pub line: Option<u32>,
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.source)?;
+        self.line.map_or(Ok(()), |line| write!(formatter, ":{line}"))
+    }
 }
 
 #[derive(Debug)]
@@ -42,6 +85,41 @@ pub struct RuleLimit {
     pub on_store_failure: Option<OnStoreFailure>,
 }
 
+impl RuleLimit {
+    /// The limit in words: `5 per second, in bursts of up to 20 (token bucket)`.
+    pub fn description(&self) -> String {
+        let Limit { algorithm, count, period, size, .. } = self.limit;
+        let size = size.unwrap_or(count);
+        match algorithm {
+            _ if count == 0 => "refuses everything".to_owned(),
+            Algorithm::TokenBucket => {
+                format!("{count} per {period}, in bursts of up to {size} (token bucket)")
+            }
+            Algorithm::LeakyBucket => {
+                let waiter = if self.pacing == Pacing::Hold { "tollbar" } else { "Envoy" };
+                format!(
+                    "{count} per {period}, evenly spaced, with up to {size} waiting in {waiter} \
+                     (leaky bucket)"
+                )
+            }
+            Algorithm::FixedWindow => {
+                format!("{count} per {period}, reset at each boundary (fixed window)")
+            }
+            Algorithm::SlidingWindow => format!("{count} in any {period} (sliding window)"),
+        }
+    }
+
+    /// The most calls of cost 1 that all replicas together can admit in any span of one period.
+    pub fn most_in_one_period(&self) -> u64 {
+        let whole = Limit { replicas: 1, ..self.limit };
+        match whole.algorithm {
+            Algorithm::SlidingWindow => whole.count,
+            // All of the room at once, then a period's refill or the next window.
+            _ => whole.room() + whole.count,
+        }
+    }
+}
+
 /// Looks, overdraft and overrides follow upstream for limits that are written its way.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Spelling {
@@ -59,6 +137,17 @@ pub enum Pacing {
     Hold,
     /// tollbar answers at once, and Envoy's fault filter waits.
     Proxy,
+}
+
+impl Pacing {
+    pub const ALL: [Self; 2] = [Self::Hold, Self::Proxy];
+
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Hold => "hold",
+            Self::Proxy => "proxy",
+        }
+    }
 }
 
 /// What a limit does while the shared store cannot be reached.

@@ -1,1 +1,48 @@
 //! Where rules come from.
+
+pub mod files;
+
+use std::io;
+use std::thread::{self, JoinHandle};
+
+use crate::rules::RuleSet;
+
+/// Takes the outcome of each attempt to load rules.
+pub trait Sink: Send + Sync {
+    fn apply(&self, rules: RuleSet);
+
+    /// The rules in force stay. `report` holds no secrets.
+    fn reject(&self, report: String);
+}
+
+/// A thread that yields to those that answer calls, and is waited for on drop.
+struct Background(Option<JoinHandle<()>>);
+
+impl Background {
+    fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<Self> {
+        let thread = thread::Builder::new().name(name.to_owned()).spawn(|| {
+            // Only on Linux does a thread have a priority of its own.
+            #[cfg(target_os = "linux")]
+            if let Err(error) =
+                rustix::process::setpriority_process(Some(rustix::thread::gettid()), NICENESS)
+            {
+                tracing::debug!(%error, "cannot lower the priority of loading rules");
+            }
+            work();
+        })?;
+        Ok(Self(Some(thread)))
+    }
+}
+
+/// About a tenth of a busy core: calls come first, and a reload still ends.
+#[cfg(target_os = "linux")]
+const NICENESS: i32 = 10;
+
+impl Drop for Background {
+    fn drop(&mut self) {
+        // A sink may own its source, and so drop it on this very thread.
+        if let Some(other) = self.0.take().filter(|it| it.thread().id() != thread::current().id()) {
+            let _ = other.join();
+        }
+    }
+}

@@ -1,0 +1,243 @@
+//! The one validator: specs from any source in, a rule set or every error out.
+
+use std::collections::hash_map::Entry;
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
+
+use super::diagnostics::Excerpt;
+use super::level::Level;
+use super::patterns::PatternCompiler;
+use super::problems::Problems;
+use super::rule::MetricDetail;
+use super::selector::{Selector, path_segment};
+use super::spec::{Place, Placed, RuleSpec};
+use super::{
+    Diagnostic, Diagnostics, Domain, Location, MAX_DEPTH, MatchKind, Options, Origin, Rule,
+    RuleSet, policy,
+};
+use crate::text;
+
+const MOST_RULES: usize = 1_000_000;
+/// A path repeats those above it, so a small file can ask for a great deal of text.
+const ALL_PATH_BYTES: usize = 128 << 20;
+
+/// What a rule is nested in.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Parent {
+    domain: usize,
+    rule: Option<usize>,
+}
+
+#[derive(Default)]
+pub struct Compiler {
+    pub(super) problems: Problems,
+    options: Options,
+    sources: Vec<Arc<str>>,
+    set: RuleSet,
+    members: HashMap<Parent, Vec<usize>>,
+    written: HashMap<(Parent, Box<str>, MatchKind, Arc<str>), Place>,
+    patterns: PatternCompiler,
+    names: HashSet<Box<str>>,
+    replaced: Vec<Placed<Arc<str>>>,
+    path_bytes: usize,
+    full: bool,
+}
+
+impl Compiler {
+    pub fn new(options: Options) -> Self {
+        Self { options, ..Self::default() }
+    }
+
+    /// Registers a file or resource, and returns the place that stands for all of it.
+    pub fn source(&mut self, name: &str) -> Place {
+        self.sources.push(text::escaped(name.as_bytes()).into());
+        Place { source: self.sources.len() as u32 - 1, ..Place::default() }
+    }
+
+    /// Reports something that the source could not turn into a spec.
+    pub fn error(&mut self, place: Place, message: impl Into<String>) {
+        self.problems.error(place, message);
+    }
+
+    /// The index of a domain, which may have come up before.
+    pub fn domain(&mut self, name: Placed<&str>) -> usize {
+        if name.value.is_empty() {
+            self.error(name.place, "`domain` is missing or empty");
+        }
+        let domains = &mut self.set.domains;
+        *self.set.domain_indexes.entry(name.value.as_bytes().into()).or_insert_with(|| {
+            domains.push(Domain { name: name.value.into(), index: domains.len() });
+            domains.len() - 1
+        })
+    }
+
+    /// Adds a top-level rule and those nested in it.
+    pub fn add(&mut self, domain: usize, spec: RuleSpec) {
+        self.add_under(Parent { domain, rule: None }, 1, spec);
+        self.problems.current_rule = None;
+    }
+
+    fn add_under(&mut self, parent: Parent, depth: usize, spec: RuleSpec) {
+        let Some(path) = self.path(parent, &spec) else { return };
+        self.problems.current_rule = Some(path.clone());
+        if depth > MAX_DEPTH {
+            return self.error(spec.place, format!("rules may nest at most {MAX_DEPTH} deep"));
+        }
+        let selector = self.selector(parent, &spec);
+        let replaces = self.note_names(&spec);
+        let above = parent.rule.map(|index| &self.set.rules[index]);
+        let index = self.set.rules.len();
+        let rule = Rule {
+            index,
+            domain: self.set.domains[parent.domain].name.clone(),
+            path,
+            policy: policy::compile(&spec.limits, self.options, &mut self.problems),
+            replaces,
+            shadow: spec.shadow_mode,
+            quota: spec.quota_mode,
+            origin: self.origin(spec.place),
+            parent: parent.rule,
+            groups_values: selector.shared
+                || selector.ip_prefix.is_some()
+                || above.is_some_and(|above| above.groups_values),
+            metric_detail: self.metric_detail(&spec, above),
+            metadata: spec.metadata.filter(|metadata| !metadata.is_empty()),
+            selector,
+        };
+        self.set.rules.push(rule);
+        self.members.entry(parent).or_default().push(index);
+        for nested in spec.descriptors {
+            self.add_under(Parent { rule: Some(index), ..parent }, depth + 1, nested);
+        }
+    }
+
+    /// None once there are too many rules.
+    fn path(&mut self, parent: Parent, spec: &RuleSpec) -> Option<Arc<str>> {
+        if self.full {
+            return None;
+        }
+        let subnets = spec.cidr.iter().flat_map(|cidr| &cidr.value).copied();
+        let written: Vec<_> = spec
+            .value
+            .into_iter()
+            .chain(spec.regex)
+            .chain(subnets)
+            .map(|text| text.value)
+            .collect();
+        let mut path = path_segment(spec.key, written.join(",").as_bytes());
+        if let Some(above) = parent.rule {
+            path = format!("{}.{path}", self.set.rules[above].path);
+        }
+        self.path_bytes += path.len();
+        self.full = self.set.rules.len() == MOST_RULES || self.path_bytes > ALL_PATH_BYTES;
+        if self.full {
+            let mib = ALL_PATH_BYTES >> 20;
+            let message =
+                format!("there may be at most {MOST_RULES} rules, with {mib} MiB of paths");
+            self.error(spec.place, message);
+        }
+        (!self.full).then(|| path.into())
+    }
+
+    fn selector(&mut self, parent: Parent, spec: &RuleSpec) -> Selector {
+        let selector = Selector::new(spec, &mut self.problems);
+        if let (Some(regex), MatchKind::Regex) = (spec.regex, selector.kind)
+            && let Err(message) = self.patterns.regexes.add(&selector.text)
+        {
+            self.error(regex.place, message);
+        }
+        if spec.unreadable {
+            return selector;
+        }
+        if spec.key.is_empty() {
+            self.error(spec.place, "`key` is missing or empty");
+            return selector;
+        }
+        let identity = (parent, selector.key.clone(), selector.kind, selector.text.clone());
+        match self.written.entry(identity) {
+            Entry::Occupied(first) => {
+                self.problems.clash(spec.place, *first.get(), "the same rule is written twice");
+            }
+            Entry::Vacant(slot) => drop(slot.insert(spec.place)),
+        }
+        selector
+    }
+
+    /// Remembers the names that the rule gives and replaces, and returns the latter.
+    fn note_names(&mut self, spec: &RuleSpec) -> Vec<Arc<str>> {
+        self.names.extend(spec.limits.iter().filter_map(|limit| limit.name).map(Box::from));
+        let known = self.replaced.len();
+        let names = spec.limits.iter().flat_map(|limit| &limit.replaces);
+        self.replaced.extend(names.map(|name| name.place.holds(name.value.into())));
+        self.replaced[known..].iter().map(|name| name.value.clone()).collect()
+    }
+
+    fn metric_detail(&self, spec: &RuleSpec, above: Option<&Rule>) -> MetricDetail {
+        let inherits = |above| self.set.selectors(above).any(|selector| selector.value_to_metric);
+        if spec.detailed_metric {
+            MetricDetail::All
+        } else if spec.value_to_metric || above.is_some_and(inherits) {
+            MetricDetail::Chosen
+        } else {
+            MetricDetail::None
+        }
+    }
+
+    fn origin(&self, place: Place) -> Origin {
+        let source = self.sources[place.source as usize].clone();
+        Origin { source, line: (place.line > 0).then_some(place.line) }
+    }
+
+    pub fn finish(self) -> Result<RuleSet, Diagnostics> {
+        self.finish_quoting(|_| None)
+    }
+
+    pub(super) fn finish_quoting(
+        mut self,
+        quote: impl Fn(Place) -> Option<Excerpt>,
+    ) -> Result<RuleSet, Diagnostics> {
+        // After an error, the name may belong to a limit that could not be read.
+        if self.problems.errors == 0 {
+            for name in self.replaced.iter().filter(|name| !self.names.contains(&*name.value)) {
+                let shown = text::escaped(name.value.as_bytes());
+                let message = format!("no limit is named `{shown}`, so this replaces nothing");
+                self.problems.warning(name.place, message);
+            }
+        }
+        let diagnostics = self.diagnostics(quote);
+        if diagnostics.errors > 0 {
+            return Err(diagnostics);
+        }
+        let mut set = self.set;
+        set.warnings = diagnostics;
+        set.top_levels.resize_with(set.domains.len(), Level::default);
+        set.nested_levels.resize_with(set.rules.len(), Level::default);
+        for (parent, members) in self.members {
+            let level =
+                Level::new(&members, |index| &set.rules[index].selector, &mut self.patterns);
+            match parent.rule {
+                Some(rule) => set.nested_levels[rule] = level,
+                None => set.top_levels[parent.domain] = level,
+            }
+        }
+        Ok(set)
+    }
+
+    fn diagnostics(&mut self, quote: impl Fn(Place) -> Option<Excerpt>) -> Diagnostics {
+        let Problems { mut kept, errors, warnings, .. } = std::mem::take(&mut self.problems);
+        kept.sort_by_key(|problem| (problem.severity, problem.place.source, problem.place.start));
+        let locate = |place, rule| {
+            let (Origin { source, line }, excerpt) = (self.origin(place), quote(place));
+            let column = excerpt.as_ref().map(|excerpt| excerpt.column);
+            Location { source, line, column, rule, excerpt }
+        };
+        let shown = kept.into_iter().map(|problem| Diagnostic {
+            severity: problem.severity,
+            message: problem.message,
+            location: locate(problem.place, problem.rule),
+            first: problem.first.map(|first| locate(first, None)),
+        });
+        Diagnostics { shown: shown.collect(), errors, warnings }
+    }
+}

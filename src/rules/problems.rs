@@ -1,0 +1,82 @@
+//! Errors and warnings while they are being collected.
+
+use std::sync::Arc;
+
+use super::Severity;
+use super::spec::Place;
+
+/// Of each severity, this many are kept and the rest only counted.
+const MOST_KEPT: usize = 100;
+/// Comparing names is quadratic, and a longer one is no typing mistake.
+const LONGEST_COMPARED: usize = 256;
+
+pub struct Problem {
+    pub severity: Severity,
+    pub message: String,
+    pub place: Place,
+    /// The earlier of two things that clash.
+    pub first: Option<Place>,
+    /// The path of the rule, which locates a problem in a source without lines.
+    pub rule: Option<Arc<str>>,
+}
+
+#[derive(Default)]
+pub struct Problems {
+    pub kept: Vec<Problem>,
+    pub errors: usize,
+    pub warnings: usize,
+    pub current_rule: Option<Arc<str>>,
+}
+
+impl Problems {
+    pub fn error(&mut self, place: Place, message: impl Into<String>) {
+        self.add(Severity::Error, place, None, message.into());
+    }
+
+    pub fn warning(&mut self, place: Place, message: impl Into<String>) {
+        self.add(Severity::Warning, place, None, message.into());
+    }
+
+    pub fn clash(&mut self, place: Place, first: Place, message: impl Into<String>) {
+        self.add(Severity::Error, place, Some(first), message.into());
+    }
+
+    fn add(&mut self, severity: Severity, place: Place, first: Option<Place>, message: String) {
+        let rule = self.current_rule.clone().filter(|_| place.line == 0);
+        // A mistake under an anchor comes up once for each alias.
+        let repeats =
+            |kept: &Problem| kept.place == place && kept.message == message && kept.rule == rule;
+        if self.kept.iter().any(repeats) {
+            return;
+        }
+        let count = match severity {
+            Severity::Error => &mut self.errors,
+            Severity::Warning => &mut self.warnings,
+        };
+        *count += 1;
+        if *count <= MOST_KEPT {
+            self.kept.push(Problem { severity, message, place, first, rule });
+        }
+    }
+}
+
+/// From 0 for nothing in common to 1 for equal, ignoring letter case.
+pub fn similarity(one: &str, other: &str) -> f64 {
+    let [one, other] =
+        [one, other].map(|text| text[..text.floor_char_boundary(LONGEST_COMPARED)].to_lowercase());
+    strsim::jaro_winkler(&one, &other)
+}
+
+/// The first of the candidates with the highest score.
+pub fn best<T>(candidates: impl Iterator<Item = T>, score: impl Fn(&T) -> f64) -> Option<T> {
+    let scored = candidates.map(|candidate| (score(&candidate), candidate));
+    scored.min_by(|one, other| other.0.total_cmp(&one.0)).map(|(_, candidate)| candidate)
+}
+
+/// The valid name nearest to `written`, or all of them if none is near.
+pub fn suggestion(written: &str, valid: &[&str]) -> String {
+    match best(valid.iter(), |name| similarity(written, name)) {
+        Some(name) if similarity(written, name) > 0.75 => format!("did you mean `{name}`?"),
+        _ => format!("expected one of {}", valid.join(", ")),
+    }
+}

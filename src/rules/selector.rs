@@ -1,0 +1,144 @@
+//! Which entries a rule takes at its own level, and how it groups their values.
+
+use std::fmt;
+use std::io::{Cursor, Write};
+use std::sync::Arc;
+
+use ipnet::IpNet;
+use smallvec::SmallVec;
+
+use super::address::{IpPrefix, LONGEST_TEXT, parse_network};
+use super::problems::Problems;
+use super::spec::{IpPrefixSpec, Placed, RuleSpec};
+use crate::descriptor::{Entry, IdBuilder, Part};
+use crate::text;
+
+/// How a rule chooses values. The numbers are part of stored keys.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum MatchKind {
+    Exact = 0,
+    Wildcard = 1,
+    Regex = 2,
+    Cidr = 3,
+    /// The bare key.
+    AnyValue = 4,
+}
+
+pub struct Selector {
+    pub key: Box<str>,
+    pub kind: MatchKind,
+    /// The value or pattern. Subnets are sorted and joined by commas, so their order is no part of
+    /// a rule's identity.
+    pub text: Arc<str>,
+    pub shared: bool,
+    pub ip_prefix: Option<IpPrefix>,
+    pub value_to_metric: bool,
+}
+
+impl Selector {
+    pub fn new(spec: &RuleSpec, problems: &mut Problems) -> Self {
+        let cidr = spec.cidr.as_ref();
+        let (kind, text) = match (spec.value, spec.regex, cidr) {
+            (_, _, Some(cidr)) => (MatchKind::Cidr, subnets(cidr, problems).into()),
+            (_, Some(regex), _) => (MatchKind::Regex, regex.value.into()),
+            (Some(value), ..) if value.value.contains('*') => {
+                (MatchKind::Wildcard, value.value.into())
+            }
+            (Some(value), ..) => (MatchKind::Exact, value.value.into()),
+            (None, None, None) => (MatchKind::AnyValue, Arc::default()),
+        };
+        let texts = [spec.value, spec.regex].into_iter().flatten().map(|text| text.place);
+        if let Some(second) = texts.chain(cidr.map(|cidr| cidr.place)).nth(1) {
+            problems.error(second, "a rule takes only one of `value`, `regex` and `cidr`");
+        }
+        Self {
+            key: spec.key.into(),
+            kind,
+            text,
+            shared: shares_threshold(spec, kind, problems),
+            ip_prefix: spec.ip_prefix.map(|prefix| ip_prefix(prefix.value, problems)),
+            value_to_metric: spec.value_to_metric,
+        }
+    }
+
+    /// Adds what stands for `entry` in a bucket's identity.
+    pub fn identify(&self, entry: &Entry, id: &mut IdBuilder) {
+        if self.shared {
+            let mut pattern = SmallVec::<[u8; 128]>::from_slice(&[self.kind as u8]);
+            pattern.extend_from_slice(self.text.as_bytes());
+            return id.push(&entry.key, Part::Pattern, &pattern);
+        }
+        let Some(subnet) = self.ip_prefix.and_then(|bits| bits.subnet_of(&entry.value)) else {
+            return id.push(&entry.key, Part::Value, &entry.value);
+        };
+        // A whole address is a plain value, so that its own rule would find the same bucket.
+        let (part, shown): (_, &dyn fmt::Display) =
+            if subnet.prefix_len() == subnet.max_prefix_len() {
+                (Part::Value, &subnet.addr())
+            } else {
+                (Part::Subnet, &subnet)
+            };
+        let mut text = Cursor::new([0; LONGEST_TEXT]);
+        let _ = write!(text, "{shown}");
+        id.push(&entry.key, part, &text.get_ref()[..text.position() as usize]);
+    }
+}
+
+impl fmt::Debug for Selector {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{:?} {}", self.kind, path_segment(&self.key, self.text.as_bytes()))
+    }
+}
+
+/// `key_value`, or `key` alone, with a secret masked.
+pub fn path_segment(key: &str, value: &[u8]) -> String {
+    let mut segment = text::escaped(key.as_bytes());
+    if !value.is_empty() {
+        segment.push('_');
+        segment.push_str(&text::masked(key.as_bytes(), value));
+    }
+    segment
+}
+
+fn subnets(cidr: &Placed<Vec<Placed<&str>>>, problems: &mut Problems) -> String {
+    if cidr.value.is_empty() {
+        problems.error(cidr.place, "`cidr` is empty, so this rule would match nothing");
+    }
+    let mut subnets = Vec::new();
+    for item in &cidr.value {
+        match parse_network(item.value.as_bytes()) {
+            Some(subnet) => subnets.push(subnet),
+            None => problems.error(item.place, "expected an address or subnet, such as 10.0.0.0/8"),
+        }
+    }
+    subnets.sort_unstable();
+    subnets.dedup();
+    subnets.iter().map(IpNet::to_string).collect::<Vec<_>>().join(",")
+}
+
+fn shares_threshold(spec: &RuleSpec, kind: MatchKind, problems: &mut Problems) -> bool {
+    let Some(place) = spec.share_threshold else { return false };
+    let is_pattern = !matches!(kind, MatchKind::Exact | MatchKind::AnyValue);
+    if let Some(prefix) = spec.ip_prefix {
+        problems.error(prefix.place, "`ip_prefix` has no effect with `share_threshold`");
+    } else if !is_pattern && spec.key.contains('*') {
+        problems.warning(place, "`share_threshold` is ignored: a `*` in a key is no wildcard");
+    } else if !is_pattern && !spec.unreadable {
+        let message = "`share_threshold` needs a `value` with `*`, a `regex` or a `cidr`";
+        problems.error(place, message);
+    }
+    is_pattern
+}
+
+fn ip_prefix(spec: IpPrefixSpec, problems: &mut Problems) -> IpPrefix {
+    let mut length = |field: &str, written: Option<Placed<u64>>, bits: u8| match written {
+        Some(length) if length.value > u64::from(bits) => {
+            problems.error(length.place, format!("`{field}` must be from 0 to {bits}"));
+            bits
+        }
+        Some(length) => length.value as u8,
+        None => bits,
+    };
+    IpPrefix { v4: length("v4", spec.v4, 32), v6: length("v6", spec.v6, 128) }
+}

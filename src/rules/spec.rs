@@ -1,0 +1,80 @@
+//! Rules as a source wrote them, before validation. Files and xDS both produce this.
+
+use super::{OnStoreFailure, Pacing};
+use crate::algorithm::Algorithm;
+
+/// Where something was written.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Place {
+    /// The index of the file or resource.
+    pub(super) source: u32,
+    /// From 1, or 0 in a source that has no text.
+    pub(super) line: u32,
+    /// Byte offsets.
+    pub(super) start: u32,
+    pub(super) end: u32,
+}
+
+impl Place {
+    pub fn holds<T>(self, value: T) -> Placed<T> {
+        Placed { value, place: self }
+    }
+
+    pub(super) fn range(self) -> std::ops::Range<usize> {
+        self.start as usize..self.end as usize
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Placed<T> {
+    pub value: T,
+    pub place: Place,
+}
+
+/// One item of `descriptors`.
+#[derive(Default)]
+pub struct RuleSpec<'a> {
+    pub place: Place,
+    /// The source could not read what this rule matches, and has reported why.
+    pub unreadable: bool,
+    pub key: &'a str,
+    pub value: Option<Placed<&'a str>>,
+    pub regex: Option<Placed<&'a str>>,
+    pub cidr: Option<Placed<Vec<Placed<&'a str>>>>,
+    pub ip_prefix: Option<Placed<IpPrefixSpec>>,
+    /// Set if true.
+    pub share_threshold: Option<Place>,
+    pub limits: Vec<LimitSpec<'a>>,
+    pub shadow_mode: bool,
+    pub quota_mode: bool,
+    pub detailed_metric: bool,
+    pub value_to_metric: bool,
+    pub metadata: Option<serde_json::Map<String, serde_json::Value>>,
+    pub descriptors: Vec<RuleSpec<'a>>,
+}
+
+#[derive(Clone, Copy)]
+pub struct IpPrefixSpec {
+    pub v4: Option<Placed<u64>>,
+    pub v6: Option<Placed<u64>>,
+}
+
+/// A `rate_limit`, or one item of a list of them.
+#[derive(Default)]
+pub struct LimitSpec<'a> {
+    pub place: Place,
+    /// The source could not read some field, and has reported why.
+    pub unreadable: bool,
+    pub name: Option<&'a str>,
+    pub replaces: Vec<Placed<&'a str>>,
+    pub unlimited: bool,
+    pub rate: Option<Placed<&'a str>>,
+    pub unit: Option<Placed<&'a str>>,
+    pub requests_per_unit: Option<Placed<u64>>,
+    pub algorithm: Option<Placed<Algorithm>>,
+    pub burst: Option<Placed<u64>>,
+    pub queue: Option<Placed<u64>>,
+    pub pacing: Option<Placed<Pacing>>,
+    pub overdraft: Option<Placed<bool>>,
+    pub on_store_failure: Option<Placed<OnStoreFailure>>,
+}

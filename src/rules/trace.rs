@@ -1,0 +1,78 @@
+//! Why a descriptor matches the rule that it does, or none.
+
+use super::problems::{best, similarity};
+use super::{Domain, MatchKind, Rule, RuleSet};
+use crate::descriptor::Entry;
+
+#[derive(Debug)]
+pub struct Trace<'a> {
+    /// One for each leading entry that matched, so matching stopped at entry `steps.len()`.
+    pub steps: Vec<Step<'a>>,
+    pub ending: Ending<'a>,
+}
+
+#[derive(Debug)]
+pub struct Step<'a> {
+    pub rule: &'a Rule,
+    pub by: MatchKind,
+}
+
+#[derive(Debug)]
+pub enum Ending<'a> {
+    UnknownDomain {
+        nearest: Option<&'a Domain>,
+    },
+    /// The rule that [`RuleSet::find`] returns.
+    Matched(&'a Rule),
+    /// The descriptor ended at a rule that has no limit itself, only rules nested in it.
+    TooShort {
+        nearest: &'a Rule,
+    },
+    /// Entries remain, and the last rule that matched has none nested in it.
+    TooLong {
+        nearest: &'a Rule,
+    },
+    /// No rule at this level takes the next entry.
+    NoRule {
+        nearest: Option<&'a Rule>,
+    },
+}
+
+impl RuleSet {
+    /// Compares names across a whole level, so it is for people and not for every call.
+    pub fn trace(&self, domain: &[u8], entries: &[Entry]) -> Trace<'_> {
+        let Some(domain) = self.domain(domain) else {
+            let name = String::from_utf8_lossy(domain);
+            let nearest = best(self.domains.iter(), |known| similarity(&name, &known.name));
+            return Trace { steps: Vec::new(), ending: Ending::UnknownDomain { nearest } };
+        };
+        let steps: Vec<_> = (self.descend(domain, entries))
+            .map(|rule| Step { rule, by: rule.selector.kind })
+            .collect();
+        let last = steps.last().map(|step| step.rule);
+        let parent = last.map(|rule| rule.index);
+        let mut nested =
+            self.rules.iter().filter(|rule| rule.parent == parent && rule.domain == domain.name);
+        let ending = match (entries.get(steps.len()), last) {
+            (Some(entry), _) => match (best(nested, |rule| closeness(rule, entry)), last) {
+                (None, Some(last)) => Ending::TooLong { nearest: last },
+                (nearest, _) => Ending::NoRule { nearest },
+            },
+            (None, Some(rule)) => match (&rule.policy, nested.next()) {
+                (super::Policy::Exempt, Some(nearest)) => Ending::TooShort { nearest },
+                _ => Ending::Matched(rule),
+            },
+            (None, None) => Ending::NoRule { nearest: None },
+        };
+        Trace { steps, ending }
+    }
+}
+
+/// The key decides, and the value breaks ties.
+fn closeness(rule: &Rule, entry: &Entry) -> f64 {
+    let like = |written: &str, sent: &[u8]| similarity(written, &crate::text::escaped(sent));
+    // Ranking secrets by likeness would let whoever asks guess one a letter at a time.
+    let is_secret = crate::text::names_a_secret(rule.selector.key.as_bytes());
+    let by_value = if is_secret { 0.0 } else { like(&rule.selector.text, &entry.value) };
+    1000.0 * like(&rule.selector.key, &entry.key) + by_value
+}

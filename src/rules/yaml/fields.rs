@@ -1,0 +1,131 @@
+//! The fields that each kind of mapping takes, and what is said about any other.
+
+use super::tree::{Node, Pair};
+use crate::rules::problems::{Problems, suggestion};
+use crate::text;
+
+pub struct Shape {
+    /// Finishes "this field belongs in ...".
+    pub what: &'static str,
+    pub upstream: &'static [&'static str],
+    pub ours: &'static [&'static str],
+}
+
+pub const DOCUMENT: Shape =
+    Shape { what: "the top level of a file", upstream: &["domain", "descriptors"], ours: &[] };
+pub const RULE: Shape = Shape {
+    what: "an item of `descriptors`",
+    upstream: &[
+        "key",
+        "value",
+        "rate_limit",
+        "descriptors",
+        "shadow_mode",
+        "quota_mode",
+        "share_threshold",
+        "detailed_metric",
+        "value_to_metric",
+        "metadata",
+    ],
+    ours: &["regex", "cidr", "ip_prefix"],
+};
+pub const LIMIT: Shape = Shape {
+    what: "`rate_limit`",
+    upstream: &["unit", "requests_per_unit", "unlimited", "name", "replaces"],
+    ours: &["rate", "algorithm", "burst", "queue", "pacing", "overdraft", "on_store_failure"],
+};
+pub const REPLACED: Shape = Shape { what: "an item of `replaces`", upstream: &["name"], ours: &[] };
+pub const IP_PREFIX: Shape = Shape { what: "`ip_prefix`", upstream: &[], ours: &["v4", "v6"] };
+
+/// The shape that a field belongs in.
+pub fn home_of(name: &str) -> Option<&'static Shape> {
+    [&RULE, &LIMIT, &DOCUMENT, &IP_PREFIX].into_iter().find(|shape| shape.takes(name))
+}
+
+impl Shape {
+    pub fn names(&self) -> Vec<&'static str> {
+        [self.upstream, self.ours].concat()
+    }
+
+    fn takes(&self, name: &str) -> bool {
+        self.upstream.contains(&name) || self.ours.contains(&name)
+    }
+}
+
+/// The known fields of one mapping.
+pub struct Fields<'a> {
+    known: Vec<(&'a str, Pair<'a>)>,
+    /// Some field has been reported, and may be the one that seems to be missing.
+    pub has_errors: bool,
+}
+
+impl<'a> Fields<'a> {
+    pub fn read(node: Node<'a>, shape: &Shape, problems: &mut Problems) -> Option<Self> {
+        if !node.is_map() {
+            let names = shape.names();
+            let examples = names[..names.len().min(2)].join("` and `");
+            let message = format!("{} must be a mapping, with `{examples}`", shape.what);
+            problems.error(node.place(), message);
+            return None;
+        }
+        let mut fields = Self { known: Vec::new(), has_errors: false };
+        for pair in node.pairs() {
+            let name = pair.name.text().unwrap_or_default();
+            if shape.takes(name) {
+                fields.insert(name, pair, problems);
+            } else if !(name.starts_with("x-") && shape.takes("domain")) {
+                fields.has_errors |= refuse(name, pair, shape, problems);
+            }
+        }
+        Some(fields)
+    }
+
+    fn insert(&mut self, name: &'a str, pair: Pair<'a>, problems: &mut Problems) {
+        match self.known.iter_mut().find(|(known, _)| *known == name) {
+            Some((_, earlier)) => {
+                if !earlier.merged {
+                    let message = format!("this `{name}` is ignored, since it is set again below");
+                    problems.warning(earlier.name.place(), message);
+                }
+                *earlier = pair;
+            }
+            None => self.known.push((name, pair)),
+        }
+    }
+
+    /// A field as written, even if it is null.
+    pub fn pair(&self, name: &str) -> Option<Pair<'a>> {
+        self.known.iter().find(|(known, _)| *known == name).map(|(_, pair)| *pair)
+    }
+
+    /// A null counts as absent.
+    pub fn get(&self, name: &str) -> Option<Node<'a>> {
+        self.pair(name).map(|pair| pair.value).filter(|value| !value.is_null())
+    }
+}
+
+/// Reports a field that `shape` does not take, and returns whether that is an error.
+fn refuse(name: &str, pair: Pair, shape: &Shape, problems: &mut Problems) -> bool {
+    let message = match home_of(name) {
+        // Upstream checks names against one list, wherever they stand.
+        Some(home) if home.upstream.contains(&name) => {
+            let message = format!("`{name}` is ignored here: it belongs in {}", home.what);
+            problems.warning(pair.name.place(), message);
+            return false;
+        }
+        Some(home) => format!("`{name}` belongs in {}", home.what),
+        None if name == "<<" => "`<<` takes a mapping or a list of mappings".to_owned(),
+        None => {
+            let quoted = format!(" `{}`", text::escaped(name.as_bytes()));
+            let quoted = if looks_like_a_field(pair) { &quoted } else { "" };
+            format!("unknown field{quoted}: {}", suggestion(name, &shape.names()))
+        }
+    };
+    problems.error(pair.name.place(), message);
+    true
+}
+
+/// A slip such as `{value:secret}` or `{value: sec,ret}` turns a value into a name with no value.
+pub fn looks_like_a_field(pair: Pair) -> bool {
+    !pair.value.is_null() && pair.name.text().is_some_and(|name| !name.contains([':', '=']))
+}

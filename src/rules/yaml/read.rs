@@ -1,0 +1,156 @@
+//! YAML nodes to specs.
+
+use super::fields::{DOCUMENT, Fields, IP_PREFIX, LIMIT, REPLACED, RULE, Shape};
+use super::scalars::Reader;
+use super::tree::Node;
+use crate::algorithm::Algorithm;
+use crate::rules::problems::Problems;
+use crate::rules::spec::{IpPrefixSpec, LimitSpec, Placed, RuleSpec};
+use crate::rules::{Compiler, OnStoreFailure, Pacing};
+
+fn open<'a, 'p>(
+    node: Node<'a>,
+    shape: &Shape,
+    problems: &'p mut Problems,
+) -> Option<Reader<'a, 'p>> {
+    Some(Reader { fields: Fields::read(node, shape, problems)?, problems })
+}
+
+pub fn document(node: Node, compiler: &mut Compiler) {
+    let Some(node) = Some(node).filter(|node| !node.is_null()) else { return };
+    let Some(mut reader) = open(node, &DOCUMENT, &mut compiler.problems) else { return };
+    let (name, rules) = (reader.text("domain"), reader.list("descriptors"));
+    let is_extension = |name: Node| name.text().is_some_and(|name| name.starts_with("x-"));
+    let domain = match name {
+        Some(name) => compiler.domain(name),
+        // A misspelt `domain` is reported already. The rules still get checked, under a name that
+        // no other document has.
+        None if reader.fields.has_errors => {
+            compiler.domain(node.place().holds(&format!("{:?}", node.place())))
+        }
+        None if node.pairs().iter().all(|pair| is_extension(pair.name)) => return,
+        None => compiler.domain(node.place().holds("")),
+    };
+    for node in rules {
+        if let Some(spec) = rule(node, &mut compiler.problems) {
+            compiler.add(domain, spec);
+        }
+    }
+}
+
+fn rule<'a>(node: Node<'a>, problems: &mut Problems) -> Option<RuleSpec<'a>> {
+    let mut reader = open(node, &RULE, problems)?;
+    let spec = RuleSpec {
+        place: node.place(),
+        key: reader.text("key").map_or("", |key| key.value),
+        value: reader.text("value"),
+        regex: reader.text("regex"),
+        unreadable: reader.fields.has_errors,
+        cidr: cidr(&reader.fields),
+        ip_prefix: reader.fields.get("ip_prefix").and_then(|node| ip_prefix(node, reader.problems)),
+        share_threshold: reader.flag("share_threshold").filter(|on| on.value).map(|on| on.place),
+        limits: limits(&mut reader),
+        shadow_mode: reader.is_set("shadow_mode"),
+        quota_mode: reader.is_set("quota_mode"),
+        detailed_metric: reader.is_set("detailed_metric"),
+        value_to_metric: reader.is_set("value_to_metric"),
+        metadata: reader.object("metadata"),
+        descriptors: (reader.list("descriptors"))
+            .filter_map(|nested| rule(nested, reader.problems))
+            .collect(),
+    };
+    if !spec.unreadable {
+        report_surprises(&spec, &mut reader);
+    }
+    Some(spec)
+}
+
+/// Things that parse, and would not do what they seem to.
+fn report_surprises(spec: &RuleSpec, Reader { fields, problems }: &mut Reader) {
+    let written = |name| fields.pair(name).map(|pair| pair.name.place());
+    // A template that rendered nothing must not widen a rule to every value.
+    for (name, is_empty) in [("regex", spec.regex.is_none()), ("cidr", spec.cidr.is_none())] {
+        if let Some(place) = written(name).filter(|_| is_empty) {
+            problems.error(place, format!("`{name}` is empty"));
+        }
+    }
+    let value = fields.pair("value").map(|pair| pair.value);
+    if let Some(null) = value.filter(|value| value.is_null() && value.text() != Some("")) {
+        problems
+            .warning(null.place(), "a null `value` matches any value: quote it to match the text");
+    }
+    let is_own_value = spec.value.is_some_and(|value| value.value == spec.key);
+    if let Some(place) = written("key").filter(|_| spec.key.contains('*') && !is_own_value) {
+        problems.warning(place, "a `*` in a key matches only itself");
+    }
+    if fields.get("rate_limit").is_some() {
+        return;
+    }
+    if let Some(place) = written("rate_limit") {
+        problems.warning(place, "`rate_limit` is empty, so this rule limits nothing");
+    }
+    for (name, is_set) in [
+        ("shadow_mode", spec.shadow_mode),
+        ("quota_mode", spec.quota_mode),
+        ("detailed_metric", spec.detailed_metric),
+        ("metadata", spec.metadata.is_some()),
+    ] {
+        if let Some(place) = written(name).filter(|_| is_set) {
+            let message =
+                format!("`{name}` is ignored without `rate_limit`: nested rules do not inherit it");
+            problems.warning(place, message);
+        }
+    }
+}
+
+fn cidr<'a>(fields: &Fields<'a>) -> Option<Placed<Vec<Placed<&'a str>>>> {
+    let node = fields.get("cidr")?;
+    let items = node.one_or_many().map(|item| item.place().holds(item.text().unwrap_or_default()));
+    Some(node.place().holds(items.collect()))
+}
+
+fn ip_prefix(node: Node, problems: &mut Problems) -> Option<Placed<IpPrefixSpec>> {
+    let mut reader = open(node, &IP_PREFIX, problems)?;
+    Some(node.place().holds(IpPrefixSpec { v4: reader.number("v4"), v6: reader.number("v6") }))
+}
+
+fn limits<'a>(reader: &mut Reader<'a, '_>) -> Vec<LimitSpec<'a>> {
+    let Some(node) = reader.fields.get("rate_limit") else { return Vec::new() };
+    if node.one_or_many().next().is_none() {
+        reader.problems.error(node.place(), "the list of limits is empty");
+    }
+    let mut limits = Vec::with_capacity(1);
+    limits.extend(node.one_or_many().filter_map(|item| limit(item, reader.problems)));
+    limits
+}
+
+fn limit<'a>(node: Node<'a>, problems: &mut Problems) -> Option<LimitSpec<'a>> {
+    let mut reader = open(node, &LIMIT, problems)?;
+    Some(LimitSpec {
+        place: node.resolved().place(),
+        name: reader.text("name").map(|name| name.value),
+        replaces: (reader.list("replaces"))
+            .filter_map(|item| replaced(item, reader.problems))
+            .collect(),
+        unlimited: reader.is_set("unlimited"),
+        rate: reader.text("rate"),
+        unit: reader.text("unit"),
+        requests_per_unit: reader.number("requests_per_unit"),
+        algorithm: reader.choice("algorithm", Algorithm::ALL, Algorithm::name),
+        burst: reader.number("burst"),
+        queue: reader.number("queue"),
+        pacing: reader.choice("pacing", Pacing::ALL, Pacing::name),
+        overdraft: reader.flag("overdraft"),
+        on_store_failure: reader.choice(
+            "on_store_failure",
+            OnStoreFailure::ALL,
+            OnStoreFailure::name,
+        ),
+        unreadable: reader.fields.has_errors,
+    })
+}
+
+fn replaced<'a>(node: Node<'a>, problems: &mut Problems) -> Option<Placed<&'a str>> {
+    let mut reader = open(node, &REPLACED, problems)?;
+    reader.text("name").or((!reader.fields.has_errors).then(|| node.place().holds("")))
+}

@@ -1,0 +1,164 @@
+//! A YAML file as a flat list of nodes, with scalars as written and aliases left unexpanded.
+
+use crate::rules::spec::Place;
+
+/// In file order, each collection before its contents.
+#[derive(Default)]
+pub struct Tree {
+    pub source: u32,
+    pub slots: Vec<Slot>,
+    /// The scalars, end to end.
+    pub texts: String,
+}
+
+pub struct Slot {
+    pub kind: Kind,
+    pub line: u32,
+    pub start: u32,
+    pub end: u32,
+}
+
+#[derive(Clone, Copy)]
+pub enum Kind {
+    /// `from..to` is its range in [`Tree::texts`].
+    Scalar {
+        from: u32,
+        to: u32,
+        plain: bool,
+    },
+    /// `after` is the index that follows its contents.
+    List {
+        after: u32,
+    },
+    Map {
+        after: u32,
+    },
+    Alias {
+        target: u32,
+    },
+}
+
+#[derive(Clone, Copy)]
+pub struct Node<'a> {
+    tree: &'a Tree,
+    pub index: usize,
+}
+
+/// A mapping's key and value.
+#[derive(Clone, Copy)]
+pub struct Pair<'a> {
+    pub name: Node<'a>,
+    pub value: Node<'a>,
+    /// It comes from a `<<` key.
+    pub merged: bool,
+}
+
+impl Slot {
+    pub fn range(&self) -> std::ops::Range<usize> {
+        self.start as usize..self.end as usize
+    }
+}
+
+impl Tree {
+    pub fn documents(&self) -> impl Iterator<Item = Node<'_>> {
+        self.siblings(0, self.slots.len())
+    }
+
+    pub fn nodes_from(&self, first: usize) -> impl Iterator<Item = Node<'_>> {
+        (first..self.slots.len()).map(|index| Node { tree: self, index })
+    }
+
+    fn siblings(&self, mut next: usize, end: usize) -> impl Iterator<Item = Node<'_>> {
+        std::iter::from_fn(move || {
+            let index = Some(next).filter(|next| *next < end)?;
+            next = match self.slots[index].kind {
+                Kind::List { after } | Kind::Map { after } => after as usize,
+                Kind::Scalar { .. } | Kind::Alias { .. } => index + 1,
+            };
+            Some(Node { tree: self, index })
+        })
+    }
+}
+
+impl<'a> Node<'a> {
+    /// The node itself, or the one that this alias names.
+    pub fn resolved(self) -> Self {
+        match self.tree.slots[self.index].kind {
+            Kind::Alias { target } => Self { index: target as usize, ..self },
+            _ => self,
+        }
+    }
+
+    pub fn is_alias(self) -> bool {
+        self.resolved().index != self.index
+    }
+
+    fn kind(self) -> Kind {
+        self.tree.slots[self.resolved().index].kind
+    }
+
+    /// A collection is marked by the first thing in it.
+    pub fn place(self) -> Place {
+        match self.tree.slots[self.index] {
+            Slot { kind: Kind::List { after } | Kind::Map { after }, .. }
+                if self.index + 1 < after as usize =>
+            {
+                Self { index: self.index + 1, ..self }.place()
+            }
+            Slot { line, start, end, .. } => Place { source: self.tree.source, line, start, end },
+        }
+    }
+
+    pub fn text(self) -> Option<&'a str> {
+        let Kind::Scalar { from, to, .. } = self.kind() else { return None };
+        Some(&self.tree.texts[from as usize..to as usize])
+    }
+
+    /// The text of a scalar that is neither quoted nor tagged as a string.
+    pub fn plain_text(self) -> Option<&'a str> {
+        self.text().filter(|_| matches!(self.kind(), Kind::Scalar { plain: true, .. }))
+    }
+
+    pub fn is_null(self) -> bool {
+        matches!(self.plain_text(), Some("" | "~" | "null" | "Null" | "NULL"))
+    }
+
+    pub fn is_map(self) -> bool {
+        matches!(self.kind(), Kind::Map { .. })
+    }
+
+    pub fn is_list(self) -> bool {
+        matches!(self.kind(), Kind::List { .. })
+    }
+
+    fn children(self) -> impl Iterator<Item = Node<'a>> {
+        let end = match self.kind() {
+            Kind::List { after } | Kind::Map { after } => after as usize,
+            _ => 0,
+        };
+        self.tree.siblings(self.resolved().index + 1, end)
+    }
+
+    /// A list's items, or else the node itself.
+    pub fn one_or_many(self) -> impl Iterator<Item = Node<'a>> {
+        let is_list = self.is_list();
+        self.children().take_while(move |_| is_list).chain((!is_list).then_some(self))
+    }
+
+    /// A mapping's pairs with merge keys expanded. Of two with one name, the later counts.
+    pub fn pairs(self) -> Vec<Pair<'a>> {
+        let (mut merged, mut own) = (Vec::new(), Vec::new());
+        let mut children = self.children();
+        while let (Some(name), Some(value)) = (children.next(), children.next()) {
+            if name.plain_text() == Some("<<") && value.one_or_many().all(Node::is_map) {
+                let maps: Vec<_> = value.one_or_many().collect();
+                let pairs = maps.into_iter().rev().flat_map(Node::pairs);
+                merged.extend(pairs.map(|pair| Pair { merged: true, ..pair }));
+            } else {
+                own.push(Pair { name, value, merged: false });
+            }
+        }
+        own.splice(..0, merged);
+        own
+    }
+}
