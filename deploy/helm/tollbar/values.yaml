@@ -1,0 +1,80 @@
+# Required: the image that you built from deploy/docker/Dockerfile, with its tag.
+image: ""
+imagePullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# Required, one of the two: the text of a rule file (--set-file rules=FILE), or the name of your
+# own ConfigMap of *.yaml files. Changes apply without a restart.
+rules: ""
+rulesConfigMap: ""
+
+# More than one needs store.url or divideLimits.
+replicaCount: 1
+# Without a store, give each replica 1/replicaCount of every limit. It is only as exact as the
+# spread of each client's calls over the replicas is even.
+divideLimits: false
+
+store:
+  # redis://, rediss://, redis+sentinel:// or redis+cluster://. Empty counts in memory.
+  url: ""
+  user: ""
+  # A Secret, and the key in it that holds the password.
+  passwordSecret: ""
+  passwordKey: password
+  # A Secret with ca.crt, for a store whose certificate a private CA signed.
+  caSecret: ""
+  # local, allow, deny or error.
+  onFailure: local
+
+tls:
+  # A Secret with tls.crt and tls.key turns on TLS for gRPC.
+  secret: ""
+  # Demand a client certificate signed by the same Secret's ca.crt.
+  verifyClients: false
+
+admin:
+  # A Secret with the key `token` adds the admin port to the Service. Without one, the admin page
+  # is reached only through kubectl port-forward.
+  tokenSecret: ""
+
+service:
+  # Give DNS a record for each pod, so that Envoy balances calls and checks each pod's health.
+  headless: false
+
+# "[::]" in a cluster with IPv6.
+listenHost: 0.0.0.0
+# A key takes up to 100 bytes, or 250 for a sliding window. Keep resources.limits.memory in step.
+maxKeys: 1000000
+# How long a stopping pod keeps answering, while Services and Envoy take it out of use.
+drainSeconds: 5
+shutdownTimeoutSeconds: 10
+# Envoy reconnects this often, which brings traffic to new pods behind a ClusterIP.
+maxConnectionAge: 5m
+logFormat: json
+
+# More flags of `tollbar serve`, and more of the container's variables.
+extraArgs: []
+extraEnv: []
+
+# No CPU limit: a throttled process pauses for longer than Envoy waits.
+resources:
+  requests: { cpu: 100m, memory: 128Mi }
+  limits: { memory: 512Mi }
+
+# Applies with more than one replica.
+podDisruptionBudget:
+  enabled: true
+  maxUnavailable: 1
+
+# Needs the Prometheus Operator.
+serviceMonitor:
+  enabled: false
+  interval: 15s
+  labels: {}
+
+podAnnotations: {}
+podLabels: {}
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []
+affinity: {}
