@@ -10,17 +10,21 @@ use tempfile::TempDir;
 
 use super::http::{self, Reply};
 use super::process::Process;
-use super::repo_file;
+use super::repo_yaml;
 use super::wait::PATIENCE;
 
 /// `deploy/envoy/envoy.yaml` pointed at a test's servers, with its parts open to change.
 pub struct EnvoyConfig(pub Value);
 
 impl EnvoyConfig {
+    /// The file itself, for reading: its ports are fixed.
+    pub fn as_shipped() -> Self {
+        Self(repo_yaml("deploy/envoy/envoy.yaml"))
+    }
+
     /// Only addresses and timeouts differ from the file: a busy machine would run into the latter.
     pub fn deployed(backend: SocketAddr, replicas: &[SocketAddr]) -> Self {
-        let mut config =
-            Self(serde_saphyr::from_str(&repo_file("deploy/envoy/envoy.yaml")).unwrap());
+        let mut config = Self::as_shipped();
         let any_port = socket_address(([127, 0, 0, 1], 0).into());
         config.0["admin"]["address"] = any_port.clone();
         config.listener()["address"] = any_port;
@@ -66,7 +70,7 @@ impl EnvoyConfig {
         &mut self.0["static_resources"]["listeners"][0]
     }
 
-    fn set_endpoints(&mut self, cluster: &str, addresses: &[SocketAddr]) {
+    pub fn set_endpoints(&mut self, cluster: &str, addresses: &[SocketAddr]) {
         let endpoint = |address| json!({ "endpoint": { "address": socket_address(address) } });
         self.cluster(cluster)["load_assignment"]["endpoints"][0]["lb_endpoints"] =
             addresses.iter().copied().map(endpoint).collect();

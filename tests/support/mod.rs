@@ -6,6 +6,7 @@ pub mod backend;
 pub mod envoy;
 pub mod grpc;
 pub mod http;
+pub mod load;
 pub mod metrics;
 pub mod port;
 pub mod process;
@@ -20,6 +21,7 @@ pub use rustix::process::Signal;
 pub use self::backend::Backend;
 pub use self::envoy::{Envoy, EnvoyConfig};
 pub use self::grpc::{Answer, Client, descriptor, request};
+pub use self::load::{Load, at_once};
 pub use self::metrics::Metrics;
 pub use self::port::{free_address, free_port};
 pub use self::process::{Process, run, stdout_of};
@@ -36,4 +38,10 @@ pub fn repo_path(relative: &str) -> PathBuf {
 pub fn repo_file(relative: &str) -> String {
     std::fs::read_to_string(repo_path(relative))
         .unwrap_or_else(|error| panic!("cannot read {relative}: {error}"))
+}
+
+/// A YAML or JSON file in this repository, parsed.
+pub fn repo_yaml(relative: &str) -> serde_json::Value {
+    serde_saphyr::from_str(&repo_file(relative))
+        .unwrap_or_else(|error| panic!("cannot parse {relative}: {error}"))
 }
