@@ -1,0 +1,130 @@
+//! Sockets: dialling over TCP, a Unix socket or TLS, and moving a connection's bytes.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use anyhow::{Context as _, ensure};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, ServerName};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::{TcpStream, UnixStream};
+use tokio_rustls::TlsConnector;
+
+use super::connection::{Connection, Ending};
+use super::frames::{HeaderBlocks, LARGEST_PAYLOAD};
+use super::{Plan, Tls};
+
+/// Holds the largest frame that the server may send, or a few hundred answers.
+const INPUT_BYTES: usize = 2 * LARGEST_PAYLOAD;
+
+trait Socket: AsyncRead + AsyncWrite + Unpin {}
+impl<T: AsyncRead + AsyncWrite + Unpin> Socket for T {}
+
+pub struct Dialer<'a> {
+    plan: &'a Plan,
+    tls: Option<(TlsConnector, ServerName<'static>)>,
+}
+
+impl<'a> Dialer<'a> {
+    pub fn new(plan: &'a Plan) -> anyhow::Result<Self> {
+        let tls = plan.tls.as_ref().map(|tls| tls_client(tls, &plan.address)).transpose()?;
+        Ok(Self { plan, tls })
+    }
+
+    /// A connection whose server has stated its limits.
+    pub async fn dial(&self) -> anyhow::Result<Link> {
+        let Plan { address, patience, .. } = self.plan;
+        let link = tokio::time::timeout(*patience, self.handshake()).await.unwrap_or_else(|_| {
+            anyhow::bail!("no answer within {}", humantime::format_duration(*patience))
+        });
+        link.with_context(|| format!("cannot connect to {address}"))
+    }
+
+    async fn handshake(&self) -> anyhow::Result<Link> {
+        let mut socket: Box<dyn Socket> = match self.plan.address.strip_prefix("unix:") {
+            Some(path) => Box::new(UnixStream::connect(path).await?),
+            None => {
+                let socket = TcpStream::connect(&self.plan.address).await?;
+                socket.set_nodelay(true)?;
+                Box::new(socket)
+            }
+        };
+        if let Some((connector, name)) = &self.tls {
+            socket = Box::new(connector.connect(name.clone(), socket).await.context("TLS failed")?);
+        }
+        let connection = Connection::new(HeaderBlocks::new(self.plan.timeout));
+        let mut link = Link { connection, socket, input: vec![0; INPUT_BYTES], filled: 0 };
+        std::future::poll_fn(|context| {
+            link.write(context)?;
+            link.read(context, &mut Vec::new())?;
+            if link.connection.has_settings() { Poll::Ready(anyhow::Ok(())) } else { Poll::Pending }
+        })
+        .await
+        .context("no HTTP/2 handshake (is this the gRPC port, and does it want TLS?)")?;
+        Ok(link)
+    }
+}
+
+#[allow(deprecated, reason = "ring has no post-quantum key exchange, but it is the crate's provider")]
+fn tls_client(tls: &Tls, address: &str) -> anyhow::Result<(TlsConnector, ServerName<'static>)> {
+    let unreadable = || format!("cannot read certificates from {}", tls.ca.display());
+    let mut roots = rustls::RootCertStore::empty();
+    for certificate in CertificateDer::pem_file_iter(&tls.ca).with_context(unreadable)? {
+        roots.add(certificate.with_context(unreadable)?).with_context(unreadable)?;
+    }
+    ensure!(!roots.is_empty(), "{} holds no PEM certificate", tls.ca.display());
+    let mut config = rustls::ClientConfig::builder_with_provider(
+        rustls::crypto::ring::default_provider().into(),
+    )
+    .with_safe_default_protocol_versions()?
+    .with_root_certificates(roots)
+    .with_no_client_auth();
+    config.alpn_protocols = vec![b"h2".to_vec()];
+
+    let host = address.rsplit_once(':').map_or(address, |(host, _)| host.trim_matches(['[', ']']));
+    let name = tls.name.as_deref().unwrap_or(host);
+    let name = ServerName::try_from(name.to_owned())
+        .with_context(|| format!("`{name}` is not a valid TLS name: set --tls-name"))?;
+    Ok((Arc::new(config).into(), name))
+}
+
+/// A connection and its socket. Neither method blocks; both wake `context` when they can do more.
+pub struct Link {
+    pub connection: Connection,
+    socket: Box<dyn Socket>,
+    input: Vec<u8>,
+    filled: usize,
+}
+
+impl Link {
+    pub fn read(
+        &mut self,
+        context: &mut Context<'_>,
+        endings: &mut Vec<Ending>,
+    ) -> anyhow::Result<()> {
+        loop {
+            let mut space = ReadBuf::new(&mut self.input[self.filled..]);
+            if Pin::new(&mut self.socket).poll_read(context, &mut space)?.is_pending() {
+                return Ok(());
+            }
+            ensure!(!space.filled().is_empty(), "the server closed the connection");
+            self.filled += space.filled().len();
+            let used = self.connection.receive(&self.input[..self.filled], endings)?;
+            self.input.copy_within(used..self.filled, 0);
+            self.filled -= used;
+        }
+    }
+
+    pub fn write(&mut self, context: &mut Context<'_>) -> std::io::Result<()> {
+        let output = &mut self.connection.output;
+        while !output.is_empty()
+            && let Poll::Ready(written) = Pin::new(&mut self.socket).poll_write(context, output)?
+        {
+            output.drain(..written);
+        }
+        // TLS may still hold records that the socket had no room for.
+        let _ = Pin::new(&mut self.socket).poll_flush(context)?;
+        Ok(())
+    }
+}
