@@ -1,6 +1,7 @@
 //! Where rules come from.
 
 pub mod files;
+pub mod xds;
 
 use std::io;
 use std::thread::{self, JoinHandle};

@@ -144,3 +144,47 @@ impl Poller {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use parking_lot::Mutex;
+
+    use super::*;
+    use crate::rules::RuleSet;
+
+    /// The first domain of each rule set, or `rejected`.
+    impl Sink for Mutex<Vec<String>> {
+        fn apply(&self, rules: RuleSet) {
+            self.lock().push(rules.domains()[0].name.to_string());
+        }
+
+        fn reject(&self, _report: String) {
+            self.lock().push("rejected".into());
+        }
+    }
+
+    #[test]
+    fn contents_count_once_they_read_the_same_twice_and_are_reported_once() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let heard = Arc::new(Mutex::new(Vec::<String>::new()));
+        std::fs::write(&file, "domain: one").unwrap();
+        let paths = vec![file.path().into()];
+        let mut poller =
+            Poller::start(paths, Scan::Yaml, Options::default(), heard.clone()).unwrap();
+        assert_eq!(std::mem::take(&mut *heard.lock()), ["one"]);
+        for (text, polls, expected) in [
+            ("domain: one", 20, &[][..]),
+            ("domain: tw", 1, &[]),
+            ("domain: two", 2, &["two"]),
+            ("domain: 2nd", 20, &["2nd"]),
+            ("", 20, &["rejected"]),
+            ("domain: [", 20, &["rejected"]),
+            ("domain: 2nd", 20, &["2nd"]),
+        ] {
+            std::fs::write(&file, text).unwrap();
+            (0..polls).for_each(|_| poller.poll());
+            assert_eq!(std::mem::take(&mut *heard.lock()), expected, "{text}");
+        }
+        assert_eq!(poller.wary_polls, 0, "quiet polls read no contents");
+    }
+}

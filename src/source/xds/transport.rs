@@ -1,0 +1,70 @@
+//! The connection to the control plane.
+
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use http::uri::{Authority, Uri};
+use hyper_util::rt::TokioIo;
+use rustls::pki_types::ServerName;
+use socket2::{SockRef, TcpKeepalive};
+use tokio::net::TcpStream;
+use tokio_util::either::Either;
+use tonic::transport::{Channel, Endpoint};
+
+use super::{Config, MakeConnector};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// By default a gRPC server hangs up on a client that pings more often than every five minutes.
+const PING_INTERVAL: Duration = Duration::from_secs(310);
+const PING_TIMEOUT: Duration = Duration::from_secs(20);
+/// TCP's probes are not policed, and find a vanished host sooner.
+const TCP_KEEPALIVE: TcpKeepalive =
+    TcpKeepalive::new().with_time(Duration::from_secs(15)).with_interval(Duration::from_secs(5));
+
+#[derive(Clone)]
+pub struct Transport {
+    pub server: Authority,
+    tls: Option<(MakeConnector, ServerName<'static>)>,
+}
+
+impl Transport {
+    pub fn new(config: &Config) -> anyhow::Result<Self> {
+        let server = (config.server.parse::<Authority>().ok())
+            .filter(|server| server.port().is_some() && !server.host().is_empty())
+            .ok_or_else(|| anyhow!("the xDS server must be host:port, not `{}`", config.server))?;
+        let name = config.server_name.as_deref().unwrap_or(server.host().trim_matches(['[', ']']));
+        let tls = config.tls.clone().map(|connector| {
+            ServerName::try_from(name.to_owned())
+                .map(|name| (connector, name))
+                .with_context(|| format!("`{name}` is not a valid name for the xDS server"))
+        });
+        Ok(Self { tls: tls.transpose()?, server })
+    }
+
+    pub async fn connect(&self) -> anyhow::Result<Channel> {
+        let stream = tokio::time::timeout(CONNECT_TIMEOUT, self.dial()).await;
+        let mut stream = Some(TokioIo::new(stream.context("cannot connect")??));
+        // The channel gets this one connection. Making another is up to the caller's back-off.
+        let connector = tower::service_fn(move |_: Uri| {
+            std::future::ready(stream.take().context("the connection was closed"))
+        });
+        let scheme = if self.tls.is_some() { "https" } else { "http" };
+        let endpoint = Endpoint::from_shared(format!("http://{}", self.server))?
+            .origin(format!("{scheme}://{}", self.server).parse()?)
+            .http2_keep_alive_interval(PING_INTERVAL)
+            .keep_alive_timeout(PING_TIMEOUT);
+        Ok(endpoint.connect_with_connector(connector).await?)
+    }
+
+    async fn dial(
+        &self,
+    ) -> anyhow::Result<Either<TcpStream, tokio_rustls::client::TlsStream<TcpStream>>> {
+        let stream = TcpStream::connect(self.server.as_str()).await.context("cannot connect")?;
+        stream.set_nodelay(true)?;
+        SockRef::from(&stream).set_tcp_keepalive(&TCP_KEEPALIVE)?;
+        let Some((make_connector, name)) = &self.tls else { return Ok(Either::Left(stream)) };
+        let connector = make_connector().context("cannot set up TLS")?;
+        let handshake = connector.with_alpn(vec![b"h2".to_vec()]).connect(name.clone(), stream);
+        Ok(Either::Right(handshake.await.context("the TLS handshake failed")?))
+    }
+}
