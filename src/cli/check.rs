@@ -49,7 +49,11 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let options = Options { default_algorithm: args.default_algorithm };
     let outcome = match files::load(&args.paths, Scan::Yaml, options) {
         Ok(rules) => Ok(rules),
-        Err(error) => Err(error.downcast::<Diagnostics>()?),
+        Err(error) => match error.downcast::<Diagnostics>() {
+            Ok(diagnostics) => Err(diagnostics),
+            Err(unreadable) if args.json => return print_unreadable(&unreadable),
+            Err(unreadable) => return Err(unreadable),
+        },
     };
     let rules = outcome.as_ref().ok();
     let diagnostics = outcome.as_ref().map_or_else(|errors| errors, RuleSet::warnings);
@@ -89,6 +93,14 @@ fn print_json(rules: Option<&RuleSet>, diagnostics: &Diagnostics) -> io::Result<
     let mut stdout = io::BufWriter::new(io::stdout().lock());
     writeln!(stdout, "{report:#}")?;
     stdout.flush()
+}
+
+/// A script gets the same shape of report when no file could be read.
+fn print_unreadable(error: &anyhow::Error) -> anyhow::Result<ExitCode> {
+    let diagnostics = [json!({ "severity": "error", "message": format!("{error:#}") })];
+    let report = json!({ "valid": false, "errors": 1, "warnings": 0, "diagnostics": diagnostics, "rules": [] });
+    writeln!(io::stdout(), "{report:#}")?;
+    Ok(ExitCode::FAILURE)
 }
 
 fn rule_json(rule: &Rule) -> Value {

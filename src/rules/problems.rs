@@ -75,8 +75,13 @@ pub fn best<T>(candidates: impl Iterator<Item = T>, score: impl Fn(&T) -> f64) -
 
 /// The valid name nearest to `written`, or all of them if none is near.
 pub fn suggestion(written: &str, valid: &[&str]) -> String {
-    match best(valid.iter(), |name| similarity(written, name)) {
-        Some(name) if similarity(written, name) > 0.75 => format!("did you mean `{name}`?"),
-        _ => format!("expected one of {}", valid.join(", ")),
+    // One slip in a name as short as `key` leaves little similarity.
+    let is_near = |name: &&&str| {
+        similarity(written, name) > 0.75
+            || (written.len() <= name.len() + 1 && strsim::osa_distance(written, name) <= 1)
+    };
+    match best(valid.iter().filter(is_near), |name| similarity(written, name)) {
+        Some(name) => format!("did you mean `{name}`?"),
+        None => format!("expected one of {}", valid.join(", ")),
     }
 }

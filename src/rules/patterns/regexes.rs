@@ -13,11 +13,13 @@ use regex_automata::{Input, MatchKind, PatternSet};
 
 /// Trying this many in turn is as quick as one pass.
 const FEW: usize = 4;
-const LONGEST_TEXT: usize = 16 << 10;
+const LONGEST_TEXT: usize = 8 << 10;
 const LARGEST_COMPILED: usize = 1 << 20;
 const ALL_COMPILED: usize = 128 << 20;
 /// What a regex takes beyond the heap memory that it reports.
 const OVERHEAD: usize = 4 << 10;
+/// Finding a regex too large takes long, so only a few such may be tried.
+const OVERSIZED: usize = ALL_COMPILED / 16;
 /// The DFA's states grow with its patterns. Each worker has its own cache, filled on demand.
 const CACHE_BYTES: (usize, usize) = (256 << 10, 16 << 20);
 const CACHE_PER_COMPILED_BYTE: usize = 32;
@@ -57,7 +59,11 @@ impl RegexCompiler {
             .onepass(false)
             .dfa(false);
         let outcome = Regex::builder().syntax(over_bytes()).configure(config).build(text);
-        self.spent += OVERHEAD + outcome.as_ref().map_or(LARGEST_COMPILED, Regex::memory_usage);
+        self.spent += OVERHEAD
+            + match &outcome {
+                Ok(regex) => regex.memory_usage(),
+                Err(error) => error.size_limit().map_or(0, |_| OVERSIZED),
+            };
         outcome.map(Arc::new).map_err(|error| match error.syntax_error() {
             Some(error) => {
                 let report = error.to_string();

@@ -19,7 +19,8 @@ pub struct Wildcards {
 struct Wildcard {
     position: usize,
     prefix: Box<[u8]>,
-    middle: Vec<Box<[u8]>>,
+    /// From the first star to the last, without either.
+    middle: Box<[u8]>,
     suffix: Box<[u8]>,
 }
 
@@ -52,21 +53,20 @@ impl Wildcards {
 
 impl Wildcard {
     fn new(position: usize, text: &str) -> Self {
-        let mut pieces = text.split('*').map(|piece| Box::<[u8]>::from(piece.as_bytes()));
-        let prefix = pieces.next().unwrap_or_default();
-        let suffix = pieces.next_back().unwrap_or_default();
-        Self {
-            position,
-            prefix,
-            suffix,
-            middle: pieces.filter(|piece| !piece.is_empty()).collect(),
-        }
+        let (prefix, rest) = text.split_once('*').unwrap_or((text, ""));
+        let (middle, suffix) = rest.rsplit_once('*').unwrap_or(("", rest));
+        let [prefix, middle, suffix] = [prefix, middle, suffix].map(|it| it.as_bytes().into());
+        Self { position, prefix, middle, suffix }
+    }
+
+    fn middle_pieces(&self) -> impl Iterator<Item = &[u8]> {
+        self.middle.split(|byte| *byte == b'*').filter(|piece| !piece.is_empty())
     }
 
     fn matches(&self, value: &[u8]) -> bool {
         let inside = value.strip_prefix(&*self.prefix).and_then(|v| v.strip_suffix(&*self.suffix));
         let after_pieces = inside.and_then(|inside| {
-            self.middle.iter().try_fold(inside, |rest, piece| {
+            self.middle_pieces().try_fold(inside, |rest, piece| {
                 Some(&rest[memmem::find(rest, piece)? + piece.len()..])
             })
         });
@@ -75,8 +75,8 @@ impl Wildcard {
 
     /// Text that every match holds, each with the offset in a value by which it must have ended.
     fn clues(&self) -> impl Iterator<Item = (&[u8], usize)> {
-        let floating = self.middle.iter().chain([&self.suffix]).map(|piece| (piece, usize::MAX));
-        ([(&self.prefix, self.prefix.len())].into_iter().chain(floating))
+        let floating = self.middle_pieces().chain([&*self.suffix]).map(|piece| (piece, usize::MAX));
+        ([(&*self.prefix, self.prefix.len())].into_iter().chain(floating))
             .filter(|(piece, _)| !piece.is_empty())
             .map(|(piece, reach)| (&piece[piece.len().saturating_sub(LONGEST_CLUE)..], reach))
     }

@@ -1,0 +1,67 @@
+//! `tollbar check` and `tollbar schema`.
+
+use serde_json::Value;
+
+use super::file_of;
+use crate::support::Tollbar;
+
+/// Runs beside a `rules.yaml`, and returns the exit code, standard output and standard error.
+fn run(arguments: &str, descriptors: &str) -> (i32, String, String) {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("rules.yaml"), file_of(descriptors)).unwrap();
+    let mut command = Tollbar::command();
+    let output = command.args(arguments.split(' ')).current_dir(&folder).output().unwrap();
+    let [stdout, stderr] = [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
+    (output.status.code().unwrap(), stdout, stderr)
+}
+
+#[test]
+fn valid_rules_pass_even_with_warnings() {
+    let (code, stdout, stderr) = run("check .", "- {key: a, unit: second}\n- {key: b}");
+    assert_eq!((code, &*stdout), (0, "ok: 2 rules in 1 domain, 1 warning\n"));
+    assert!(stderr.starts_with("warning: ./rules.yaml:3:12"), "{stderr}");
+}
+
+#[test]
+fn faulty_rules_fail_and_only_the_text_form_shows_secrets() {
+    let rules = "- {key: api_key, value: hunter2, regx: a}\n- {kee: b}";
+    let (code, stdout, stderr) = run("check rules.yaml", rules);
+    assert_eq!((code, &*stdout), (1, ""));
+    assert!(stderr.contains("hunter2") && stderr.ends_with("invalid: 2 errors\n"), "{stderr}");
+    assert!(!stderr.contains('\x1b'));
+
+    let (code, stdout, _) = run("check --json rules.yaml", rules);
+    let report: Value = serde_json::from_str(&stdout).unwrap();
+    assert!(code == 1 && report["valid"] == false && !stdout.contains("hunter2"));
+    let second = &report["diagnostics"][1];
+    assert!(second["source"] == "rules.yaml" && second["line"] == 4 && second["column"] == 4);
+}
+
+#[test]
+fn json_lists_the_rules_under_the_chosen_default_algorithm() {
+    let rules = "- {key: a, rate_limit: {unit: hour, requests_per_unit: 3}}";
+    let (code, stdout, _) = run("check --json --default-algorithm sliding_window .", rules);
+    let report: Value = serde_json::from_str(&stdout).unwrap();
+    assert!(code == 0 && report["valid"] == true);
+    assert_eq!(report["rules"][0]["limits"][0]["description"], "3 in any hour (sliding window)");
+}
+
+#[test]
+fn a_missing_path_is_named_in_both_forms() {
+    let (code, _, stderr) = run("check gone.yaml", "");
+    assert!(code == 1 && stderr.starts_with("error: cannot read gone.yaml"), "{stderr}");
+    let (code, stdout, _) = run("check --json gone.yaml", "");
+    let report: Value = serde_json::from_str(&stdout).unwrap();
+    let message = report["diagnostics"][0]["message"].as_str().unwrap();
+    assert!(code == 1 && report["valid"] == false && message.contains("gone.yaml"), "{stdout}");
+}
+
+#[test]
+fn the_committed_schema_is_current() {
+    let parse = |text: &str| serde_json::from_str::<Value>(text).unwrap();
+    let committed = parse(include_str!("../../docs/rules.schema.json"));
+    assert!(
+        parse(&run("schema", "").1) == committed,
+        "run: tollbar schema > docs/rules.schema.json"
+    );
+}
