@@ -81,9 +81,12 @@ fn a_faulty_limit_gets_one_error_that_names_the_cause() {
 }
 
 #[test]
-fn a_document_needs_a_domain() {
-    for (text, cause) in [("descriptors: []", "`domain` is missing"), ("- a", "must be a mapping")]
-    {
+fn a_faulty_document_is_told_the_cause() {
+    for (text, cause) in [
+        ("descriptors: []", "`domain` is missing"),
+        ("- a", "must be a mapping"),
+        ("domain:\u{a0}d\ndescriptors: []", "line 1 has a no-break space"),
+    ] {
         let report = load_all(&[text]).unwrap_err().to_string();
         assert!(report.contains(cause), "{report}");
     }

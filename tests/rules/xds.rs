@@ -215,6 +215,7 @@ fn mutual_tls_takes_fresh_certificates_on_each_connection() {
         (vec![made.cert.der().clone()], key, Arc::new(roots))
     };
     let (server, client, stranger) = (identity("control"), identity("client"), identity("client"));
+    #[allow(deprecated, reason = "ring has no post-quantum key exchange, but is our provider")]
     let ring = Arc::new(rustls::crypto::ring::default_provider());
     let verifier = WebPkiClientVerifier::builder_with_provider(client.2.clone(), ring.clone());
     let tls = rustls::ServerConfig::builder_with_provider(ring.clone())

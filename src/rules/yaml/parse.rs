@@ -2,7 +2,7 @@
 //! before anything is expanded.
 
 use foldhash::HashMap;
-use serde_saphyr::granit_parser::{Event, Marker, Parser, ScalarStyle};
+use serde_saphyr::granit_parser::{Event, Marker, Parser, ScalarStyle, ScanError};
 
 use super::tree::{Kind, Slot, Tree};
 use crate::rules::spec::{Place, Placed};
@@ -67,13 +67,25 @@ pub fn parse(text: &str, source: u32, budget: &mut Budget) -> Result<Tree, Place
     };
     for event in Parser::new_from_str(text) {
         let (event, span) = event.map_err(|error| {
-            place(error.marker(), error.marker()).holds(format!("invalid YAML: {}", error.info()))
+            place(error.marker(), error.marker()).holds(syntax_message(&error, text))
         })?;
         let place = place(&span.start, &span.end);
         builder.take(event, place).map_err(|message| place.holds(message))?;
     }
     *budget = builder.budget;
     Ok(builder.tree)
+}
+
+fn syntax_message(error: &ScanError, text: &str) -> String {
+    let mut message = format!("invalid YAML: {}", error.info());
+    // It comes with text pasted from a web page, is invisible, and breaks a later line.
+    if let Some(index) =
+        text.lines().take(error.marker().line()).position(|it| it.contains('\u{a0}'))
+    {
+        message +=
+            &format!(" (line {} has a no-break space, which is no space to YAML)", index + 1);
+    }
+    message
 }
 
 impl Builder {
