@@ -1,11 +1,33 @@
 //! tollbar answers Envoy's `ShouldRateLimit`.
+//!
+//! Imports point down this list:
+//!
+//! | Modules | Job |
+//! | --- | --- |
+//! | [`cli`] | one file for each subcommand |
+//! | [`app`], [`settings`] | flags, wiring, health, drain |
+//! | [`server`], [`source`], [`simulate`], [`bench`] | listeners and protocols; rule files and xDS; the two offline tools |
+//! | [`limiter`] | match, charge, then shadow, quota and failure policy |
+//! | [`store`] | the table in memory, Valkey or Redis, the state file |
+//! | [`telemetry`], [`tls`], [`clock`], [`background`], [`proto`] | what the layers above share |
+//! | [`rules`], [`descriptor`], [`pairs`], [`text`], [`algorithm`] | pure: no I/O, clock, protobuf or metrics |
 
 pub mod algorithm;
+pub mod app;
+pub mod background;
 pub mod bench;
 pub mod cli;
+pub mod clock;
 pub mod descriptor;
+pub mod limiter;
+pub mod pairs;
 pub mod proto;
 pub mod rules;
+pub mod server;
+pub mod settings;
 pub mod simulate;
 pub mod source;
+pub mod store;
+pub mod telemetry;
 pub mod text;
+pub mod tls;

@@ -19,24 +19,6 @@ impl State {
         *anchor = (*anchor + to).saturating_sub(from);
         self
     }
-
-    /// One replica's part of a shared bucket's usage, rounded up so that the parts never admit more.
-    #[must_use]
-    pub fn share(mut self, replicas: u32) -> Self {
-        match &mut self {
-            Self::Level(level) => level.drops = level.drops.div_ceil(replicas.into()),
-            Self::Slices(slices) => {
-                // Rounding the running total keeps eleven roundings from adding up.
-                let (mut whole, mut shared) = (0, 0);
-                for count in &mut slices.counts {
-                    whole += *count;
-                    *count = whole.div_ceil(replicas.into()) - shared;
-                    shared += *count;
-                }
-            }
-        }
-        self
-    }
 }
 
 /// Why a bucket has no room.
@@ -76,15 +58,6 @@ impl<'a> Bucket<'a> {
         self.limit.algorithm == Algorithm::LeakyBucket
     }
 
-    /// The most that may be in use for `need` more to fit, or `None` if it never fits.
-    fn most_in_use(&self, need: u64) -> Option<u64> {
-        if self.limit.count == 0 || need > self.limit.capacity() {
-            return None;
-        }
-        // A leaky bucket's queue counts the slots ahead of a call, not the call's own.
-        Some(self.limit.room() - if self.is_leaky() { need.min(1) } else { need })
-    }
-
     fn until_in_use(&self, units: u64) -> Micros {
         match &self.state {
             State::Level(level) => level.until(self.limit, self.now, drops(self.limit, units)),
@@ -95,12 +68,12 @@ impl<'a> Bucket<'a> {
     /// Why `need` units do not fit now, for a caller who accepts a slot up to `patience` away.
     #[inline]
     pub fn shortfall(&self, need: u64, patience: Micros) -> Option<Shortfall> {
-        let Some(most) = self.most_in_use(need) else {
+        let Some(most) = self.limit.most_in_use(need) else {
             return Some(Shortfall::Limit);
         };
         let fits = match &self.state {
             State::Level(level) => level.ahead(self.limit, self.now) <= drops(self.limit, most),
-            State::Slices(slices) => slices.total() <= most,
+            State::Slices(slices) => slices.total() <= self.limit.in_whole_limit(most),
         };
         match (fits, self.is_leaky()) {
             (true, _) => (self.slot_in() > patience).then_some(Shortfall::TooLate),
@@ -111,7 +84,7 @@ impl<'a> Bucket<'a> {
 
     /// The exact time until [`Bucket::shortfall`] finds none, or `None` if no wait could help.
     pub fn wait(&self, need: u64, patience: Micros) -> Option<Micros> {
-        let until_room = self.until_in_use(self.most_in_use(need)?);
+        let until_room = self.until_in_use(self.limit.most_in_use(need)?);
         Some(until_room.max(self.slot_in().saturating_sub(patience)))
     }
 
@@ -124,17 +97,21 @@ impl<'a> Bucket<'a> {
         self.until_in_use(0)
     }
 
-    /// How many more calls of cost 1 fit now.
-    pub fn remaining(&self) -> u64 {
-        let room = self.limit.room();
+    /// The units in use, debt included, rounded up.
+    #[inline]
+    pub fn in_use(&self) -> u64 {
         match &self.state {
             State::Level(level) => {
-                let free =
-                    drops(self.limit, room).saturating_sub(level.ahead(self.limit, self.now));
-                (free / u128::from(self.limit.period.length())) as u64
+                let units = level.ahead(self.limit, self.now).div_ceil(drops(self.limit, 1));
+                units.try_into().unwrap_or(u64::MAX)
             }
-            State::Slices(slices) => room.saturating_sub(slices.total()),
+            State::Slices(slices) => slices.total().div_ceil(self.limit.replicas.into()),
         }
+    }
+
+    /// How many more calls of cost 1 fit now.
+    pub fn remaining(&self) -> u64 {
+        self.limit.room().saturating_sub(self.in_use())
     }
 
     /// Records `cost`. A leaky bucket books from `leaves_in` if that is later than its own slot.

@@ -12,19 +12,11 @@ pub struct Level {
 }
 
 pub(super) fn drops(limit: &Limit, units: u64) -> u128 {
-    u128::from(units) * u128::from(limit.period.length())
-}
-
-/// One of N replicas drains on every Nth microsecond, which divides the rate exactly.
-fn tick(limit: &Limit, time: Micros) -> u64 {
-    match limit.replicas {
-        1 => time,
-        replicas => time / u64::from(replicas),
-    }
+    u128::from(limit.in_whole_limit(units)) * u128::from(limit.period.length())
 }
 
 fn drained(limit: &Limit, from: Micros, to: Micros) -> u128 {
-    u128::from(tick(limit, to).saturating_sub(tick(limit, from))) * u128::from(limit.count)
+    u128::from(to.saturating_sub(from)) * u128::from(limit.count)
 }
 
 impl Level {
@@ -55,9 +47,7 @@ impl Level {
             return 0;
         }
         let excess = self.drops + drained(limit, now, self.stamp) - target;
-        let ticks = excess.div_ceil(limit.count.into()).min(LONGEST_WAIT.into());
-        let instant = (u128::from(tick(limit, now)) + ticks) * u128::from(limit.replicas);
-        (instant - u128::from(now)).min(LONGEST_WAIT.into()) as Micros
+        excess.div_ceil(limit.count.into()).min(LONGEST_WAIT.into()) as Micros
     }
 
     pub(super) fn add(&mut self, limit: &Limit, cost: u64) {

@@ -65,6 +65,12 @@ impl Limit {
         }
     }
 
+    /// States count against the whole limit, where a unit of one replica's part weighs `replicas`.
+    /// That divides rates exactly, and lets a replica carry on from a shared store's state.
+    pub fn in_whole_limit(&self, units: u64) -> u64 {
+        units.saturating_mul(self.replicas.into())
+    }
+
     /// This process's part of the burst, the queue or the window's count.
     pub fn own_size(&self) -> u64 {
         self.share_of(self.size.unwrap_or(self.count))
@@ -86,6 +92,17 @@ impl Limit {
             Algorithm::LeakyBucket if self.count > 0 => self.own_size() + self.share_of(self.count),
             _ => self.room(),
         }
+    }
+
+    /// The most that may be in use for `need` more to fit, or `None` if it never fits.
+    pub fn most_in_use(&self, need: u64) -> Option<u64> {
+        if self.count == 0 || need > self.capacity() {
+            return None;
+        }
+        // A leaky bucket's queue counts the slots ahead of a call, not the call's own.
+        Some(
+            self.room() - if self.algorithm == Algorithm::LeakyBucket { need.min(1) } else { need },
+        )
     }
 
     /// Usage stops here: debt is capped at one extra capacity.

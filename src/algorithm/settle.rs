@@ -51,7 +51,8 @@ impl Charge {
             limit,
             action,
             role: Role::Required,
-            cost,
+            // A limit of 0 has a ceiling of 0, so recording under it would erase the bucket's usage.
+            cost: if limit.count == 0 { 0 } else { cost },
             need: cost,
             patience: LONGEST_WAIT,
             paces: true,

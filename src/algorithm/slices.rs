@@ -14,17 +14,23 @@ pub struct Slices {
     pub counts: [u64; SLIDING_SLICES],
 }
 
-fn sliding_step(limit: &Limit) -> Micros {
+pub fn sliding_step(limit: &Limit) -> Micros {
     limit.period.length() / (SLIDING_SLICES as u64 - 1)
 }
 
 impl Slices {
+    pub fn single(end: Micros, count: u64) -> Self {
+        let mut counts = [0; SLIDING_SLICES];
+        counts[0] = count;
+        Self { end, counts }
+    }
+
     pub(super) fn empty(limit: &Limit, now: Now) -> Self {
         let open_for = match limit.algorithm {
             Algorithm::SlidingWindow => sliding_step(limit) - now.steady % sliding_step(limit),
             _ => limit.period.grid(now.wall).until_boundary(now.wall),
         };
-        Self { end: now.steady + open_for, counts: [0; SLIDING_SLICES] }
+        Self::single(now.steady + open_for, 0)
     }
 
     pub(super) fn advanced(self, limit: &Limit, now: Now) -> Self {
@@ -47,6 +53,7 @@ impl Slices {
 
     /// The time until at most `target` units are counted.
     pub(super) fn until(&self, limit: &Limit, now: Micros, target: u64) -> Micros {
+        let target = limit.in_whole_limit(target);
         let mut kept = 0;
         let Some(age) = self.counts.iter().position(|count| {
             kept += count;
@@ -62,12 +69,14 @@ impl Slices {
     }
 
     pub(super) fn add(&mut self, limit: &Limit, cost: u64) {
-        self.counts[0] += cost.min(limit.ceiling().saturating_sub(self.total()));
+        let below_ceiling = limit.in_whole_limit(limit.ceiling()).saturating_sub(self.total());
+        self.counts[0] += limit.in_whole_limit(cost).min(below_ceiling);
     }
 
     /// Takes from the newest slices first, since a refund undoes a recent charge.
     pub(super) fn remove(&mut self, limit: &Limit, cost: u64) {
-        let mut owed = cost + self.total().saturating_sub(limit.ceiling());
+        let above_ceiling = self.total().saturating_sub(limit.in_whole_limit(limit.ceiling()));
+        let mut owed = limit.in_whole_limit(cost).saturating_add(above_ceiling);
         for count in &mut self.counts {
             let taken = owed.min(*count);
             *count -= taken;

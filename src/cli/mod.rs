@@ -1,33 +1,85 @@
 //! The command line: one file for each subcommand.
 
+mod ask;
 mod bench;
 mod check;
+mod explain;
+mod lift;
 mod schema;
+mod serve;
 mod simulate;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::error::ErrorKind;
+use clap::{CommandFactory, FromArgMatches, Parser};
+
+use crate::settings::{self, Settings};
 
 /// A rate-limit decision service for Envoy
 #[derive(Debug, Parser)]
 #[command(name = "tollbar", version)]
 enum Command {
+    /// Answer Envoy's rate limit calls
+    Serve(Box<Settings>),
     /// Validate rule files, and show every error
     Check(check::Args),
+    /// Make one call to a running server
+    Ask(ask::Args),
+    /// Show which rule a descriptor matches, without charging it
+    Explain(explain::Args),
+    /// Stop refusing a descriptor for a while
+    Lift(lift::Args),
     /// Replay traffic through the rules on a virtual clock
     Simulate(simulate::Args),
     /// Measure any Envoy rate limit service
     Bench(bench::Args),
     /// Print the JSON Schema of rule files, for editors
     Schema(schema::Args),
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+}
+
+pub fn command() -> clap::Command {
+    Command::command().mut_subcommand("serve", settings::with_variables)
 }
 
 pub fn run() -> anyhow::Result<ExitCode> {
-    match Command::parse() {
-        Command::Check(args) => check::run(args),
-        Command::Simulate(args) => simulate::run(args),
-        Command::Bench(args) => bench::run(args),
-        Command::Schema(args) => schema::run(args),
+    let parsed =
+        command().try_get_matches().and_then(|matches| Command::from_arg_matches(&matches));
+    match parsed {
+        Ok(Command::Serve(settings)) => serve::run(&settings),
+        Ok(Command::Check(args)) => check::run(args),
+        Ok(Command::Ask(args)) => ask::run(args),
+        Ok(Command::Explain(args)) => explain::run(args),
+        Ok(Command::Lift(args)) => lift::run(args),
+        Ok(Command::Simulate(args)) => simulate::run(args),
+        Ok(Command::Bench(args)) => bench::run(args),
+        Ok(Command::Schema(args)) => schema::run(args),
+        Ok(Command::Completions { shell }) => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut command(), "tollbar", &mut script);
+            std::io::Write::write_all(&mut std::io::stdout(), &script)?;
+            Ok(ExitCode::SUCCESS)
+        }
+        Err(error)
+            if !error.use_stderr()
+                || error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand =>
+        {
+            error.exit()
+        }
+        Err(error) => {
+            eprintln!("{}", one_line(&error));
+            Ok(ExitCode::from(2))
+        }
     }
+}
+
+/// clap's cause and tips, without its usage text: a container's log shows one line best.
+fn one_line(error: &clap::Error) -> String {
+    let text = error.render().to_string();
+    let lines = text.lines().map(str::trim).take_while(|line| {
+        !line.starts_with("Usage:") && !line.starts_with("For more information")
+    });
+    lines.filter(|line| !line.is_empty()).collect::<Vec<_>>().join(" ").replace(" tip:", "; tip:")
 }

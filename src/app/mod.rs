@@ -1,0 +1,122 @@
+//! Wires the parts together, serves, and shuts down.
+
+mod health;
+mod rules;
+mod state_file;
+mod upkeep;
+
+use std::sync::Arc;
+
+use axum::Router;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::runtime::Handle;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::{sleep, timeout};
+
+use crate::clock::Clock;
+use crate::limiter::Limiter;
+use crate::server::grpc::Grpc;
+use crate::server::http2::Http2;
+use crate::server::listener::{Connections, Listener};
+use crate::server::service::Service;
+use crate::server::workers::{Balancer, Workers};
+use crate::server::{admin, http1, public, upstream};
+use crate::settings::Settings;
+use crate::telemetry::logs;
+use crate::tls;
+use health::HealthMonitor;
+use rules::Rules;
+use state_file::StateFile;
+
+/// Serves until a signal ends it.
+pub fn run(settings: &Settings) -> anyhow::Result<()> {
+    settings.check()?;
+    logs::start(settings.process.log_format, settings.process.log_level);
+    // The usual soft limit of 1,024 descriptors is too few for a fleet of proxies.
+    let most_files = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: most_files, maximum: most_files });
+
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let result = runtime.block_on(serve(settings));
+    runtime.shutdown_background();
+    result
+}
+
+async fn serve(settings: &Settings) -> anyhow::Result<()> {
+    let [mut terminate, mut interrupt, mut hang_up] = [
+        signal(SignalKind::terminate())?,
+        signal(SignalKind::interrupt())?,
+        signal(SignalKind::hangup())?,
+    ];
+    let listeners = &settings.listeners;
+    // Binding comes first, so that a second process stops before it touches the state file.
+    let grpc_listener = Listener::bind("grpc", &listeners.grpc)?;
+    let http_listener = Listener::bind("http", &listeners.http)?;
+    let admin_listener = Listener::bind("admin", &listeners.admin)?;
+    let admin_token = listeners.admin_token()?;
+    let tls = settings.tls.files()?.map(tls::Acceptor::new).transpose()?.map(Arc::new);
+
+    let workers = Workers::start(settings.process.workers())?;
+    let mut limiter =
+        Limiter::new(settings.limiter_options(), Arc::new(Clock::system()), Arc::default());
+    if let Some(target) = settings.store.target()? {
+        limiter = limiter.with_store(target, workers.first())?;
+    }
+    let limiter = Arc::new(limiter);
+    let rules = Rules::start(settings, &limiter, &grpc_listener.endpoint)?;
+    let state_file = StateFile::open(&settings.store, &limiter)?;
+    upkeep::start(&limiter, tls.clone())?;
+
+    let connections = Connections::new(limiter.metrics().clone());
+    let service =
+        Arc::new(Service { limiter: limiter.clone(), answer_options: settings.answers.options() });
+    let (health, health_service) =
+        HealthMonitor::start(limiter.clone(), &settings.process.health_needs).await;
+    let http2 = Arc::new(Http2 {
+        grpc: Grpc::new(service.clone(), health_service, connections.closing.clone())?,
+        tls,
+        max_age: listeners.max_connection_age,
+        max_age_grace: listeners.max_connection_age_grace,
+    });
+    grpc_listener.spawn(&connections, workers.balancer(), move |stream, peer, load| {
+        http2.clone().serve(stream, peer, load)
+    });
+    let serve_http = |listener: Listener, balancer, routes: Router| {
+        listener.spawn(&connections, balancer, move |stream, peer, load| {
+            http1::serve(routes.clone(), stream, peer, load)
+        });
+    };
+    serve_http(http_listener, workers.balancer(), public::routes(service, health.watch()));
+    let admin_routes = admin::routes(limiter.clone(), &admin_listener.endpoint, admin_token)
+        .merge(upstream::routes(limiter));
+    serve_http(admin_listener, Balancer::over([Handle::current()]), admin_routes);
+    tracing::info!(
+        version = env!("CARGO_PKG_VERSION"),
+        workers = settings.process.workers(),
+        "ready"
+    );
+
+    let until_drained = async {
+        loop {
+            tokio::select! {
+                _ = terminate.recv() => break,
+                _ = hang_up.recv() => rules.reload_now(),
+            }
+        }
+        tracing::info!("draining");
+        health.drain().await;
+        sleep(settings.process.drain).await;
+        connections.closing.cancel();
+        connections.tasks.close();
+        if timeout(settings.process.shutdown_timeout, connections.tasks.wait()).await.is_err() {
+            tracing::warn!("closing connections that still have open calls");
+        }
+    };
+    tokio::select! {
+        () = until_drained => {}
+        _ = interrupt.recv() => {}
+    }
+    state_file.map_or(Ok(()), StateFile::close)?;
+    tracing::info!("stopped");
+    Ok(())
+}

@@ -1,0 +1,175 @@
+//! `tollbar ask`: one call to a running server.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use hyper_util::rt::TokioIo;
+use rustls::pki_types::ServerName;
+use tokio::net::{TcpStream, UnixStream};
+use tokio_util::either::Either;
+use tonic::transport::Channel;
+
+use crate::pairs::Pairs;
+use crate::proto::descriptor::RateLimitDescriptor;
+use crate::proto::descriptor::rate_limit_descriptor::Entry;
+use crate::proto::rls::rate_limit_response::{Code, DescriptorStatus};
+use crate::proto::rls::rate_limit_service_client::RateLimitServiceClient;
+use crate::proto::rls::{RateLimitRequest, RateLimitResponse};
+use crate::settings::duration;
+use crate::text::masked_entries;
+use crate::tls::{self, Identity};
+
+/// Apart from 1, an error, and 2, a bad flag.
+const OVER_LIMIT: u8 = 3;
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = "\
+Exits with 0 for OK, 3 for OVER_LIMIT, and 1 if the call fails.
+
+Examples:
+  tollbar ask demo user=ann
+  tollbar ask edge remote_address=192.0.2.7 plan=free,path=/search --cost 5")]
+pub struct Args {
+    /// The domain whose rules apply
+    domain: String,
+    /// key=value[,key=value]; write \, for a comma and \xNN for any byte
+    #[arg(required = true, value_name = "DESCRIPTOR")]
+    descriptors: Vec<Pairs>,
+    /// Each descriptor's own cost; 0 only looks
+    #[arg(long, value_name = "N")]
+    cost: Option<u64>,
+    /// Give the cost back instead of charging it
+    #[arg(long)]
+    refund: bool,
+    /// The server's gRPC listener: HOST:PORT or unix:PATH
+    #[arg(long, value_name = "ADDR", env = "TOLLBAR_GRPC", default_value = "127.0.0.1:8081")]
+    server: String,
+    /// How long to wait for the answer
+    #[arg(long, value_name = "DURATION", value_parser = duration, default_value = "10s")]
+    timeout: Duration,
+    /// Use TLS, trusting these authorities
+    #[arg(long, value_name = "PATH")]
+    tls_ca: Option<PathBuf>,
+    /// Show this client certificate
+    #[arg(long, value_name = "PATH", requires_all = ["tls_key", "tls_ca"])]
+    tls_cert: Option<PathBuf>,
+    /// That certificate's private key
+    #[arg(long, value_name = "PATH", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+    /// Print the answer as proto3 JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let answer = runtime.block_on(async { tokio::time::timeout(args.timeout, call(&args)).await });
+    let answer = answer.map_err(|_| anyhow!("{} did not answer in time", args.server))??;
+    if args.json {
+        println!("{}", crate::server::json::write_response(&answer)?);
+    } else {
+        println!("{}", headline(&answer));
+        for (descriptor, status) in args.descriptors.iter().zip(&answer.statuses) {
+            println!("  {}: {}", masked_entries(&descriptor.0), describe(status));
+        }
+    }
+    Ok(if answer.overall_code() == Code::OverLimit { OVER_LIMIT.into() } else { ExitCode::SUCCESS })
+}
+
+async fn call(args: &Args) -> anyhow::Result<RateLimitResponse> {
+    let channel = connect(args).await.with_context(|| format!("cannot reach {}", args.server))?;
+    let descriptor = |pairs: &Pairs| RateLimitDescriptor {
+        entries: pairs
+            .0
+            .iter()
+            .map(|entry| Entry { key: entry.key.clone(), value: entry.value.clone() })
+            .collect(),
+        limit: None,
+        hits_addend: args.cost,
+        is_negative_hits: args.refund,
+    };
+    let descriptors = args.descriptors.iter().map(descriptor).collect();
+    let mut request = tonic::Request::new(RateLimitRequest {
+        domain: args.domain.clone().into(),
+        descriptors,
+        hits_addend: 0,
+    });
+    request.set_timeout(args.timeout);
+    let answer = RateLimitServiceClient::new(channel).should_rate_limit(request).await;
+    Ok(answer
+        .map_err(|status| {
+            anyhow!("the call failed with {:?}: {}", status.code(), status.message())
+        })?
+        .into_inner())
+}
+
+async fn connect(args: &Args) -> anyhow::Result<Channel> {
+    let (stream, host) = match args.server.strip_prefix("unix:") {
+        Some(path) => (Either::Right(UnixStream::connect(path).await?), "localhost"),
+        None => {
+            let host =
+                args.server.rsplit_once(':').map_or("", |(host, _)| host.trim_matches(['[', ']']));
+            (Either::Left(TcpStream::connect(&args.server).await?), host)
+        }
+    };
+    let mut stream = Some(match &args.tls_ca {
+        None => Either::Left(stream),
+        Some(ca) => {
+            let identity = args
+                .tls_cert
+                .clone()
+                .zip(args.tls_key.clone())
+                .map(|(certificate, key)| Identity { certificate, key });
+            let name = ServerName::try_from(host.to_owned())?;
+            Either::Right(tls::connector(Some(ca), identity.as_ref())?.connect(name, stream).await?)
+        }
+    });
+    let once = tower::service_fn(move |_| {
+        std::future::ready(stream.take().map(TokioIo::new).ok_or("the connection closed"))
+    });
+    Ok(Channel::from_static("http://tollbar").connect_with_connector(once).await?)
+}
+
+fn headline(answer: &RateLimitResponse) -> String {
+    let mut line = answer.overall_code().as_str_name().to_owned();
+    let metadata = |name| match answer.dynamic_metadata.as_ref()?.fields.get(name)?.kind.as_ref()? {
+        prost_types::value::Kind::StringValue(text) => Some(text),
+        _ => None,
+    };
+    if let (Some(rule), Some(reason)) = (metadata("rule"), metadata("reason")) {
+        let shadow = if answer.overall_code() == Code::Ok { "would be refused " } else { "" };
+        line += &format!(" ({shadow}by {rule}: {reason})");
+    }
+    for header in answer.response_headers_to_add.iter().chain(&answer.request_headers_to_add) {
+        match header.key.as_str() {
+            "retry-after-ms" => line += &format!(", retry after {} ms", header.value),
+            "x-envoy-fault-delay-request" => {
+                line += &format!(", after a delay of {} ms", header.value)
+            }
+            _ => {}
+        }
+    }
+    line
+}
+
+fn describe(status: &DescriptorStatus) -> String {
+    let Some(limit) = &status.current_limit else {
+        return if status.limit_remaining == u32::MAX { "unlimited" } else { "no limit applies" }
+            .into();
+    };
+    let unit = limit.unit().as_str_name().to_lowercase();
+    let period =
+        limit.unit_multiplier.map_or(unit.clone(), |multiple| format!("{multiple} {unit}s"));
+    let reset = Duration::from_secs(
+        status.duration_until_reset.map_or(0, |reset| reset.seconds.unsigned_abs()),
+    );
+    format!(
+        "{}, {} left of {} per {period}, resets in {}",
+        status.code().as_str_name(),
+        status.limit_remaining,
+        limit.requests_per_unit,
+        humantime::format_duration(reset),
+    )
+}

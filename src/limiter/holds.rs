@@ -1,0 +1,67 @@
+//! Caps the calls that wait for a leaky bucket's slot. Each one occupies a request in Envoy's
+//! circuit breaker, whose overflow lets everyone's traffic through.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use parking_lot::Mutex;
+use smallvec::SmallVec;
+
+use crate::descriptor::BucketId;
+
+#[derive(Debug)]
+pub struct Holds {
+    most: usize,
+    held: Mutex<Held>,
+}
+
+#[derive(Debug, Default)]
+struct Held {
+    calls: usize,
+    by_bucket: HashMap<BucketId, usize>,
+}
+
+#[derive(Debug)]
+pub struct Permit {
+    holds: Arc<Holds>,
+    buckets: SmallVec<[BucketId; 1]>,
+}
+
+impl Holds {
+    pub fn new(most: usize) -> Arc<Self> {
+        Arc::new(Self { most, held: Mutex::default() })
+    }
+
+    pub fn count(&self) -> usize {
+        self.held.lock().calls
+    }
+
+    /// One bucket gets at most half, so that one busy client cannot take them all.
+    pub fn reserve(self: &Arc<Self>, buckets: SmallVec<[BucketId; 1]>) -> Option<Permit> {
+        let mut held = self.held.lock();
+        let is_full = |bucket| {
+            held.by_bucket.get(bucket).is_some_and(|&calls| calls >= (self.most / 2).max(1))
+        };
+        if held.calls >= self.most || buckets.iter().any(is_full) {
+            return None;
+        }
+        held.calls += 1;
+        for &bucket in &buckets {
+            *held.by_bucket.entry(bucket).or_default() += 1;
+        }
+        Some(Permit { holds: self.clone(), buckets })
+    }
+}
+
+impl Drop for Permit {
+    fn drop(&mut self) {
+        let mut held = self.holds.held.lock();
+        held.calls -= 1;
+        for bucket in &self.buckets {
+            match held.by_bucket.get_mut(bucket) {
+                Some(calls) if *calls > 1 => *calls -= 1,
+                _ => drop(held.by_bucket.remove(bucket)),
+            }
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! What the limiter is asked, and what it answers.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::holds::Permit;
+use crate::algorithm::{Limit, Micros, Period};
+use crate::descriptor::Entry;
+use crate::telemetry::series::{Reason, Ruling, Series};
+
+pub const MOST_DESCRIPTORS: usize = 1_024;
+
+#[derive(Clone, Debug, Default)]
+pub struct Request {
+    pub domain: bytes::Bytes,
+    pub descriptors: Vec<Descriptor>,
+    /// The cost of descriptors that have none of their own. 0 means 1.
+    pub cost: u32,
+    /// How long the caller will wait for the answer.
+    pub timeout: Option<Micros>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Descriptor {
+    pub entries: Vec<Entry>,
+    pub limit: Option<Override>,
+    /// 0 only looks.
+    pub cost: Option<u64>,
+    pub refund: bool,
+}
+
+impl From<Vec<Entry>> for Descriptor {
+    fn from(entries: Vec<Entry>) -> Self {
+        Self { entries, ..Self::default() }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Override {
+    pub count: u32,
+    pub period: Period,
+}
+
+/// Nothing that an end client controls leads here, because Envoy lets a failed call through.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    #[error("the domain is empty")]
+    EmptyDomain,
+    #[error("the request has no descriptors")]
+    NoDescriptors,
+    #[error("the request has more than {MOST_DESCRIPTORS} descriptors")]
+    TooManyDescriptors,
+    #[error("no rules have arrived yet")]
+    NoRules,
+    #[error("the store is unavailable")]
+    Store,
+}
+
+#[derive(Debug)]
+pub struct Decision {
+    /// `Shadow` is a refusal that `--shadow` lets through.
+    pub verdict: Ruling,
+    /// One for each descriptor.
+    pub statuses: SmallVec<[Status; 1]>,
+    /// For a refusal, the time until the same request would pass, unless no wait could help.
+    pub retry_after: Option<Micros>,
+    /// How long leaky buckets delay the request.
+    pub delay: Micros,
+    /// The part of `delay` to spend before answering. The proxy spends the rest.
+    pub hold: Micros,
+    /// Counts the call as held until it is dropped.
+    pub permit: Option<Permit>,
+    /// The `metadata` of the rules that passed, merged.
+    pub metadata: Option<serde_json::Map<String, serde_json::Value>>,
+}
+
+impl Decision {
+    pub fn is_refused(&self) -> bool {
+        self.verdict == Ruling::OverLimit
+    }
+
+    /// The limit to blame for a refusal or a shadow refusal: the one with the longest wait.
+    pub fn culprit(&self) -> Option<&Applied> {
+        let candidates = self.statuses.iter().filter_map(Status::applied).filter(|applied| {
+            match applied.ruling {
+                Ruling::OverLimit => self.verdict != Ruling::Ok,
+                ruling => ruling == Ruling::Shadow,
+            }
+        });
+        candidates
+            .rev()
+            .max_by_key(|applied| (applied.is_over, applied.own_wait.unwrap_or(Micros::MAX)))
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum Status {
+    /// No limit applies.
+    Unmatched,
+    Unlimited,
+    Limited(Applied),
+}
+
+impl Status {
+    pub fn applied(&self) -> Option<&Applied> {
+        match self {
+            Self::Limited(applied) => Some(applied),
+            _ => None,
+        }
+    }
+}
+
+/// The limit that speaks for a descriptor: the one that refused longest, else the one with least room.
+#[derive(Clone, Debug)]
+pub struct Applied {
+    pub series: Arc<Series>,
+    /// Whether `series.name.rule` is a name that the rule's author gave.
+    pub is_named: bool,
+    pub limit: Limit,
+    pub ruling: Ruling,
+    /// Whether the status reads OVER_LIMIT. As upstream, it does under `--shadow`, and not under `shadow_mode`.
+    pub is_over: bool,
+    pub reason: Option<Reason>,
+    pub remaining: u64,
+    /// Without room, the wait until the request would pass; otherwise until the bucket is fresh.
+    pub reset: Micros,
+    /// The wait for this limit alone; `None` if no wait could help.
+    pub own_wait: Option<Micros>,
+}

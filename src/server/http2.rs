@@ -1,0 +1,156 @@
+//! One gRPC connection, on h2.
+//!
+//! Calls are answered in batches on the connection's own task, and get a task of their own only
+//! if they have to wait. That saves a task for each call and a write for each answer.
+
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+use bytes::Bytes;
+use h2::server::{Builder, Connection};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::time::{sleep, timeout};
+
+use super::grpc::{Grpc, Session};
+use super::listener::{Peer, Stream};
+use super::workers::Load;
+use crate::tls;
+
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+/// Envoy opens another connection when it needs more.
+const MOST_STREAMS: u32 = 1_024;
+/// After a pause, Envoy's timed-out calls arrive together with their resets, as many as the socket
+/// buffers hold. h2's default of 20 would close the connection.
+const MOST_UNACCEPTED_RESETS: usize = 100_000;
+const STREAM_WINDOW: u32 = 1 << 20;
+const CONNECTION_WINDOW: u32 = 16 << 20;
+const LARGEST_HEADERS: u32 = 64 << 10;
+/// Calls answered before the worker's other connections get a turn.
+const LARGEST_BATCH: usize = 128;
+/// After GOAWAY, a connection with no open calls gets this long to acknowledge it.
+const LINGER: Duration = Duration::from_secs(1);
+
+pub struct Http2 {
+    pub grpc: Grpc,
+    pub tls: Option<Arc<tls::Acceptor>>,
+    /// Closing old connections lets a TCP balancer give new replicas their share.
+    pub max_age: Duration,
+    /// How long open calls may take after GOAWAY.
+    pub max_age_grace: Duration,
+}
+
+impl Http2 {
+    pub async fn serve(self: Arc<Self>, stream: Stream, peer: Arc<Peer>, load: Load) {
+        let all = peer.all.clone();
+        let result = match &self.tls {
+            None => self.speak(stream, peer, load).await,
+            Some(tls) => match timeout(HANDSHAKE_TIMEOUT, tls.accept(stream)).await {
+                Ok(Ok(stream)) => Box::pin(self.speak(stream, peer, load)).await,
+                Ok(Err(error)) => Err(error),
+                Err(_) => return,
+            },
+        };
+        // A peer that just hangs up, as TCP probes do, is not an error of ours.
+        if let Err(error) = result
+            && !error.downcast_ref().is_some_and(h2::Error::is_io)
+        {
+            all.metrics.errors.connection.add(1);
+            tracing::debug!(%error, "a gRPC connection failed");
+        }
+    }
+
+    async fn speak(
+        &self,
+        io: impl AsyncRead + AsyncWrite + Unpin,
+        peer: Arc<Peer>,
+        load: Load,
+    ) -> anyhow::Result<()> {
+        let handshake = Builder::new()
+            .max_concurrent_streams(MOST_STREAMS)
+            .max_pending_accept_reset_streams(MOST_UNACCEPTED_RESETS)
+            .initial_window_size(STREAM_WINDOW)
+            .initial_connection_window_size(CONNECTION_WINDOW)
+            .max_header_list_size(LARGEST_HEADERS)
+            .handshake(io);
+        let closing = peer.all.closing.clone();
+        let Some(Ok(connection)) =
+            closing.run_until_cancelled(timeout(HANDSHAKE_TIMEOUT, handshake)).await
+        else {
+            return Ok(());
+        };
+        let mut pump = Pump {
+            connection: connection?,
+            session: self.grpc.session(),
+            peer,
+            load: Some(load),
+            batch: Vec::new(),
+        };
+
+        // Jitter keeps connections that opened together from closing together.
+        let age = sleep(self.max_age.mul_f64(0.9 + 0.2 * fastrand::f64()));
+        tokio::select! {
+            biased;
+            result = poll_fn(|context| pump.poll(context)) => return Ok(result?),
+            () = closing.cancelled() => {}
+            () = age => {}
+        }
+        pump.connection.graceful_shutdown();
+        let mut grace = pin!(sleep(self.max_age_grace));
+        loop {
+            tokio::select! {
+                biased;
+                result = poll_fn(|context| pump.poll(context)) => return Ok(result?),
+                () = &mut grace => return Ok(()),
+                () = sleep(LINGER) => if !pump.connection.has_streams() {
+                    return Ok(());
+                },
+            }
+        }
+    }
+}
+
+type Accepted = (http::Request<h2::RecvStream>, h2::server::SendResponse<Bytes>);
+
+struct Pump<Io> {
+    connection: Connection<Io, Bytes>,
+    session: Arc<Session>,
+    peer: Arc<Peer>,
+    load: Option<Load>,
+    batch: Vec<Accepted>,
+}
+
+impl<Io: AsyncRead + AsyncWrite + Unpin> Pump<Io> {
+    /// Ready when the connection has closed.
+    fn poll(&mut self, context: &mut Context) -> Poll<Result<(), h2::Error>> {
+        // Accepting also flushes, so every call is accepted before any is answered.
+        while self.batch.len() < LARGEST_BATCH {
+            match self.connection.poll_accept(context)? {
+                Poll::Ready(Some(call)) => self.batch.push(call),
+                Poll::Ready(None) => return Poll::Ready(Ok(())),
+                Poll::Pending if self.batch.is_empty() => return Poll::Pending,
+                Poll::Pending => break,
+            }
+        }
+        self.peer.note_call();
+        // Envoy checks health on a connection of its own, which should not count as load.
+        if !Session::is_decision(&self.batch[0].0) {
+            self.load = None;
+        }
+        for (request, respond) in self.batch.drain(..) {
+            let mut call = Box::pin(self.session.clone().call(request, respond));
+            if call.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending() {
+                let peer = self.peer.clone();
+                tokio::spawn(async move {
+                    call.await;
+                    drop(peer);
+                });
+            }
+        }
+        // This flush may also read more calls, which the next poll accepts.
+        context.waker().wake_by_ref();
+        self.connection.poll_closed(context)
+    }
+}

@@ -1,0 +1,54 @@
+//! The request and the answer as proto3 JSON.
+
+use std::sync::LazyLock;
+
+use prost_reflect::{DescriptorPool, DynamicMessage, MessageDescriptor};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use tonic::Status;
+
+use super::call::{COUNT_FIRST_ABOVE, within_limits};
+use crate::proto::RLS_DESCRIPTORS;
+use crate::proto::rls::{RateLimitRequest, RateLimitResponse};
+
+static REQUEST: LazyLock<MessageDescriptor> = LazyLock::new(|| message("RateLimitRequest"));
+static RESPONSE: LazyLock<MessageDescriptor> = LazyLock::new(|| message("RateLimitResponse"));
+
+fn message(name: &str) -> MessageDescriptor {
+    let pool =
+        DescriptorPool::decode(RLS_DESCRIPTORS).expect("build.rs wrote a valid descriptor set");
+    pool.get_message_by_name(&format!("envoy.service.ratelimit.v3.{name}"))
+        .expect("rls.proto has this message")
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Outline {
+    descriptors: Option<Vec<Outline>>,
+    entries: Option<Vec<IgnoredAny>>,
+}
+
+pub fn read_request(json: &[u8]) -> Result<RateLimitRequest, Status> {
+    let invalid = |error: &dyn std::fmt::Display| {
+        Status::invalid_argument(format!("not a RateLimitRequest: {error}"))
+    };
+    if json.len() > COUNT_FIRST_ABOVE {
+        let outline: Outline = serde_json::from_slice(json).map_err(|error| invalid(&error))?;
+        let descriptors = outline.descriptors.unwrap_or_default();
+        within_limits(
+            descriptors.len(),
+            descriptors.iter().flat_map(|outline| &outline.entries).map(Vec::len).sum(),
+        )?;
+    }
+    let mut reader = serde_json::Deserializer::from_slice(json);
+    let message = DynamicMessage::deserialize(REQUEST.clone(), &mut reader)
+        .map_err(|error| invalid(&error))?;
+    reader.end().map_err(|error| invalid(&error))?;
+    message.transcode_to().map_err(|error| invalid(&error))
+}
+
+pub fn write_response(response: &RateLimitResponse) -> anyhow::Result<String> {
+    let mut message = DynamicMessage::new(RESPONSE.clone());
+    message.transcode_from(response)?;
+    Ok(serde_json::to_string(&message)?)
+}

@@ -1,0 +1,99 @@
+//! The routes of `--http`: `/json`, `/healthcheck` and `/metrics`.
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::body::Body;
+use axum::extract::{Request, State};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use http::header::CONTENT_TYPE;
+use http::{HeaderName, HeaderValue, StatusCode};
+use tokio::sync::watch;
+use tonic::{Code, Status};
+
+use super::call::LARGEST_MESSAGE;
+use super::grpc::BODY_TIMEOUT;
+use super::json;
+use super::service::Service;
+use crate::background;
+use crate::proto::rls::RateLimitResponse;
+use crate::proto::rls::rate_limit_response::Code as Answer;
+
+pub const PROMETHEUS_TEXT: &str = "text/plain; version=0.0.4; charset=utf-8";
+
+/// `Err` says why the process should get no traffic.
+pub type Health = Result<(), &'static str>;
+
+pub fn routes(service: Arc<Service>, health: watch::Receiver<Health>) -> Router {
+    let healthcheck = move || {
+        std::future::ready(match *health.borrow() {
+            Ok(()) => (StatusCode::OK, "OK"),
+            Err(cause) => (StatusCode::SERVICE_UNAVAILABLE, cause),
+        })
+    };
+    Router::new()
+        .route("/json", post(decide))
+        .route("/healthcheck", get(healthcheck))
+        .route("/metrics", get(metrics))
+        .with_state(service)
+}
+
+async fn metrics(State(service): State<Arc<Service>>) -> impl IntoResponse {
+    let text =
+        background::run(move || service.limiter.metrics().render(&service.limiter.readings()))
+            .await;
+    ([(CONTENT_TYPE, PROMETHEUS_TEXT)], text)
+}
+
+async fn decide(State(service): State<Arc<Service>>, request: Request) -> Response {
+    let (head, body) = request.into_parts();
+    let answer = async {
+        let message = read(body).await.and_then(|body| json::read_request(&body));
+        service.decide(message.map_err(|status| service.refuse(status))?, &head.headers).await
+    };
+    match answer.await {
+        Ok(response) => reply(&response),
+        Err(status) => {
+            let code = match status.code() {
+                Code::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
+                Code::ResourceExhausted => StatusCode::PAYLOAD_TOO_LARGE,
+                Code::DeadlineExceeded => StatusCode::REQUEST_TIMEOUT,
+                _ => StatusCode::BAD_REQUEST,
+            };
+            (code, format!("{}\n", status.message())).into_response()
+        }
+    }
+}
+
+async fn read(body: Body) -> Result<bytes::Bytes, Status> {
+    let too_large = || Status::resource_exhausted("the request is larger than 4 MiB");
+    if http_body::Body::size_hint(&body).lower() > LARGEST_MESSAGE as u64 {
+        return Err(too_large());
+    }
+    let read =
+        tokio::time::timeout(BODY_TIMEOUT, axum::body::to_bytes(body, LARGEST_MESSAGE)).await;
+    read.map_err(|_| Status::deadline_exceeded("the request did not arrive within 10 s"))?
+        .map_err(|_| too_large())
+}
+
+fn reply(answer: &RateLimitResponse) -> Response {
+    let Ok(body) = json::write_response(answer) else {
+        return StatusCode::INTERNAL_SERVER_ERROR.into_response();
+    };
+    let code = if answer.overall_code() == Answer::OverLimit {
+        StatusCode::TOO_MANY_REQUESTS
+    } else {
+        StatusCode::OK
+    };
+    let mut response = (code, [(CONTENT_TYPE, HeaderValue::from_static("application/json"))], body)
+        .into_response();
+    for header in &answer.response_headers_to_add {
+        if let (Ok(name), Ok(value)) =
+            (HeaderName::try_from(&header.key), HeaderValue::try_from(&header.value))
+        {
+            response.headers_mut().append(name, value);
+        }
+    }
+    response
+}

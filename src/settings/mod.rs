@@ -1,0 +1,253 @@
+//! The flags of `serve`, and the checked settings that follow from them.
+
+mod store;
+mod values;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use clap::builder::BoolishValueParser;
+use clap::{ArgAction, Args, ValueEnum, value_parser};
+use rustls::pki_types::ServerName;
+use tracing::level_filters::LevelFilter;
+
+use crate::algorithm::Algorithm;
+use crate::limiter::Options;
+use crate::server::listener::Endpoint;
+use crate::server::{AnswerOptions, LimitHeaders};
+use crate::telemetry::logs;
+use crate::tls::{Identity, ServerFiles};
+pub use store::StoreSettings;
+pub use values::{Secret, algorithm, duration};
+use values::{header_name, positive_duration, ratio};
+
+#[derive(Debug, Args)]
+pub struct Settings {
+    #[command(flatten, next_help_heading = "Rules")]
+    pub rules: RuleSettings,
+    #[command(flatten, next_help_heading = "Listeners")]
+    pub listeners: ListenerSettings,
+    #[command(flatten, next_help_heading = "Limiting")]
+    pub limits: LimitSettings,
+    #[command(flatten, next_help_heading = "Answers")]
+    pub answers: AnswerSettings,
+    #[command(flatten, next_help_heading = "Store")]
+    pub store: StoreSettings,
+    #[command(flatten, next_help_heading = "TLS on the gRPC listener")]
+    pub tls: TlsSettings,
+    #[command(flatten, next_help_heading = "Process")]
+    pub process: ProcessSettings,
+}
+
+/// Gives every flag its `TOLLBAR_*` variable, and lets a switch be set as people write booleans.
+pub fn with_variables(command: clap::Command) -> clap::Command {
+    command.mut_args(|flag| {
+        let variable = format!(
+            "TOLLBAR_{}",
+            flag.get_long().unwrap_or_default().to_uppercase().replace('-', "_")
+        );
+        let flag = flag.env(variable).hide_env_values(true);
+        match flag.get_action() {
+            ArgAction::SetTrue => flag.value_parser(BoolishValueParser::new()),
+            _ => flag,
+        }
+    })
+}
+
+#[derive(Debug, Args)]
+pub struct RuleSettings {
+    /// A rule file, or a folder of *.yaml and *.yml files; repeat it or separate with commas [default: demo rules]
+    #[arg(long = "rules", value_name = "PATH", value_delimiter = ',')]
+    pub paths: Vec<PathBuf>,
+    /// The algorithm for limits in upstream's spelling, from xDS, or sent with a request
+    #[arg(long, value_name = "NAME", value_parser = algorithm(), default_value = Options::DEFAULT.default_algorithm.name())]
+    pub default_algorithm: Algorithm,
+}
+
+#[derive(Debug, Args)]
+pub struct ListenerSettings {
+    /// Where Envoy calls: HOST:PORT or unix:PATH
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8081")]
+    pub grpc: Endpoint,
+    /// Where /json, /healthcheck and /metrics are served
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8080")]
+    pub http: Endpoint,
+    /// Where the admin page, its API and /rlconfig are served
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:6070")]
+    pub admin: Endpoint,
+    /// The token that the admin API asks for; off loopback, it shows no client and changes nothing without one
+    #[arg(long, value_name = "TOKEN", conflicts_with = "admin_token_file")]
+    pub admin_token: Option<Secret>,
+    /// Read the admin token from this file
+    #[arg(long, value_name = "PATH")]
+    pub admin_token_file: Option<PathBuf>,
+    /// Send GOAWAY on gRPC connections of this age, give or take a tenth
+    #[arg(long, value_name = "DURATION", value_parser = positive_duration, default_value = "1h")]
+    pub max_connection_age: Duration,
+    /// How long open calls may take after that GOAWAY
+    #[arg(long, value_name = "DURATION", value_parser = positive_duration, default_value = "10m")]
+    pub max_connection_age_grace: Duration,
+}
+
+impl ListenerSettings {
+    pub fn admin_token(&self) -> anyhow::Result<Option<String>> {
+        Secret::resolve(self.admin_token.as_ref(), self.admin_token_file.as_deref())
+    }
+}
+
+#[derive(Debug, Args)]
+pub struct LimitSettings {
+    /// Buckets kept in memory; a full table drops the least used
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..), default_value_t = Options::DEFAULT.max_keys as u32)]
+    pub max_keys: u32,
+    /// Calls that may wait for a leaky bucket's slot at once; half of them for one bucket
+    #[arg(long, value_name = "N", default_value_t = Options::DEFAULT.max_held)]
+    pub max_held: usize,
+    /// Enforce 1/N of every limit: always without a store, and with one only during an outage
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=10_000), default_value_t = 1)]
+    pub replicas: u32,
+    /// Count and report refusals, but refuse and delay nothing
+    #[arg(long)]
+    pub shadow: bool,
+    /// Refuse a request only when all of its descriptors are over their limits
+    #[arg(long)]
+    pub quota: bool,
+    /// The used fraction of a limit above which hits count as near it
+    #[arg(long, value_name = "RATIO", value_parser = ratio, default_value_t = Options::DEFAULT.near_limit_ratio)]
+    pub near_limit_ratio: f64,
+}
+
+#[derive(Debug, Args)]
+pub struct AnswerSettings {
+    /// Add response headers for the limit with least room
+    #[arg(long)]
+    pub limit_headers: bool,
+    /// The name of the header that gives that limit
+    #[arg(long, value_name = "NAME", value_parser = header_name, default_value = "RateLimit-Limit")]
+    pub limit_header: String,
+    /// The name of the header that gives what remains of it
+    #[arg(long, value_name = "NAME", value_parser = header_name, default_value = "RateLimit-Remaining")]
+    pub remaining_header: String,
+    /// The name of the header that gives the seconds until it resets
+    #[arg(long, value_name = "NAME", value_parser = header_name, default_value = "RateLimit-Reset")]
+    pub reset_header: String,
+    /// Repeat the request's domain and descriptors in the dynamic metadata
+    #[arg(long)]
+    pub echo_request: bool,
+}
+
+impl AnswerSettings {
+    pub fn options(&self) -> AnswerOptions {
+        let names = || LimitHeaders {
+            limit: self.limit_header.clone(),
+            remaining: self.remaining_header.clone(),
+            reset: self.reset_header.clone(),
+        };
+        AnswerOptions {
+            limit_headers: self.limit_headers.then(names),
+            echo_request: self.echo_request,
+        }
+    }
+}
+
+#[derive(Debug, Args)]
+pub struct TlsSettings {
+    /// Serve TLS with this PEM certificate chain; the files are reloaded when they change
+    #[arg(long, value_name = "PATH", requires = "tls_key")]
+    pub tls_cert: Option<PathBuf>,
+    /// The certificate's private key
+    #[arg(long, value_name = "PATH", requires = "tls_cert")]
+    pub tls_key: Option<PathBuf>,
+    /// Require a client certificate from these authorities
+    #[arg(long, value_name = "PATH", requires = "tls_cert")]
+    pub tls_client_ca: Option<PathBuf>,
+    /// Require that certificate to be valid for this DNS name or IP address
+    #[arg(long, value_name = "NAME", requires = "tls_client_ca")]
+    pub tls_client_san: Option<String>,
+}
+
+impl TlsSettings {
+    pub fn files(&self) -> anyhow::Result<Option<ServerFiles>> {
+        let Some((certificate, key)) = self.tls_cert.clone().zip(self.tls_key.clone()) else {
+            return Ok(None);
+        };
+        let client_name = self.tls_client_san.clone().map(ServerName::try_from).transpose();
+        Ok(Some(ServerFiles {
+            identity: Identity { certificate, key },
+            client_ca: self.tls_client_ca.clone(),
+            client_name: client_name
+                .context("--tls-client-san is not a DNS name or an IP address")?,
+        }))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum HealthNeed {
+    /// At least one domain is loaded
+    Rules,
+    /// The store answers
+    Store,
+}
+
+#[derive(Debug, Args)]
+pub struct ProcessSettings {
+    /// Threads that answer calls [default: the cores available, at most 8]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=1_024))]
+    pub workers: Option<u16>,
+    /// On SIGTERM, fail health checks but keep answering for this long
+    #[arg(long, value_name = "DURATION", value_parser = duration, default_value = "2s")]
+    pub drain: Duration,
+    /// After that, how long open calls may take before the process exits
+    #[arg(long, value_name = "DURATION", value_parser = duration, default_value = "10s")]
+    pub shutdown_timeout: Duration,
+    /// Also fail health checks without this; never use it behind a liveness probe
+    #[arg(long, value_name = "WHAT", value_delimiter = ',')]
+    pub health_needs: Vec<HealthNeed>,
+    /// off, error, warn, info or debug
+    #[arg(long, value_name = "LEVEL", default_value = "info")]
+    pub log_level: LevelFilter,
+    #[arg(
+        long,
+        value_name = "FORMAT",
+        default_value = "text",
+        ignore_case = true,
+        help = "How log lines are written"
+    )]
+    pub log_format: logs::Format,
+}
+
+impl ProcessSettings {
+    pub fn workers(&self) -> usize {
+        /// Two million calls a second is more than one process is ever sent.
+        const MOST_BY_DEFAULT: usize = 8;
+        let cores = || std::thread::available_parallelism().map_or(1, usize::from);
+        self.workers.map_or_else(|| cores().min(MOST_BY_DEFAULT), usize::from)
+    }
+}
+
+impl Settings {
+    /// Checks what no single flag's parser can.
+    pub fn check(&self) -> anyhow::Result<()> {
+        let has_store = self.store.target()?.is_some();
+        ensure!(
+            !(has_store && self.store.state_file.is_some()),
+            "--state-file is for buckets in memory; the store keeps its own"
+        );
+        Ok(())
+    }
+
+    pub fn limiter_options(&self) -> Options {
+        let limits = &self.limits;
+        Options {
+            max_keys: limits.max_keys as usize,
+            max_held: limits.max_held,
+            replicas: limits.replicas,
+            default_algorithm: self.rules.default_algorithm,
+            shadow: limits.shadow,
+            quota: limits.quota,
+            near_limit_ratio: limits.near_limit_ratio,
+            on_store_failure: self.store.on_store_failure,
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! Parsers for the values that flags take.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
+
+use crate::algorithm::Algorithm;
+
+/// Far enough to mean never, and near enough to add to any instant.
+const LONGEST: Duration = Duration::from_secs(100 * 365 * 86_400);
+
+/// Text that must not reach a log, a panic message or `--help`.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Secret(String);
+
+impl Secret {
+    pub fn expose(&self) -> &str {
+        &self.0
+    }
+
+    /// The secret given directly, else the content of `file` without its final line break.
+    pub fn resolve(given: Option<&Self>, file: Option<&Path>) -> anyhow::Result<Option<String>> {
+        let Some(file) = file else {
+            return Ok(given.map(|secret| secret.0.clone()).filter(|secret| !secret.is_empty()));
+        };
+        let text = std::fs::read_to_string(file)
+            .with_context(|| format!("cannot read {}", file.display()))?;
+        let secret = text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']);
+        ensure!(!secret.is_empty(), "{} is empty", file.display());
+        Ok(Some(secret.to_owned()))
+    }
+}
+
+impl From<String> for Secret {
+    fn from(text: String) -> Self {
+        Self(text)
+    }
+}
+
+impl std::fmt::Debug for Secret {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str("(secret)")
+    }
+}
+
+pub fn duration(text: &str) -> Result<Duration, String> {
+    let duration = humantime::parse_duration(text)
+        .map_err(|_| "expected a duration such as 250ms, 5s or 1h")?;
+    Ok(duration.min(LONGEST))
+}
+
+pub fn positive_duration(text: &str) -> Result<Duration, String> {
+    Some(duration(text)?)
+        .filter(|duration| !duration.is_zero())
+        .ok_or_else(|| "expected more than 0".into())
+}
+
+pub fn ratio(text: &str) -> Result<f64, &'static str> {
+    text.parse()
+        .ok()
+        .filter(|ratio| (0.0..=1.0).contains(ratio))
+        .ok_or("expected a number from 0 to 1")
+}
+
+pub fn header_name(text: &str) -> Result<String, http::header::InvalidHeaderName> {
+    http::HeaderName::try_from(text).map(|_| text.to_owned())
+}
+
+pub fn algorithm() -> impl TypedValueParser<Value = Algorithm> {
+    one_of(Algorithm::ALL, Algorithm::name)
+}
+
+/// Reads a closed set by its names, which keeps clap out of the pure modules.
+pub fn one_of<Choice: Copy + Send + Sync + 'static, const COUNT: usize>(
+    choices: [Choice; COUNT],
+    name: fn(Choice) -> &'static str,
+) -> impl TypedValueParser<Value = Choice> {
+    let values = choices
+        .map(|choice| PossibleValue::new(name(choice)).alias(name(choice).replace('_', "-")));
+    PossibleValuesParser::new(values).try_map(move |given| {
+        let found = choices
+            .into_iter()
+            .find(|&choice| name(choice).eq_ignore_ascii_case(&given.replace('-', "_")));
+        found.ok_or("unknown name")
+    })
+}

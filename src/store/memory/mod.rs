@@ -1,0 +1,175 @@
+//! The sharded table of buckets in this process.
+
+mod reclaim;
+mod slot;
+#[cfg(test)]
+mod tests;
+
+use std::hash::BuildHasher;
+use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering::Relaxed};
+
+use dashmap::{DashMap, SharedValue};
+use smallvec::SmallVec;
+
+use super::{Order, States};
+use crate::algorithm::{Now, Settlement, State, settle};
+use crate::descriptor::BucketId;
+use slot::Slot;
+pub use slot::Summary;
+
+/// Growing, sweeping or evicting locks one shard, which at this size takes well under a millisecond.
+const KEYS_PER_SHARD: usize = 4096;
+const MOST_SHARDS: usize = 1 << 16;
+
+pub struct Table {
+    /// Bucket ids are public hashes, so a secret seed keeps clients from crowding one shard.
+    slots: DashMap<BucketId, Slot, foldhash::quality::RandomState>,
+    /// DashMap needs two shards, but a small table uses one so that eviction sees every bucket.
+    shard_mask: usize,
+    max_keys: usize,
+    keys: AtomicUsize,
+    /// Counts new keys; the age of a bucket is how many came after its last use.
+    arrivals: AtomicU32,
+    evicted_exhausted: AtomicU64,
+    evicted_other: AtomicU64,
+}
+
+/// Buckets dropped from a full table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Evictions {
+    pub exhausted: u64,
+    pub other: u64,
+}
+
+impl Table {
+    pub fn new(max_keys: usize) -> Self {
+        let shards = (max_keys / KEYS_PER_SHARD).clamp(1, MOST_SHARDS);
+        let shards = 1 << shards.ilog2();
+        Self {
+            slots: DashMap::with_hasher_and_shard_amount(Default::default(), shards.max(2)),
+            shard_mask: shards - 1,
+            max_keys,
+            keys: 0.into(),
+            arrivals: 0.into(),
+            evicted_exhausted: 0.into(),
+            evicted_other: 0.into(),
+        }
+    }
+
+    pub fn keys(&self) -> usize {
+        self.keys.load(Relaxed)
+    }
+
+    pub fn max_keys(&self) -> usize {
+        self.max_keys
+    }
+
+    pub fn shards(&self) -> usize {
+        self.shard_mask + 1
+    }
+
+    pub fn evictions(&self) -> Evictions {
+        Evictions {
+            exhausted: self.evicted_exhausted.load(Relaxed),
+            other: self.evicted_other.load(Relaxed),
+        }
+    }
+
+    fn hash(&self, bucket: &BucketId) -> u64 {
+        self.slots.hasher().hash_one(bucket)
+    }
+
+    fn shard_of(&self, hash: u64) -> usize {
+        self.slots.determine_shard(hash as usize) & self.shard_mask
+    }
+
+    /// Settles an order atomically.
+    #[inline]
+    pub fn settle(&self, order: &Order, now: Now) -> Settlement {
+        self.update(&order.buckets, now, |states, summaries| {
+            let settlement = settle(&order.charges, states, now);
+            for (charge, outcome) in order.charges.iter().zip(&settlement.outcomes) {
+                let (state, summary) = (&states[charge.first], &mut summaries[charge.first]);
+                if let Some(state) = state {
+                    // A limit that took nothing may lengthen a bucket's life but not shorten it.
+                    let kept_until =
+                        summary.filter(|_| !outcome.applied).map_or(0, |old| old.fresh_at);
+                    let fresh_at = (now.steady + outcome.fresh_in).max(kept_until);
+                    *summary = Some(Summary::new(state, &charge.limit, fresh_at));
+                }
+            }
+            settlement
+        })
+    }
+
+    /// The stored states of `buckets`.
+    pub fn read(&self, buckets: &[BucketId]) -> States {
+        let state_of = |bucket: &BucketId| {
+            let hash = self.hash(bucket);
+            let shard = self.slots.shards()[self.shard_of(hash)].read();
+            shard.get(hash, |(id, _)| id == bucket).map(|(_, slot)| slot.get().state())
+        };
+        buckets.iter().map(state_of).collect()
+    }
+
+    /// Replaces a bucket's state; `None` makes it fresh.
+    pub fn write(&self, bucket: BucketId, stored: Option<(State, Summary)>, now: Now) {
+        self.update(&[bucket], now, |states, summaries| (states[0], summaries[0]) = stored.unzip());
+    }
+
+    /// Lets `change` edit the buckets under their shards' locks. A bucket named twice keeps what
+    /// `change` leaves at its first index.
+    #[inline]
+    fn update<Result>(
+        &self,
+        buckets: &[BucketId],
+        now: Now,
+        change: impl FnOnce(&mut [Option<State>], &mut [Option<Summary>]) -> Result,
+    ) -> Result {
+        let hashes: SmallVec<[u64; 4]> = buckets.iter().map(|bucket| self.hash(bucket)).collect();
+        // Locking in ascending order rules out deadlock.
+        let mut shards: SmallVec<[usize; 4]> =
+            hashes.iter().map(|&hash| self.shard_of(hash)).collect();
+        shards.sort_unstable();
+        shards.dedup();
+        let mut guards: SmallVec<[_; 4]> =
+            shards.iter().map(|&at| self.slots.shards()[at].write()).collect();
+        let guard_of = |hash| shards.partition_point(|&shard| shard < self.shard_of(hash));
+
+        let mut states = States::with_capacity(buckets.len());
+        let mut summaries: SmallVec<[_; 4]> = SmallVec::with_capacity(buckets.len());
+        for (bucket, &hash) in buckets.iter().zip(&hashes) {
+            let slot = guards[guard_of(hash)].get(hash, |(id, _)| id == bucket);
+            states.push(slot.map(|(_, slot)| slot.get().state()));
+            summaries.push(slot.map(|(_, slot)| slot.get().summary()));
+        }
+        let result = change(&mut states, &mut summaries);
+
+        let mut grown = SmallVec::<[usize; 4]>::new();
+        for (at, (bucket, &hash)) in buckets.iter().zip(&hashes).enumerate().rev() {
+            let shard = &mut guards[guard_of(hash)];
+            let in_use = summaries[at].filter(|summary| summary.fresh_at > now.steady);
+            let Some((state, summary)) = states[at].as_ref().zip(in_use) else {
+                if shard.remove_entry(hash, |(id, _)| id == bucket).is_some() {
+                    self.keys.fetch_sub(1, Relaxed);
+                }
+                continue;
+            };
+            if let Some((_, slot)) = shard.get_mut(hash, |(id, _)| id == bucket) {
+                *slot.get_mut() = Slot::new(state, summary, self.arrivals.load(Relaxed));
+                continue;
+            }
+            let slot =
+                Slot::new(state, summary, self.arrivals.fetch_add(1, Relaxed).wrapping_add(1));
+            shard.insert(hash, (*bucket, SharedValue::new(slot)), |(id, _)| self.hash(id));
+            if self.keys.fetch_add(1, Relaxed) >= self.max_keys {
+                grown.push(self.shard_of(hash));
+            }
+        }
+        drop(guards);
+        for shard in grown {
+            self.evict(shard, buckets, now.steady);
+        }
+        result
+    }
+}

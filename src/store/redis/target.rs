@@ -1,0 +1,205 @@
+//! Which servers to use and how to log in, from a `--store` URL.
+
+use std::fmt;
+use std::path::PathBuf;
+
+use anyhow::{Context, bail, ensure};
+use percent_encoding::percent_decode_str;
+
+const FORMS: &str = "expected memory, redis://HOST:PORT, rediss://HOST:PORT, redis+unix:///PATH, \
+    redis+sentinel://HOST:PORT,HOST:PORT/NAME or redis+cluster://HOST:PORT,HOST:PORT";
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Address {
+    Tcp { host: String, port: u16 },
+    Unix(PathBuf),
+}
+
+impl Address {
+    /// Reads `host`, `host:port` or `[v6]:port`. The error leaves the text out: a password with
+    /// an unescaped `/` in it would end up there.
+    pub fn parse(text: &str, default_port: u16) -> anyhow::Result<Self> {
+        let (host, port) = match text.trim().rsplit_once(':') {
+            Some((host, port)) if !port.ends_with(']') => {
+                (host, port.parse().ok().context("a port is not a number up to 65535")?)
+            }
+            _ => (text.trim(), default_port),
+        };
+        ensure!(!host.is_empty(), "a host is missing");
+        Ok(Self::Tcp { host: host.trim_matches(['[', ']']).to_owned(), port })
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Tcp { host, port } if host.contains(':') => write!(formatter, "[{host}]:{port}"),
+            Self::Tcp { host, port } => write!(formatter, "{host}:{port}"),
+            Self::Unix(path) => write!(formatter, "{}", path.display()),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Servers {
+    Single(Address),
+    Sentinel { sentinels: Vec<Address>, primary: String },
+    Cluster(Vec<Address>),
+}
+
+/// Not `Debug`, so that it cannot reach a log.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Login {
+    pub user: Option<String>,
+    pub password: Option<String>,
+}
+
+/// Files are read at each connection, so rotated certificates need no restart.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Tls {
+    /// `None` trusts the system's authorities.
+    pub ca: Option<PathBuf>,
+    /// A client certificate and its key.
+    pub identity: Option<(PathBuf, PathBuf)>,
+    pub any_host_name: bool,
+}
+
+#[derive(Clone)]
+pub struct Target {
+    pub servers: Servers,
+    pub database: i64,
+    pub login: Login,
+    pub sentinel_login: Login,
+    pub tls: Option<Tls>,
+    /// Goes before every key.
+    pub prefix: String,
+}
+
+impl Target {
+    /// Errors never quote the URL, which may hold a password.
+    pub fn parse(url: &str) -> anyhow::Result<Self> {
+        let (scheme, rest) = url.trim().split_once("://").context(FORMS)?;
+        let scheme = scheme.to_ascii_lowercase();
+        let (transport, form) = scheme.split_once('+').unwrap_or((&scheme, ""));
+        let (tls, form) = match transport {
+            "redis" | "valkey" => (None, form),
+            "rediss" | "valkeys" => (Some(Tls::default()), form),
+            "unix" => (None, "unix"),
+            _ => bail!(FORMS),
+        };
+        let (login, rest) = match rest.rsplit_once('@') {
+            Some((login, rest)) if !(form == "unix" && login.starts_with('/')) => {
+                (parse_login(login)?, rest)
+            }
+            _ => (Login::default(), rest),
+        };
+        ensure!(
+            !rest.contains(['?', '#']),
+            "options after ? or # are not supported; use the --store-* flags"
+        );
+        let (hosts, path) = rest.split_once('/').unwrap_or((rest, ""));
+        let addresses = |port| {
+            hosts.split(',').map(|host| Address::parse(host, port)).collect::<Result<_, _>>()
+        };
+        let (servers, database) = match form {
+            "unix" if tls.is_none() && !rest.is_empty() => {
+                (Servers::Single(Address::Unix(rest.into())), "")
+            }
+            "" if hosts.contains(',') => {
+                bail!("several hosts need redis+cluster:// or redis+sentinel://")
+            }
+            "" => (Servers::Single(Address::parse(hosts, 6379)?), path),
+            "sentinel" => {
+                let (primary, database) = path.split_once('/').unwrap_or((path, ""));
+                ensure!(
+                    !primary.is_empty(),
+                    "the primary's name is missing after the Sentinels' addresses"
+                );
+                (
+                    Servers::Sentinel { sentinels: addresses(26379)?, primary: decode(primary)? },
+                    database,
+                )
+            }
+            "cluster" if matches!(path, "" | "0") => (Servers::Cluster(addresses(6379)?), ""),
+            "cluster" => bail!("a Cluster has only database 0"),
+            _ => bail!(FORMS),
+        };
+        let database = match database {
+            "" => 0,
+            number => number
+                .parse::<u16>()
+                .ok()
+                .context("the database after the address is not a number")?,
+        };
+        let (sentinel_login, prefix) = Default::default();
+        Ok(Self { servers, database: database.into(), login, sentinel_login, tls, prefix })
+    }
+}
+
+fn parse_login(text: &str) -> anyhow::Result<Login> {
+    let (user, password) = text.split_once(':').unwrap_or((text, ""));
+    let present = |text: &str| (!text.is_empty()).then(|| decode(text)).transpose();
+    ensure!(
+        text.contains(':') || text.is_empty(),
+        "write the login as USER:PASSWORD@ or :PASSWORD@"
+    );
+    Ok(Login { user: present(user)?, password: present(password)? })
+}
+
+fn decode(text: &str) -> anyhow::Result<String> {
+    Ok(percent_decode_str(text).decode_utf8().context("a %-escape is not UTF-8")?.into_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn tcp(host: &str, port: u16) -> Address {
+        Address::Tcp { host: host.into(), port }
+    }
+
+    #[test]
+    fn every_form_is_read() {
+        let single = Target::parse("rediss://ann:p%40ss/w@rd@[::1]:7000/3").unwrap();
+        assert_eq!((single.servers, single.database), (Servers::Single(tcp("::1", 7000)), 3));
+        assert_eq!(single.login.user.as_deref(), Some("ann"));
+        assert_eq!(single.login.password.as_deref(), Some("p@ss/w@rd"));
+        assert!(single.tls.is_some());
+
+        let servers = |url| Target::parse(url).unwrap().servers;
+        assert_eq!(servers("redis://cache"), Servers::Single(tcp("cache", 6379)));
+        assert_eq!(
+            servers("redis+unix:///run/a@b.sock"),
+            Servers::Single(Address::Unix("/run/a@b.sock".into()))
+        );
+        assert_eq!(
+            servers("redis+cluster://a:1, b"),
+            Servers::Cluster(vec![tcp("a", 1), tcp("b", 6379)])
+        );
+        assert_eq!(
+            servers("redis+sentinel://:pw@a,b:2/main"),
+            Servers::Sentinel {
+                sentinels: vec![tcp("a", 26379), tcp("b", 2)],
+                primary: "main".into()
+            }
+        );
+    }
+
+    #[test]
+    fn errors_name_the_cause_and_never_the_password() {
+        for (url, cause) in [
+            ("cache:6379", "expected memory, redis://"),
+            ("http://:hunter2@cache", "expected memory, redis://"),
+            ("redis://ann:hunter2", "port"),
+            ("redis://hunter2@cache", "USER:PASSWORD"),
+            ("redis://:hunter2@", "host is missing"),
+            ("redis://:hunter2@a,b", "several hosts"),
+            ("redis://cache?password=hunter2", "not supported"),
+            ("redis+sentinel://:hunter2@a", "name is missing"),
+            ("redis+cluster://a/2", "database 0"),
+        ] {
+            let message = format!("{:#}", Target::parse(url).err().unwrap());
+            assert!(message.contains(cause) && !message.contains("hunter2"), "{url}: {message}");
+        }
+    }
+}

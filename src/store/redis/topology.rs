@@ -1,0 +1,194 @@
+//! Finds which server has each slot, by asking the Sentinels or the Cluster, and keeps that current.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use anyhow::{Context as _, anyhow};
+use arc_swap::ArcSwap;
+use futures_util::future::select_ok;
+use parking_lot::Mutex;
+use redis::aio::MultiplexedConnection;
+use redis::{Cmd, FromRedisValue, Value};
+use tokio_util::sync::CancellationToken;
+
+use super::connect::{Fault, Kind, connect};
+use super::link::Link;
+use super::{Address, Context, Servers};
+
+const REFRESH_EVERY: Duration = Duration::from_secs(1);
+/// Redirects and failures prompt a refresh, but no more often than this.
+const SOONEST_REFRESH: Duration = Duration::from_millis(100);
+/// Sentinels or nodes asked at once, so that one frozen server does not hold up the answer.
+const ASKED_AT_ONCE: usize = 3;
+
+/// Slot ranges as (first, last, owner), in order.
+type Ranges<Owner> = Vec<(u16, u16, Owner)>;
+
+pub struct Topology {
+    context: Arc<Context>,
+    routes: ArcSwap<Ranges<Arc<Link>>>,
+    links: Mutex<HashMap<Address, Arc<Link>>>,
+    /// Fires when the first attempt to find the servers has ended, well or badly.
+    first_attempt: CancellationToken,
+}
+
+impl Topology {
+    pub fn start(context: Arc<Context>) -> Arc<Self> {
+        let topology = Arc::new(Self {
+            context: context.clone(),
+            routes: ArcSwap::default(),
+            links: Mutex::default(),
+            first_attempt: CancellationToken::new(),
+        });
+        match &context.target.servers {
+            Servers::Single(address) => topology.publish(vec![(0, u16::MAX, address.clone())]),
+            _ => drop(context.runtime.spawn(follow(Arc::downgrade(&topology), context.clone()))),
+        }
+        topology
+    }
+
+    pub async fn owner(&self, slot: u16) -> Option<Arc<Link>> {
+        if let Some(link) = self.known_owner(slot) {
+            return Some(link);
+        }
+        self.first_attempt.cancelled().await;
+        self.known_owner(slot)
+    }
+
+    pub fn known_owner(&self, slot: u16) -> Option<Arc<Link>> {
+        let routes = self.routes.load();
+        let (first, _, link) = routes.get(routes.partition_point(|&(_, last, _)| last < slot))?;
+        (*first <= slot).then(|| link.clone())
+    }
+
+    /// Connects if need be: a node that is importing its first slot is in no route yet.
+    pub fn link_to(&self, address: Address) -> Arc<Link> {
+        let open = |address: &Address| Arc::new(Link::open(&self.context, address.clone()));
+        self.links.lock().entry(address).or_insert_with_key(open).clone()
+    }
+
+    pub fn is_up(&self) -> bool {
+        let routes = self.routes.load();
+        !routes.is_empty() && routes.iter().all(|(_, _, link)| link.is_up())
+    }
+
+    fn publish(&self, owners: Ranges<Address>) {
+        self.links.lock().retain(|address, _| owners.iter().any(|(_, _, owner)| owner == address));
+        let routes =
+            owners.into_iter().map(|(first, last, owner)| (first, last, self.link_to(owner)));
+        self.routes.store(Arc::new(routes.collect()));
+        self.first_attempt.cancel();
+    }
+}
+
+async fn follow(topology: Weak<Topology>, context: Arc<Context>) {
+    let (mut asker, mut fault) =
+        (Asker { context: &context, connections: Mutex::default() }, Fault::default());
+    let mut owners = Ranges::new();
+    loop {
+        let found = asker.owners(&owners).await;
+        let Some(topology) = topology.upgrade() else { return };
+        match found {
+            Ok(found) => {
+                fault.clear(&"discovery");
+                owners = found;
+                topology.publish(owners.clone());
+            }
+            // The known routes stay: the data servers may be fine.
+            Err(error) => {
+                fault.report(&"discovery", &error);
+                topology.first_attempt.cancel();
+            }
+        }
+        drop(topology);
+        tokio::time::sleep(SOONEST_REFRESH).await;
+        let _ =
+            tokio::time::timeout(REFRESH_EVERY - SOONEST_REFRESH, context.reroute.notified()).await;
+    }
+}
+
+struct Asker<'a> {
+    context: &'a Context,
+    connections: Mutex<HashMap<Address, MultiplexedConnection>>,
+}
+
+impl Asker<'_> {
+    async fn owners(&mut self, known: &Ranges<Address>) -> anyhow::Result<Ranges<Address>> {
+        let (Servers::Sentinel { sentinels: seeds, .. } | Servers::Cluster(seeds)) =
+            &self.context.target.servers
+        else {
+            return Ok(known.clone());
+        };
+        let mut candidates = seeds.clone();
+        if self.context.is_cluster() {
+            for (_, _, owner) in known {
+                if !candidates.contains(owner) {
+                    candidates.push(owner.clone());
+                }
+            }
+        }
+        self.connections.get_mut().retain(|address, _| candidates.contains(address));
+        // Shuffling keeps one server with an outdated view from being believed for long.
+        fastrand::shuffle(&mut candidates);
+        let mut result = Err(anyhow!("no server to ask"));
+        for group in candidates.chunks(ASKED_AT_ONCE) {
+            result = select_ok(group.iter().map(|address| Box::pin(self.ask(address))))
+                .await
+                .map(|won| won.0);
+            if result.is_ok() {
+                break;
+            }
+        }
+        result
+    }
+
+    async fn ask(&self, address: &Address) -> anyhow::Result<Ranges<Address>> {
+        if let Servers::Sentinel { primary, .. } = &self.context.target.servers {
+            let mut command = redis::cmd("SENTINEL");
+            command.arg("GET-MASTER-ADDR-BY-NAME").arg(primary);
+            let found: Option<(String, u16)> =
+                self.query(address, Kind::Sentinel, &command).await?;
+            let (host, port) = found
+                .with_context(|| format!("the Sentinels know no primary named {primary:?}"))?;
+            return Ok(vec![(0, u16::MAX, Address::Tcp { host, port })]);
+        }
+        let ranges: Vec<Vec<Value>> =
+            self.query(address, Kind::Data, redis::cmd("CLUSTER").arg("SLOTS")).await?;
+        let owners = ranges
+            .iter()
+            .map(|range| slot_range(range, address).context("CLUSTER SLOTS is malformed"));
+        let mut owners = owners.collect::<anyhow::Result<Ranges<_>>>()?;
+        anyhow::ensure!(!owners.is_empty(), "the Cluster has no slots assigned");
+        owners.sort_unstable_by_key(|&(first, ..)| first);
+        Ok(owners)
+    }
+
+    async fn query<Reply: FromRedisValue>(
+        &self,
+        address: &Address,
+        kind: Kind,
+        command: &Cmd,
+    ) -> anyhow::Result<Reply> {
+        let kept = self.connections.lock().get(address).cloned();
+        let mut connection = match kept {
+            Some(connection) => connection,
+            None => connect(&self.context.target, address, kind).await?,
+        };
+        self.connections.lock().insert(address.clone(), connection.clone());
+        let reply = command.query_async(&mut connection).await;
+        Ok(reply.inspect_err(|_| drop(self.connections.lock().remove(address)))?)
+    }
+}
+
+fn slot_range(range: &[Value], asked: &Address) -> Option<(u16, u16, Address)> {
+    let [first, last, Value::Array(primary), ..] = range else { return None };
+    let number = |value| u16::from_redis_value_ref(value).ok();
+    let host = match (Option::<String>::from_redis_value_ref(primary.first()?).ok()?, asked) {
+        (Some(host), _) if !host.is_empty() => host,
+        // A node that does not know its name means the host that was asked.
+        (_, Address::Tcp { host, .. }) => host.clone(),
+        _ => return None,
+    };
+    Some((number(first)?, number(last)?, Address::Tcp { host, port: number(primary.get(1)?)? }))
+}

@@ -1,0 +1,352 @@
+//! Every metric's name and meaning, and the handles that record them.
+
+use std::sync::Arc;
+
+use metrics::{Counter, Gauge, Histogram, Key, Label, Level, Metadata, Recorder};
+use metrics_exporter_prometheus::{Matcher, PrometheusBuilder, PrometheusRecorder};
+
+use super::series::{Reason, Ruling, Series, Tally};
+use crate::rules::OnStoreFailure;
+
+const DECISION_SECONDS: &str = "tollbar_decision_duration_seconds";
+const PACING_SECONDS: &str = "tollbar_pacing_delay_seconds";
+const STORE_SECONDS: &str = "tollbar_store_duration_seconds";
+const BATCH_SIZE: &str = "tollbar_store_batch_size";
+/// 0.02 is Envoy's default timeout.
+const LATENCY_BUCKETS: [f64; 14] = [
+    0.000_002, 0.000_01, 0.000_05, 0.000_1, 0.000_25, 0.000_5, 0.001, 0.002_5, 0.005, 0.01, 0.02,
+    0.05, 0.25, 1.0,
+];
+const PACING_BUCKETS: [f64; 11] = [0.0, 0.005, 0.02, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 60.0];
+const BATCH_BUCKETS: [f64; 8] = [1.0, 2.0, 4.0, 8.0, 16.0, 32.0, 64.0, 128.0];
+/// With more series than this, those that have counted nothing are left out of a scrape.
+pub const MOST_IDLE_SERIES: usize = 1_000;
+
+/// Registers metrics with a recorder of its own, so that several limiters can share a process.
+pub struct Registry(PrometheusRecorder);
+
+impl Registry {
+    pub fn new(buckets: &[(&str, &[f64])]) -> Self {
+        let mut builder = PrometheusBuilder::new();
+        for (name, bounds) in buckets {
+            builder = (builder.set_buckets_for_metric(Matcher::Full((*name).into()), bounds))
+                .expect("bucket lists are not empty");
+        }
+        Self(builder.build_recorder())
+    }
+
+    /// A counter without `help` keeps the help that its name already has.
+    pub fn counter(
+        &self,
+        name: &'static str,
+        help: &'static str,
+        labels: &[(&'static str, &str)],
+    ) -> Counter {
+        if !help.is_empty() {
+            self.0.describe_counter(name.into(), None, help.into());
+        }
+        self.0.register_counter(&key(name, labels), &METADATA)
+    }
+
+    pub fn gauge(
+        &self,
+        name: &'static str,
+        help: &'static str,
+        labels: &[(&'static str, &str)],
+    ) -> Gauge {
+        self.0.describe_gauge(name.into(), None, help.into());
+        self.0.register_gauge(&key(name, labels), &METADATA)
+    }
+
+    pub fn histogram(
+        &self,
+        name: &'static str,
+        help: &'static str,
+        labels: &[(&'static str, &str)],
+    ) -> Histogram {
+        self.0.describe_histogram(name.into(), None, help.into());
+        self.0.register_histogram(&key(name, labels), &METADATA)
+    }
+
+    pub fn render(&self) -> String {
+        self.0.handle().render()
+    }
+
+    /// Folds queued histogram samples into their buckets. Without it they pile up until a scrape.
+    pub fn upkeep(&self) {
+        self.0.handle().run_upkeep();
+    }
+}
+
+const METADATA: Metadata<'static> = Metadata::new("tollbar", Level::INFO, None);
+
+fn key(name: &'static str, labels: &[(&'static str, &str)]) -> Key {
+    // The exporter takes a backslash for an escape that is already made, and would merge or drop it.
+    let label =
+        |&(name, value): &(&'static str, &str)| Label::new(name, value.replace('\\', r"\\"));
+    Key::from_parts(name, labels.iter().map(label).collect::<Vec<_>>())
+}
+
+/// How a call can fail.
+#[derive(Debug, Default)]
+pub struct Errors {
+    pub invalid_request: Tally,
+    pub no_rules: Tally,
+    pub store: Tally,
+    pub accept: Tally,
+    pub connection: Tally,
+}
+
+/// The whole process's metrics. Those that upstream's names also report are [`Tally`]s.
+pub struct Metrics {
+    registry: Registry,
+    /// Indexed by [`Ruling`], of which a whole request is never `Lifted`.
+    requests: [Tally; 3],
+    pub unknown_domain: Tally,
+    pub errors: Errors,
+    pub reloads_ok: Tally,
+    pub reloads_failed: Tally,
+    pub decision_duration: Histogram,
+    pub hold_delay: Histogram,
+    pub proxy_delay: Histogram,
+    pub connections: Gauge,
+    pub snapshots_ok: Counter,
+    pub snapshots_failed: Counter,
+}
+
+#[derive(Clone)]
+pub struct StoreMetrics {
+    pub duration: Histogram,
+    pub batch_size: Histogram,
+    pub timeout: Counter,
+    pub connection: Counter,
+    pub reply: Counter,
+    pub overload: Counter,
+    pub remembered_refusals: Counter,
+    /// Indexed by [`OnStoreFailure`].
+    pub degraded: [Counter; 4],
+}
+
+/// What the limiter holds at the moment of a scrape.
+#[derive(Debug, Default)]
+pub struct Readings {
+    pub series: Vec<Arc<Series>>,
+    pub unmatched: Vec<(Arc<str>, u64)>,
+    pub rules: usize,
+    pub rules_stale: bool,
+    pub keys: usize,
+    pub max_keys: usize,
+    pub evicted_exhausted: u64,
+    pub evicted_other: u64,
+    pub held: usize,
+    pub max_held: usize,
+    pub lifts: usize,
+    pub store_up: Option<bool>,
+}
+
+impl Default for Metrics {
+    fn default() -> Self {
+        let registry = Registry::new(&[
+            (DECISION_SECONDS, &LATENCY_BUCKETS),
+            (STORE_SECONDS, &LATENCY_BUCKETS[2..]),
+            (PACING_SECONDS, &PACING_BUCKETS),
+            (BATCH_SIZE, &BATCH_BUCKETS),
+        ]);
+        registry
+            .gauge("tollbar_build_info", "Always 1.", &[("version", env!("CARGO_PKG_VERSION"))])
+            .set(1);
+        let pacing = |mode| {
+            registry.histogram(
+                PACING_SECONDS,
+                "Delays given by leaky buckets.",
+                &[("pacing", mode)],
+            )
+        };
+        let snapshots = |result| {
+            registry.counter(
+                "tollbar_snapshots_total",
+                "Writes of the state file.",
+                &[("result", result)],
+            )
+        };
+        Self {
+            requests: Default::default(),
+            unknown_domain: Tally::default(),
+            errors: Errors::default(),
+            reloads_ok: Tally::default(),
+            reloads_failed: Tally::default(),
+            decision_duration: registry.histogram(
+                DECISION_SECONDS,
+                "Time to decide a call, without pacing.",
+                &[],
+            ),
+            hold_delay: pacing("hold"),
+            proxy_delay: pacing("proxy"),
+            connections: registry.gauge(
+                "tollbar_connections",
+                "Open connections on all listeners.",
+                &[],
+            ),
+            snapshots_ok: snapshots("ok"),
+            snapshots_failed: snapshots("error"),
+            registry,
+        }
+    }
+}
+
+impl Metrics {
+    /// For a limiter that nobody scrapes: histograms would queue samples for ever.
+    pub fn without_histograms() -> Self {
+        let [decision_duration, hold_delay, proxy_delay] = [(); 3].map(|()| Histogram::noop());
+        Self { decision_duration, hold_delay, proxy_delay, ..Self::default() }
+    }
+
+    pub fn requests(&self, verdict: Ruling) -> &Tally {
+        &self.requests[verdict as usize % self.requests.len()]
+    }
+
+    /// Registers the store's metrics, which a process without a store does not show.
+    pub fn store(&self) -> StoreMetrics {
+        let registry = &self.registry;
+        let errors = |kind| {
+            registry.counter(
+                "tollbar_store_errors_total",
+                "Store calls that failed.",
+                &[("kind", kind)],
+            )
+        };
+        let degraded = |policy: OnStoreFailure| {
+            let help = "Limits decided without the store.";
+            registry.counter("tollbar_degraded_decisions_total", help, &[("policy", policy.name())])
+        };
+        StoreMetrics {
+            duration: registry.histogram(STORE_SECONDS, "Round trips to the store.", &[]),
+            batch_size: registry.histogram(BATCH_SIZE, "Requests in one script call.", &[]),
+            timeout: errors("timeout"),
+            connection: errors("connection"),
+            reply: errors("reply"),
+            overload: errors("overload"),
+            remembered_refusals: registry.counter(
+                "tollbar_remembered_refusals_total",
+                "Refusals repeated without asking the store.",
+                &[],
+            ),
+            degraded: OnStoreFailure::ALL.map(degraded),
+        }
+    }
+
+    pub fn upkeep(&self) {
+        self.registry.upkeep();
+    }
+
+    /// The Prometheus text. It takes a while with many rules, so keep it off the workers.
+    pub fn render(&self, readings: &Readings) -> String {
+        let scrape = Registry::new(&[]);
+        self.add_process(&scrape, readings);
+        add_rules(&scrape, readings);
+        self.registry.render() + &scrape.render()
+    }
+
+    fn add_process(&self, scrape: &Registry, readings: &Readings) {
+        let by_label = |name, help, label, values: &[(&str, u64)]| {
+            for (value, count) in values {
+                scrape.counter(name, help, &[(label, value)]).absolute(*count);
+            }
+        };
+        let requests = [Ruling::Ok, Ruling::OverLimit, Ruling::Shadow]
+            .map(|verdict| (verdict.name(), self.requests(verdict).get()));
+        by_label("tollbar_requests_total", "Calls answered.", "result", &requests);
+        let errors = [
+            ("invalid_request", self.errors.invalid_request.get()),
+            ("no_rules", self.errors.no_rules.get()),
+            ("store", self.errors.store.get()),
+            ("accept", self.errors.accept.get()),
+            ("connection", self.errors.connection.get()),
+        ];
+        by_label("tollbar_errors_total", "Calls and connections that failed.", "kind", &errors);
+        let reloads = [("ok", self.reloads_ok.get()), ("error", self.reloads_failed.get())];
+        by_label("tollbar_reloads_total", "Attempts to load rules.", "result", &reloads);
+        let evictions =
+            [("exhausted", readings.evicted_exhausted), ("other", readings.evicted_other)];
+        by_label(
+            "tollbar_evictions_total",
+            "Buckets dropped from a full table.",
+            "bucket",
+            &evictions,
+        );
+        (scrape.counter(
+            "tollbar_unknown_domain_total",
+            "Calls for a domain that has no rules.",
+            &[],
+        ))
+        .absolute(self.unknown_domain.get());
+
+        let store_up = readings
+            .store_up
+            .map(|up| ("tollbar_store_up", "1 while every store server answers.", up.into()));
+        let gauges = [
+            ("tollbar_keys", "Buckets in the table.", readings.keys),
+            ("tollbar_max_keys", "The table's cap.", readings.max_keys),
+            ("tollbar_held_calls", "Calls waiting for a leaky bucket's slot.", readings.held),
+            ("tollbar_max_held_calls", "The cap on held calls.", readings.max_held),
+            ("tollbar_rules", "Rules in force.", readings.rules),
+            (
+                "tollbar_rules_stale",
+                "1 while the latest rules could not be loaded.",
+                readings.rules_stale.into(),
+            ),
+            ("tollbar_lifts", "Lifts in force.", readings.lifts),
+        ];
+        for (name, help, value) in gauges.into_iter().chain(store_up) {
+            scrape.gauge(name, help, &[]).set(value as f64);
+        }
+    }
+}
+
+fn add_rules(scrape: &Registry, readings: &Readings) {
+    let mut described = std::collections::HashSet::new();
+    // Rules with the same name add up in one series.
+    let mut add = |name, help, labels: &[_], count| {
+        scrape
+            .counter(name, if described.insert(name) { help } else { "" }, labels)
+            .increment(count);
+    };
+    let show_idle = readings.series.len() <= MOST_IDLE_SERIES;
+    for series in readings.series.iter().filter(|series| show_idle || !series.is_unused()) {
+        let (domain, rule) = (("domain", &*series.name.domain), ("rule", &*series.name.rule));
+        for ruling in Ruling::ALL {
+            let count = series.decisions(ruling).get();
+            if count > 0 || show_idle && ruling != Ruling::Lifted {
+                let labels = [domain, rule, ("result", ruling.name())];
+                add("tollbar_decisions_total", "Descriptors decided by a rule.", &labels, count);
+            }
+        }
+        for reason in Reason::ALL.into_iter().filter(|&reason| series.refusals(reason).get() > 0) {
+            let labels = [domain, rule, ("reason", reason.name())];
+            add(
+                "tollbar_refusals_total",
+                "Refusals, shadow ones included.",
+                &labels,
+                series.refusals(reason).get(),
+            );
+        }
+        add(
+            "tollbar_hits_total",
+            "Summed costs asked of a rule.",
+            &[domain, rule],
+            series.total_hits(),
+        );
+        if show_idle || series.near_limit.get() > 0 {
+            let help = "Admitted hits above the near-limit ratio.";
+            add("tollbar_near_limit_total", help, &[domain, rule], series.near_limit.get());
+        }
+    }
+    for (domain, count) in &readings.unmatched {
+        add(
+            "tollbar_unmatched_total",
+            "Descriptors that no limit applies to.",
+            &[("domain", domain)],
+            *count,
+        );
+    }
+}

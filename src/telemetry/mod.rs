@@ -1,0 +1,5 @@
+//! Metrics, logs and traces.
+
+pub mod logs;
+pub mod metrics;
+pub mod series;

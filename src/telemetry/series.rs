@@ -1,0 +1,120 @@
+//! Each rule's counters. They are plain atomics, made when rules load, so that every exporter
+//! reads the same numbers and a deleted rule's series go with it.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+
+#[derive(Debug, Default)]
+pub struct Tally(AtomicU64);
+
+impl Tally {
+    #[inline]
+    pub fn add(&self, amount: u64) {
+        if amount > 0 {
+            self.0.fetch_add(amount, Relaxed);
+        }
+    }
+
+    pub fn get(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+}
+
+/// What a rule said about one descriptor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ruling {
+    Ok,
+    OverLimit,
+    /// Over the limit, and let through by a shadow mode.
+    Shadow,
+    /// Over the limit, and let through by a lift.
+    Lifted,
+}
+
+impl Ruling {
+    pub const ALL: [Self; 4] = [Self::Ok, Self::OverLimit, Self::Shadow, Self::Lifted];
+
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Ok => "ok",
+            Self::OverLimit => "over_limit",
+            Self::Shadow => "shadow",
+            Self::Lifted => "lifted",
+        }
+    }
+}
+
+/// Why a limit had no room.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reason {
+    Limit,
+    QueueFull,
+    Deadline,
+    MaxHeld,
+    Store,
+}
+
+impl Reason {
+    pub const ALL: [Self; 5] =
+        [Self::Limit, Self::QueueFull, Self::Deadline, Self::MaxHeld, Self::Store];
+
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Limit => "limit",
+            Self::QueueFull => "queue_full",
+            Self::Deadline => "deadline",
+            Self::MaxHeld => "max_held",
+            Self::Store => "store",
+        }
+    }
+}
+
+/// Secrets are masked in both names.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct SeriesName {
+    pub domain: Arc<str>,
+    /// The rule's name, else its path. Several rules may have the same one.
+    pub rule: Arc<str>,
+    /// The rule's path, from which upstream's stat names are made.
+    pub path: Arc<str>,
+}
+
+#[derive(Debug)]
+pub struct Series {
+    pub name: SeriesName,
+    decisions: [Tally; Ruling::ALL.len()],
+    hits: [Tally; Ruling::ALL.len()],
+    refusals: [Tally; Reason::ALL.len()],
+    /// Admitted hits that took a bucket above the near-limit ratio.
+    pub near_limit: Tally,
+    /// Whether the rule has received a look. It lives here because it must outlast reloads too.
+    pub looked_at: AtomicBool,
+}
+
+impl Series {
+    pub fn new(name: SeriesName) -> Self {
+        let (decisions, hits, refusals, near_limit, looked_at) = Default::default();
+        Self { name, decisions, hits, refusals, near_limit, looked_at }
+    }
+
+    pub fn decisions(&self, ruling: Ruling) -> &Tally {
+        &self.decisions[ruling as usize]
+    }
+
+    /// The summed costs of [`decisions`](Self::decisions).
+    pub fn hits(&self, ruling: Ruling) -> &Tally {
+        &self.hits[ruling as usize]
+    }
+
+    pub fn total_hits(&self) -> u64 {
+        self.hits.iter().map(Tally::get).fold(0, u64::wrapping_add)
+    }
+
+    pub fn refusals(&self, reason: Reason) -> &Tally {
+        &self.refusals[reason as usize]
+    }
+
+    pub fn is_unused(&self) -> bool {
+        self.decisions.iter().all(|tally| tally.get() == 0)
+    }
+}

@@ -1,0 +1,172 @@
+//! TLS from PEM files, which may be replaced while the process runs.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, ensure};
+use arc_swap::ArcSwap;
+use parking_lot::Mutex;
+use rustls::crypto::CryptoProvider;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
+use rustls::server::{ParsedCertificate, WebPkiClientVerifier};
+use rustls::{ClientConfig, RootCertStore, ServerConfig};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio_rustls::server::TlsStream;
+use tokio_rustls::{TlsAcceptor, TlsConnector};
+
+/// A certificate chain and its key, in PKCS#8, PKCS#1 or SEC1.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Identity {
+    pub certificate: PathBuf,
+    pub key: PathBuf,
+}
+
+impl Identity {
+    fn load(&self) -> anyhow::Result<(Vec<CertificateDer<'static>>, PrivateKeyDer<'static>)> {
+        let key = PrivateKeyDer::from_pem_file(&self.key);
+        Ok((
+            certificates(&self.certificate)?,
+            key.with_context(|| format!("cannot read a private key from {}", self.key.display()))?,
+        ))
+    }
+
+    fn unusable(&self) -> String {
+        format!("cannot use {} with {}", self.certificate.display(), self.key.display())
+    }
+}
+
+#[expect(deprecated, reason = "ring is the provider that the crate is built with")]
+fn provider() -> Arc<CryptoProvider> {
+    rustls::crypto::ring::default_provider().into()
+}
+
+fn certificates(path: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {
+    let found =
+        CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>);
+    let found =
+        found.with_context(|| format!("cannot read certificates from {}", path.display()))?;
+    ensure!(!found.is_empty(), "{} holds no PEM certificate", path.display());
+    Ok(found)
+}
+
+fn authorities(path: &Path) -> anyhow::Result<RootCertStore> {
+    let mut store = RootCertStore::empty();
+    for certificate in certificates(path)? {
+        store
+            .add(certificate)
+            .with_context(|| format!("cannot trust a certificate in {}", path.display()))?;
+    }
+    Ok(store)
+}
+
+/// For calling a gRPC server. Without `ca` it trusts the system's authorities.
+pub fn connector(ca: Option<&Path>, identity: Option<&Identity>) -> anyhow::Result<TlsConnector> {
+    let mut roots = RootCertStore::empty();
+    match ca {
+        Some(ca) => roots = authorities(ca)?,
+        None => {
+            roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+        }
+    }
+    let builder = ClientConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()?
+        .with_root_certificates(roots);
+    let mut config = match identity {
+        Some(identity) => {
+            let (chain, key) = identity.load()?;
+            builder.with_client_auth_cert(chain, key).with_context(|| identity.unusable())?
+        }
+        None => builder.with_no_client_auth(),
+    };
+    config.alpn_protocols = vec![b"h2".to_vec()];
+    Ok(Arc::new(config).into())
+}
+
+#[derive(Clone, Debug)]
+pub struct ServerFiles {
+    pub identity: Identity,
+    /// Clients must show a certificate from these authorities.
+    pub client_ca: Option<PathBuf>,
+    /// And it must be valid for this name.
+    pub client_name: Option<ServerName<'static>>,
+}
+
+impl ServerFiles {
+    fn load(&self) -> anyhow::Result<ServerConfig> {
+        let verifier = match &self.client_ca {
+            Some(ca) => {
+                WebPkiClientVerifier::builder_with_provider(authorities(ca)?.into(), provider())
+                    .build()?
+            }
+            None => WebPkiClientVerifier::no_client_auth(),
+        };
+        let (chain, key) = self.identity.load()?;
+        let config = ServerConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()?
+            .with_client_cert_verifier(verifier)
+            .with_single_cert(chain, key);
+        let mut config = config.with_context(|| self.identity.unusable())?;
+        // A client that offers no protocol, as Envoy Gateway's does, is still served.
+        config.alpn_protocols = vec![b"h2".to_vec()];
+        Ok(config)
+    }
+
+    fn fingerprint(&self) -> blake3::Hash {
+        let mut hasher = blake3::Hasher::new();
+        for path in
+            [&self.identity.certificate, &self.identity.key].into_iter().chain(&self.client_ca)
+        {
+            hasher.update(&std::fs::read(path).unwrap_or_default());
+        }
+        hasher.finalize()
+    }
+}
+
+pub struct Acceptor {
+    files: ServerFiles,
+    config: ArcSwap<ServerConfig>,
+    seen: Mutex<blake3::Hash>,
+}
+
+impl Acceptor {
+    pub fn new(files: ServerFiles) -> anyhow::Result<Self> {
+        Ok(Self {
+            seen: files.fingerprint().into(),
+            config: ArcSwap::from_pointee(files.load()?),
+            files,
+        })
+    }
+
+    /// Uses changed files for new connections. Unusable ones, such as half a rotation, change nothing.
+    pub fn reload(&self) {
+        let fingerprint = self.files.fingerprint();
+        if std::mem::replace(&mut *self.seen.lock(), fingerprint) == fingerprint {
+            return;
+        }
+        match self.files.load() {
+            Ok(config) => {
+                self.config.store(config.into());
+                tracing::info!("certificates reloaded");
+            }
+            Err(error) => {
+                tracing::error!(error = format!("{error:#}"), "keeping the old certificates")
+            }
+        }
+    }
+
+    pub async fn accept<Io: AsyncRead + AsyncWrite + Unpin>(
+        &self,
+        io: Io,
+    ) -> anyhow::Result<TlsStream<Io>> {
+        let stream = TlsAcceptor::from(self.config.load_full()).accept(io).await?;
+        if let Some(name) = &self.files.client_name {
+            let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
+            let certificate = ParsedCertificate::try_from(
+                certificate.context("the client showed no certificate")?,
+            )?;
+            rustls::client::verify_server_name(&certificate, name)?;
+        }
+        Ok(stream)
+    }
+}
