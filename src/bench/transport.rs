@@ -66,7 +66,10 @@ impl<'a> Dialer<'a> {
     }
 }
 
-#[allow(deprecated, reason = "ring has no post-quantum key exchange, but it is the crate's provider")]
+#[allow(
+    deprecated,
+    reason = "ring has no post-quantum key exchange, but it is the crate's provider"
+)]
 fn tls_client(tls: &Tls, address: &str) -> anyhow::Result<(TlsConnector, ServerName<'static>)> {
     let unreadable = || format!("cannot read certificates from {}", tls.ca.display());
     let mut roots = rustls::RootCertStore::empty();
