@@ -10,7 +10,7 @@ use tollbar::bench::{self, Length, Order, Plan, Tls};
 
 use self::peer::{Peer, Reply};
 use crate::support::grpc::Code;
-use crate::support::{PATIENCE, Tollbar, free_address, run};
+use crate::support::{PATIENCE, Tollbar, free_address, run, stdout_of};
 
 fn always_ok(_: u64) -> Reply {
     Reply::Code(Code::Ok)
@@ -171,5 +171,35 @@ fn the_command_fails_with_one_line_that_names_the_cause() {
         assert_eq!(finished.status.code(), Some(1));
         assert!(finished.stderr.contains(cause), "{}", finished.stderr);
         assert_eq!(finished.stderr.lines().count(), 1);
+    }
+}
+
+const LIMIT_OF_100: &str =
+    "domain: demo\ndescriptors: [{ key: user, rate_limit: { rate: 1/year, burst: 100 } }]";
+
+#[test]
+fn tollbar_admits_exactly_its_limit() {
+    let server = Tollbar::start(LIMIT_OF_100);
+    let plan = Plan { timeout: PATIENCE, ..plan(server.grpc_address().to_string(), 2000) };
+    assert_eq!(counts(&Plan { keys: 3, ..plan.clone() }), [300, 1700, 0]);
+    let large = Plan { keys: 4, descriptors: 4, value_bytes: Some(60_000), ..plan };
+    assert_eq!(counts(&Plan { length: Length::Calls(130), ..large }), [100, 30, 0]);
+}
+
+#[test]
+fn the_command_prints_text_or_json_with_the_servers_use() {
+    let server = Tollbar::start(LIMIT_OF_100);
+    let bench = |more: &[&str]| {
+        let address = server.grpc_address().to_string();
+        let args = ["bench", &address, "--keys=1", "--calls=150", "--timeout=0s", "--patience=1m"];
+        stdout_of(Tollbar::command().args(args).args(more))
+    };
+    let text = bench(&[]);
+    assert!(text.contains("100 OK, 50 over limit, 0 errors"), "{text}");
+    if cfg!(target_os = "linux") {
+        let json = bench(&["--json", "--pid", &server.id().to_string()]);
+        let report: serde_json::Value = serde_json::from_str(&json).unwrap();
+        assert_eq!(report["over_limit"], 150);
+        assert!(report["processes"][0]["resident_bytes"].as_u64() > Some(1 << 20), "{json}");
     }
 }
