@@ -1,8 +1,235 @@
+//! `tollbar simulate`
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-#[derive(Debug, clap::Args)]
-pub struct Args {}
+use anyhow::{Context, ensure};
+use clap::ArgGroup;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-pub fn run(_args: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("not built yet")
+use crate::algorithm::Algorithm;
+use crate::clock::micros;
+use crate::rules;
+use crate::simulate::{
+    self, DescriptorSpec, Mapping, Options, Pattern, Picture, Rows, Scenario, TimeFormat,
+};
+use crate::source::files::{self, Scan};
+
+const EXAMPLES: &str = "\
+Examples:
+  What would these rules have done to yesterday's traffic?
+    tollbar simulate access.log --rules rules.yaml --descriptor remote_address
+
+  Compare two rule files, with two descriptors a request:
+    tollbar simulate calls.csv --rules now.yaml --rules next.yaml -d api_key -d plan,path=url
+
+  Compare algorithms on made traffic, and draw it:
+    tollbar simulate --pattern burst:8,burst:8@2s --rate 5/s \\
+      --algorithm token_bucket,leaky_bucket --svg bursts.svg";
+
+/// Boxed, to keep the enum of subcommands small.
+pub type Args = Box<Flags>;
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = EXAMPLES)]
+#[command(group = ArgGroup::new("traffic").required(true).args(["input", "pattern"]))]
+#[command(group = ArgGroup::new("limits").required(true).multiple(true).args(["rules", "rate"]))]
+pub struct Flags {
+    /// CSV with a header, or JSON Lines such as Envoy's access log; - is standard input
+    #[arg(value_name = "FILE")]
+    input: Option<PathBuf>,
+    /// A descriptor of each request: entries separated by commas, each KEY (from the column of that
+    /// name), KEY=COLUMN or KEY:=VALUE (repeatable) [default with --rate: one bucket for all]
+    #[arg(short, long = "descriptor", value_name = "ENTRIES", help_heading = "Traffic")]
+    descriptors: Vec<DescriptorSpec>,
+    /// The column of times [default: start_time, timestamp, time or the like]
+    #[arg(long, value_name = "COLUMN", conflicts_with = "pattern", help_heading = "Traffic")]
+    time: Option<String>,
+    /// For times that are ambiguous: s, ms, us, ns, spreadsheet, or a pattern like '%d/%m/%Y %T'
+    #[arg(long, value_name = "FORMAT", conflicts_with = "pattern", help_heading = "Traffic")]
+    time_format: Option<TimeFormat>,
+    /// The column of costs, used as each descriptor's hits_addend
+    #[arg(long, value_name = "COLUMN", conflicts_with = "pattern", help_heading = "Traffic")]
+    cost: Option<String>,
+    /// How many rows out of time order a row may be
+    #[arg(long, value_name = "ROWS", default_value_t = 100_000, help_heading = "Traffic")]
+    reorder: usize,
+    /// Count bad rows instead of stopping at the first
+    #[arg(long, help_heading = "Traffic")]
+    skip_bad_rows: bool,
+    /// Make traffic instead: burst:COUNT or steady:RATE:DURATION, each with an optional @START
+    #[arg(long, value_name = "PARTS", value_delimiter = ',', help_heading = "Traffic")]
+    pattern: Vec<Pattern>,
+    /// How many clients take turns in made traffic [default: 1]
+    #[arg(
+        long,
+        value_name = "N",
+        conflicts_with = "input",
+        requires = "descriptors",
+        help_heading = "Traffic"
+    )]
+    clients: Option<std::num::NonZeroU64>,
+
+    /// A rule file or folder. Repeat it to compare several
+    #[arg(long, value_name = "PATH", requires = "descriptors", help_heading = "Limits")]
+    rules: Vec<PathBuf>,
+    /// The domain to use, if the rules have several
+    #[arg(long, requires = "rules", help_heading = "Limits")]
+    domain: Option<String>,
+    /// Try this limit on every descriptor, without a file: 5/s, 100/10min
+    #[arg(long, value_parser = checked_rate, help_heading = "Limits")]
+    rate: Option<String>,
+    /// Any of token_bucket, leaky_bucket, fixed_window and sliding_window, to compare for --rate
+    /// and for rules written with requests_per_unit
+    #[arg(long, value_name = "NAMES", value_delimiter = ',', value_parser = algorithm_named, help_heading = "Limits")]
+    algorithm: Vec<Algorithm>,
+    /// The token bucket's burst for --rate [default: the rate's count]
+    #[arg(long, value_name = "N", requires = "rate", help_heading = "Limits")]
+    burst: Option<u64>,
+    /// The leaky bucket's queue for --rate [default: the rate's count]
+    #[arg(long, value_name = "N", requires = "rate", help_heading = "Limits")]
+    queue: Option<u64>,
+    /// Envoy's timeout for the call: a leaky bucket refuses what it would hold longer
+    #[arg(long, value_name = "DURATION", help_heading = "Limits")]
+    timeout: Option<humantime::Duration>,
+
+    /// How many clients to list, the most refused first
+    #[arg(long, value_name = "N", default_value_t = 10, help_heading = "Output")]
+    top: usize,
+    /// Show values under keys such as api_key, not their hashes
+    #[arg(long, help_heading = "Output")]
+    show_secrets: bool,
+    /// Print the report as JSON
+    #[arg(long, help_heading = "Output")]
+    json: bool,
+    /// Also draw arrivals against departures
+    #[arg(long, value_name = "PATH", help_heading = "Output")]
+    svg: Option<PathBuf>,
+}
+
+fn algorithm_named(name: &str) -> Result<Algorithm, String> {
+    let known = Algorithm::ALL.into_iter().find(|known| known.name() == name.trim());
+    known.ok_or_else(|| format!("use {}", Algorithm::ALL.map(Algorithm::name).join(", ")))
+}
+
+fn checked_rate(text: &str) -> Result<String, String> {
+    rules::parse_rate(text).map(|_| text.to_owned())
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let mut mapping = Mapping {
+        descriptors: args.descriptors.clone(),
+        time_column: args.time.clone(),
+        time_format: args.time_format.clone(),
+        cost_column: args.cost.clone(),
+    };
+    if mapping.descriptors.is_empty() {
+        mapping.descriptors.push("traffic:=all".parse().map_err(anyhow::Error::msg)?);
+    }
+    let options = Options {
+        reorder: args.reorder,
+        skip_bad_rows: args.skip_bad_rows,
+        timeout: args.timeout.filter(|timeout| !timeout.is_zero()).map(|timeout| micros(*timeout)),
+        top: args.top,
+        show_secrets: args.show_secrets,
+    };
+    let mut scenarios = args.file_scenarios()?;
+    scenarios.extend(args.rate_scenarios(&mapping)?);
+
+    let replay = |rows| simulate::run(rows, &mapping, scenarios, &options);
+    let report = match &args.input {
+        Some(path) => read(path, &mapping).and_then(replay).with_context(|| match path {
+            _ if path == "-" => "standard input".to_owned(),
+            _ => path.display().to_string(),
+        })?,
+        None => replay(args.made_rows(&mapping)?)?,
+    };
+    if let Some(path) = &args.svg {
+        fs::write(path, Picture::of(&report).to_string())
+            .with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    let text =
+        if args.json { serde_json::to_string_pretty(&report)? + "\n" } else { report.to_string() };
+    io::stdout().write_all(text.as_bytes())?;
+    Ok(ExitCode::SUCCESS)
+}
+
+impl Flags {
+    fn file_scenarios(&self) -> anyhow::Result<Vec<Scenario>> {
+        let mut scenarios = Vec::new();
+        for path in &self.rules {
+            let load = |name, options| {
+                let rules = files::load(std::slice::from_ref(path), Scan::Yaml, options)?;
+                Scenario::new(name, rules, self.domain.as_deref())
+            };
+            if self.algorithm.is_empty() {
+                scenarios.push(load(path.display().to_string(), rules::Options::default())?);
+            }
+            for &default_algorithm in &self.algorithm {
+                let name = format!("{} (default {default_algorithm})", path.display());
+                scenarios.push(load(name, rules::Options { default_algorithm })?);
+            }
+        }
+        Ok(scenarios)
+    }
+
+    fn rate_scenarios(&self, mapping: &Mapping) -> anyhow::Result<Vec<Scenario>> {
+        let Some(rate) = &self.rate else { return Ok(Vec::new()) };
+        let algorithms = match (&self.algorithm[..], self.queue) {
+            ([], None) => &[Algorithm::TokenBucket],
+            ([], Some(_)) => &[Algorithm::LeakyBucket],
+            (chosen, _) => chosen,
+        };
+        let sizes = [
+            (Algorithm::TokenBucket, "--burst", self.burst),
+            (Algorithm::LeakyBucket, "--queue", self.queue),
+        ];
+        for (algorithm, flag, size) in sizes {
+            let is_used = size.is_none() || algorithms.contains(&algorithm);
+            ensure!(is_used, "{flag} needs {algorithm} in --algorithm");
+        }
+        let scenario = |&algorithm: &Algorithm| {
+            let size = sizes.iter().find(|size| size.0 == algorithm).and_then(|size| size.2);
+            Scenario::of_rate(rate, algorithm, size, mapping)
+        };
+        algorithms.iter().map(scenario).collect()
+    }
+
+    fn made_rows<'a>(&'a self, mapping: &'a Mapping) -> anyhow::Result<Rows<'a>> {
+        let calls = self.pattern.iter().map(Pattern::calls).fold(0, u64::saturating_add);
+        let bar = progress(Some(calls), "{wide_bar} {human_pos}/{human_len} calls, {eta} left")?;
+        let rows = simulate::make_rows(&self.pattern, self.clients.map_or(1, u64::from), mapping);
+        // Each step of the bar reads the clock, which costs too much for every row.
+        Ok(Box::new(rows.zip(0u64..).map(move |(row, done)| {
+            if done % 4096 == 0 {
+                bar.set_position(done);
+            }
+            row
+        })))
+    }
+}
+
+fn read(path: &Path, mapping: &Mapping) -> anyhow::Result<Rows<'static>> {
+    let (input, length): (Box<dyn io::Read + Send>, _) = if path == "-" {
+        (Box::new(io::stdin()), None)
+    } else {
+        let file = File::open(path)?;
+        let length = Some(file.metadata()?.len()).filter(|&length| length > 0);
+        (Box::new(file), length)
+    };
+    let template = match length {
+        Some(_) => "{wide_bar} {bytes}/{total_bytes}, {eta} left",
+        None => "{spinner} {bytes} read",
+    };
+    simulate::read_rows(progress(length, template)?.wrap_read(input), mapping)
+}
+
+/// Drawn on standard error, if that is a terminal.
+fn progress(length: Option<u64>, template: &str) -> anyhow::Result<ProgressBar> {
+    let bar = length.map_or_else(ProgressBar::no_length, ProgressBar::new);
+    Ok(bar
+        .with_style(ProgressStyle::with_template(template)?)
+        .with_finish(ProgressFinish::AndClear))
 }
