@@ -46,8 +46,9 @@ fn the_units_commands_work() {
     let root = root.path();
     put(root, "/etc/tollbar/rules/edge.yaml", &repo_file("deploy/envoy/rules.yaml"));
     fs::create_dir_all(root.join("var/lib").join(directive("StateDirectory"))).unwrap();
-    let environment = directive("Environment");
-    let (variable, state_file) = environment.split_once('=').unwrap();
+    let environment = repo_file("deploy/systemd/environment");
+    let setting = environment.lines().find(|line| line.starts_with("TOLLBAR_")).unwrap();
+    let (variable, state_file) = setting.split_once('=').unwrap();
     let state_file = relocated(state_file, root);
 
     let start = arguments("ExecStart", root);
