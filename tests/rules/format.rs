@@ -58,7 +58,7 @@ fn modes_names_and_metadata_reach_the_rule() {
     );
     let rule = find(&rules, "k=1").unwrap();
     assert!(rule.shadow && rule.quota);
-    assert_eq!(rule.replaces, ["base".into()]);
+    assert_eq!(rule.replaces, [std::sync::Arc::<str>::from("base")]);
     let metadata = json!({"tier": "gold", "weights": [1, -2, 0.5, "3"], "on": true, "none": null});
     assert_eq!(rule.metadata.as_ref(), metadata.as_object());
     let [paced, plan] = rule.limits() else { panic!("two limits") };

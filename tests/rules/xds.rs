@@ -99,7 +99,7 @@ fn every_field_of_a_snapshot_arrives_and_is_acknowledged() {
     }
     let vip = find(&rules, "per=HOUR,vip=ann").unwrap();
     assert!(matches!(vip.policy, Policy::Unlimited { .. }));
-    assert_eq!(vip.replaces, ["base".into()]);
+    assert_eq!(vip.replaces, [std::sync::Arc::<str>::from("base")]);
     assert_eq!(vip.metadata.as_ref().unwrap()["tier"], "gold");
     assert_eq!(vip.origin.to_string(), "xDS resource d");
     let path = rules.detailed_path(vip, &super::entries("per=HOUR,vip=ann"));
