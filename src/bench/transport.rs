@@ -1,12 +1,10 @@
 //! Sockets: dialling over TCP, a Unix socket or TLS, and moving a connection's bytes.
 
 use std::pin::Pin;
-use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use anyhow::{Context as _, ensure};
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, ServerName};
+use rustls::pki_types::ServerName;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpStream, UnixStream};
 use tokio_rustls::TlsConnector;
@@ -66,30 +64,12 @@ impl<'a> Dialer<'a> {
     }
 }
 
-#[allow(
-    deprecated,
-    reason = "ring has no post-quantum key exchange, but it is the crate's provider"
-)]
 fn tls_client(tls: &Tls, address: &str) -> anyhow::Result<(TlsConnector, ServerName<'static>)> {
-    let unreadable = || format!("cannot read certificates from {}", tls.ca.display());
-    let mut roots = rustls::RootCertStore::empty();
-    for certificate in CertificateDer::pem_file_iter(&tls.ca).with_context(unreadable)? {
-        roots.add(certificate.with_context(unreadable)?).with_context(unreadable)?;
-    }
-    ensure!(!roots.is_empty(), "{} holds no PEM certificate", tls.ca.display());
-    let mut config = rustls::ClientConfig::builder_with_provider(
-        rustls::crypto::ring::default_provider().into(),
-    )
-    .with_safe_default_protocol_versions()?
-    .with_root_certificates(roots)
-    .with_no_client_auth();
-    config.alpn_protocols = vec![b"h2".to_vec()];
-
     let host = address.rsplit_once(':').map_or(address, |(host, _)| host.trim_matches(['[', ']']));
     let name = tls.name.as_deref().unwrap_or(host);
     let name = ServerName::try_from(name.to_owned())
         .with_context(|| format!("`{name}` is not a valid TLS name: set --tls-name"))?;
-    Ok((Arc::new(config).into(), name))
+    Ok((crate::tls::connector(Some(&tls.ca), None)?, name))
 }
 
 /// A connection and its socket. Neither method blocks; both wake `context` when they can do more.

@@ -11,11 +11,11 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::algorithm::Algorithm;
 use crate::clock::micros;
-use crate::rules;
 use crate::simulate::{
     self, DescriptorSpec, Mapping, Options, Pattern, Picture, Rows, Scenario, TimeFormat,
 };
 use crate::source::files::{self, Scan};
+use crate::{rules, settings};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -81,9 +81,8 @@ pub struct Flags {
     /// Try this limit on every descriptor, without a file: 5/s, 100/10min
     #[arg(long, value_parser = checked_rate, help_heading = "Limits")]
     rate: Option<String>,
-    /// Any of token_bucket, leaky_bucket, fixed_window and sliding_window, to compare for --rate
-    /// and for rules written with requests_per_unit
-    #[arg(long, value_name = "NAMES", value_delimiter = ',', value_parser = algorithm_named, help_heading = "Limits")]
+    /// Algorithms to compare, for --rate and for rules written with requests_per_unit
+    #[arg(long, value_name = "NAMES", value_delimiter = ',', value_parser = settings::algorithm(), help_heading = "Limits")]
     algorithm: Vec<Algorithm>,
     /// The token bucket's burst for --rate [default: the rate's count]
     #[arg(long, value_name = "N", requires = "rate", help_heading = "Limits")]
@@ -107,11 +106,6 @@ pub struct Flags {
     /// Also draw arrivals against departures
     #[arg(long, value_name = "PATH", help_heading = "Output")]
     svg: Option<PathBuf>,
-}
-
-fn algorithm_named(name: &str) -> Result<Algorithm, String> {
-    let known = Algorithm::ALL.into_iter().find(|known| known.name() == name.trim());
-    known.ok_or_else(|| format!("use {}", Algorithm::ALL.map(Algorithm::name).join(", ")))
 }
 
 fn checked_rate(text: &str) -> Result<String, String> {
