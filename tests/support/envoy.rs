@@ -108,7 +108,9 @@ impl Envoy {
                 .args(["--concurrency", "1", "--disable-hot-restart", "--log-level", "warn"]),
         );
         let admin = process.wait_for("Envoy is ready", || {
-            let admin = format!("http://{}", fs::read_to_string(folder.path().join("admin")).ok()?);
+            // The file exists for a moment before the address is in it.
+            let written = fs::read_to_string(folder.path().join("admin")).ok()?;
+            let admin = format!("http://{}", written.parse::<SocketAddr>().ok()?);
             (http::try_get(&format!("{admin}/ready"))?.status == 200).then_some(admin)
         });
         let listeners = http::get(&format!("{admin}/listeners")).body;
