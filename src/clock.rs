@@ -19,7 +19,12 @@ pub struct Clock {
 
 impl Clock {
     pub fn system() -> Self {
-        Self { started: Some(Instant::now()), ..Self::manual(wall_time()) }
+        Self::system_from(wall_time())
+    }
+
+    /// A running clock that reads `time` now.
+    pub fn system_from(time: Micros) -> Self {
+        Self { started: Some(Instant::now()), ..Self::manual(time) }
     }
 
     /// A clock that stands still until it is [`set`](Self::set).

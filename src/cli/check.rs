@@ -4,7 +4,6 @@ use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::builder::{PossibleValuesParser, TypedValueParser};
 use serde_json::{Value, json};
 
 use crate::algorithm::Algorithm;
@@ -34,15 +33,9 @@ pub struct Args {
         env = "TOLLBAR_DEFAULT_ALGORITHM",
         value_name = "NAME",
         default_value_t = Options::default().default_algorithm,
-        value_parser = algorithm_parser(),
+        value_parser = crate::settings::algorithm(),
     )]
     default_algorithm: Algorithm,
-}
-
-fn algorithm_parser() -> impl TypedValueParser<Value = Algorithm> {
-    PossibleValuesParser::new(Algorithm::ALL.map(Algorithm::name)).try_map(|name| {
-        Algorithm::ALL.into_iter().find(|known| known.name() == name).ok_or("unknown algorithm")
-    })
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {

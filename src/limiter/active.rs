@@ -13,7 +13,7 @@ use crate::telemetry::series::{Series, SeriesName, Tally};
 
 /// Series that `detailed_metric` and `value_to_metric` may add. Further values count under their rule.
 const MOST_DETAILED_SERIES: usize = 10_000;
-/// Stands for the rule where a request's own limit applies and no rule matches.
+/// Names a request's own limit, unless that stands in for a rule.
 const OVERRIDE: &str = "(override)";
 
 pub struct Active {

@@ -235,8 +235,10 @@ fn find<'a>(
             Ruling::OverLimit
         },
         detailed: None,
-        override_series: (found.and_then(|rule| active.series(rule).first()))
-            .unwrap_or(&active.domain(domain.index).overrides),
+        override_series: (found
+            .filter(|_| rule.is_none())
+            .and_then(|replaced| active.series(replaced).first()))
+        .unwrap_or(&active.domain(domain.index).overrides),
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use prost_reflect::{DescriptorPool, DynamicMessage, MessageDescriptor};
 use serde::Deserialize;
-use serde::de::IgnoredAny;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use tonic::Status;
 
 use super::call::{COUNT_FIRST_ABOVE, within_limits};
@@ -21,11 +21,20 @@ fn message(name: &str) -> MessageDescriptor {
         .expect("rls.proto has this message")
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Outline {
-    descriptors: Option<Vec<Outline>>,
+/// Lists of [`IgnoredAny`] are counted without being stored.
+#[derive(Deserialize)]
+struct RequestOutline<Descriptor> {
+    descriptors: Option<Vec<Descriptor>>,
+}
+
+#[derive(Deserialize)]
+struct DescriptorOutline {
     entries: Option<Vec<IgnoredAny>>,
+}
+
+fn descriptors<Descriptor: DeserializeOwned>(json: &[u8]) -> serde_json::Result<Vec<Descriptor>> {
+    let outline = serde_json::from_slice::<RequestOutline<Descriptor>>(json);
+    Ok(outline?.descriptors.unwrap_or_default())
 }
 
 pub fn read_request(json: &[u8]) -> Result<RateLimitRequest, Status> {
@@ -33,13 +42,10 @@ pub fn read_request(json: &[u8]) -> Result<RateLimitRequest, Status> {
         Status::invalid_argument(format!("not a RateLimitRequest: {error}"))
     };
     if json.len() > COUNT_FIRST_ABOVE {
-        let outline: Outline = serde_json::from_slice(json).map_err(|error| invalid(&error))?;
-        let descriptors = outline.descriptors.unwrap_or_default();
-        within_limits(
-            descriptors.len(),
-            descriptors.iter().flat_map(|outline| &outline.entries).map(Vec::len).sum(),
-        )?;
-    }
+        within_limits(descriptors::<IgnoredAny>(json).map_err(|error| invalid(&error))?.len(), 0)?;
+let outlines = descriptors::<DescriptorOutline>(json).map_err(|error| invalid(&error))?;
+within_limits(0, outlines.iter().flat_map(|outline| &outline.entries).map(Vec::len).sum())?;
+}
     let mut reader = serde_json::Deserializer::from_slice(json);
     let message = DynamicMessage::deserialize(REQUEST.clone(), &mut reader)
         .map_err(|error| invalid(&error))?;

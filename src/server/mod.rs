@@ -1,8 +1,8 @@
 //! The listeners, and the protocols spoken on them.
 
 pub mod admin;
-mod answer;
-mod call;
+pub mod answer;
+pub mod call;
 pub mod grpc;
 pub mod http1;
 pub mod http2;

@@ -22,22 +22,12 @@ struct Background(Option<JoinHandle<()>>);
 impl Background {
     fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<Self> {
         let thread = thread::Builder::new().name(name.to_owned()).spawn(|| {
-            // Only on Linux does a thread have a priority of its own.
-            #[cfg(target_os = "linux")]
-            if let Err(error) =
-                rustix::process::setpriority_process(Some(rustix::thread::gettid()), NICENESS)
-            {
-                tracing::debug!(%error, "cannot lower the priority of loading rules");
-            }
-            work();
+            crate::background::lower_priority();
+work();
         })?;
         Ok(Self(Some(thread)))
     }
 }
-
-/// About a tenth of a busy core: calls come first, and a reload still ends.
-#[cfg(target_os = "linux")]
-const NICENESS: i32 = 10;
 
 impl Drop for Background {
     fn drop(&mut self) {

@@ -1,1 +1,47 @@
+//! One suite of scenarios on a manual clock, run on every store.
 
+mod answers;
+mod cases;
+mod charging;
+mod equivalence;
+mod in_memory;
+mod pacing;
+pub mod world;
+
+/// Makes each scenario a test in memory, and runs them all on each kind of shared store.
+macro_rules! on_every_store {
+    ($($scenario:ident),+ $(,)?) => {
+        mod in_memory {
+            $(#[test]
+            fn $scenario() {
+                super::$scenario(super::Store(None));
+            })+
+        }
+
+        fn run_all(url: &str) {
+            $(println!("{}", stringify!($scenario));
+            $scenario(Store(Some(url)));)+
+        }
+
+        #[test]
+        #[ignore = "needs valkey-server"]
+        fn on_valkey() {
+            run_all(&crate::support::Valkey::start().url());
+        }
+
+        #[test]
+        #[ignore = "needs redis-server"]
+        fn on_redis() {
+            let mut redis = crate::support::Valkey::stopped("redis-server", "", &[]);
+            redis.restart();
+            run_all(&redis.url());
+        }
+
+        #[test]
+        #[ignore = "needs valkey-server"]
+        fn on_a_cluster() {
+            run_all(&crate::store::groups::Cluster::start().url());
+        }
+    };
+}
+use on_every_store;

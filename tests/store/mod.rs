@@ -1,1 +1,54 @@
+//! Replicas that share Valkey or Redis, and what happens when it fails.
 
+mod access;
+mod exactness;
+mod failover;
+mod formats;
+pub mod groups;
+mod outage;
+mod traffic;
+
+use crate::support::{Answer, Tollbar, TollbarBuilder, Valkey, eventually};
+
+/// Nothing refills while a test runs.
+const RULES: &str = "
+domain: edge
+descriptors:
+  - {key: user, rate_limit: {rate: 10/year}}
+  - {key: roomy, rate_limit: {rate: 1000000/year}}
+";
+
+fn replica(url: &str) -> TollbarBuilder {
+    Tollbar::builder().rules(RULES).flag("--store", url)
+}
+
+#[track_caller]
+fn wait_for_store(tollbar: &Tollbar, up: bool) {
+    eventually("the store's state is seen", || {
+        tollbar.metric("tollbar_store_up", &[]) == f64::from(up)
+    });
+}
+
+fn degraded(tollbar: &Tollbar) -> f64 {
+    tollbar.metrics().sum("tollbar_degraded_decisions_total", &[])
+}
+
+/// Waits until calls for many different keys are all decided by the store.
+#[track_caller]
+fn wait_until_counting(tollbar: &Tollbar) {
+    let client = tollbar.client();
+    eventually("the store decides again", || {
+        let before = degraded(tollbar);
+        (0..30).all(|key| client.ask("edge", &[&format!("roomy={key}")]).is_ok())
+            && degraded(tollbar) == before
+    });
+}
+
+/// How many times the server has run the script for orders.
+fn script_calls(valkey: &Valkey) -> u64 {
+    let stats = valkey.cli(&["info", "commandstats"]);
+    stats
+        .split("cmdstat_evalsha:calls=")
+        .nth(1)
+        .map_or(0, |rest| rest.split(',').next().unwrap().parse().unwrap())
+}

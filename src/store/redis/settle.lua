@@ -9,6 +9,7 @@ local LEAKY, FIXED = 1, 2
 local TAKE, REFUND = 0, 2
 local REQUIRED, OPTIONAL = -1, -2
 local PEEK, REFUSE = 1, 2
+local IF_IT_FITS = 0
 local CHARGE_BYTES, SLIDING_SLICES = 63, 11
 local EXACT, LONGEST_WAIT, FRESH = 2 ^ 53, 2 ^ 51, '\0'
 -- A value is its length in doubles, when it was written, then stamp, units and drops for a
@@ -77,7 +78,7 @@ for first = 1, #keys, 4000 do -- unpack is limited by Lua's stack
 end
 
 -- Both primitives return whether the charge fits and a leaky bucket's wait for its slot.
--- They change nothing while `passes` is nil; 'if it fits' decides an order of one charge.
+-- They change nothing while `passes` is nil.
 
 local function level(key, passes, leaves_in, leaky, action, most, cost, ceiling, count, period, patience)
   local value, stamp, units, drops = values[key], now, 0, 0
@@ -105,7 +106,7 @@ local function level(key, passes, leaves_in, leaky, action, most, cost, ceiling,
   local fits = (ahead < most or ahead == most and ahead_drops == 0) and slot <= patience
   if passes == nil then return fits, slot end
 
-  passes = passes and fits
+  if passes == IF_IT_FITS then passes = fits end
   local applies = cost > 0 and (passes or action ~= TAKE)
   if applies and action ~= REFUND then
     if leaky and passes and leaves_in > slot then stamp, units, drops = now + leaves_in, 0, 0 end
@@ -140,7 +141,8 @@ local function slices(key, passes, sliding, action, most, cost, ceiling, origin,
   end
   local fits = total <= most
   if passes == nil then return fits, 0 end
-  if cost == 0 or action == TAKE and not (passes and fits) then return end
+  if passes == IF_IT_FITS then passes = fits end
+  if cost == 0 or action == TAKE and not passes then return end
 
   if action == REFUND then
     local owed = cost + math.max(total - ceiling, 0)
@@ -172,7 +174,7 @@ local function visit(key, position, passes, leaves_in)
   return fits, fits and paces == 1 and cost > 0 and slot or 0, role
 end
 
-local found, done = { pack('<d', now) }, 0
+local found, fitted, done = { pack('<d', now) }, {}, 0
 while at <= #batch do
   local mode, charges, leaves_in, lapses
   mode, charges, leaves_in, lapses, at = unpack_at('<BI4dd', batch, at)
@@ -180,11 +182,13 @@ while at <= #batch do
 
   if mode ~= PEEK and now < lapses then
     local admitted = mode ~= REFUSE
-    -- A lone charge is applied only if it fits, so it needs no separate check.
-    if admitted and charges > 1 then
+    if admitted and charges == 1 then
+      fitted[1] = IF_IT_FITS -- a lone charge needs no separate check
+    elseif admitted then
       local group, group_fits, quota_open = nil, false, false
       for index = 1, charges do
         local fits, slot, role = visit(keys[done + index], at + (index - 1) * CHARGE_BYTES)
+        fitted[index] = fits
         if slot > leaves_in then leaves_in = slot end
         if role == REQUIRED then
           admitted = admitted and fits
@@ -197,7 +201,7 @@ while at <= #batch do
       admitted = admitted and (not group or quota_open or group_fits)
     end
     for index = 1, charges do
-      visit(keys[done + index], at + (index - 1) * CHARGE_BYTES, admitted, leaves_in)
+      visit(keys[done + index], at + (index - 1) * CHARGE_BYTES, admitted and fitted[index], leaves_in)
     end
   end
   done, at = done + charges, at + charges * CHARGE_BYTES

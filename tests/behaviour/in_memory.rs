@@ -1,0 +1,94 @@
+//! Behaviour that no store has a part in.
+
+use envoy_types::pb::envoy::r#type::v3::RateLimitUnit;
+use tollbar::algorithm::{Algorithm, SECOND};
+use tollbar::descriptor::Entry;
+use tollbar::limiter::Request;
+
+use super::world::{DOMAIN, START, Store, World};
+use crate::support::grpc::overriding;
+
+const MEMORY: Store = Store(None);
+
+fn ask_quickly(world: &World, domain: &str, key: &str, value: usize) {
+    let descriptors = vec![vec![Entry::new(key, value.to_string())].into()];
+    let request = Request { domain: domain.to_owned().into(), descriptors, ..Request::default() };
+    world.limiter.decide_in_memory(&request).unwrap();
+}
+
+#[test]
+fn replicas_divide_rates_exactly_and_round_counts_down() {
+    let rules = "[{key: bucket, rate_limit: {rate: 10/s}}, {key: window, rate_limit: {unit: hour, requests_per_unit: 8}},
+          {key: tiny, rate_limit: {rate: 1/s}}, {key: closed, rate_limit: {rate: 0/s}}]";
+    let world = MEMORY.world_with(rules, |options| options.replicas = 3);
+    assert_eq!(
+        ["bucket=a", "window=a", "tiny=a", "closed=a"].map(|entries| world.tally(4, entries)),
+        ["+++-", "++--", "+---", "----"]
+    );
+    assert_eq!(
+        ["bucket=a", "tiny=a"].map(|entries| world.ask(entries).retry()),
+        [Some((1, 300)), Some((3, 3_000))]
+    );
+}
+
+#[test]
+fn series_stay_bounded_whatever_clients_send() {
+    let world = MEMORY.world("[{key: user, detailed_metric: true, rate_limit: {rate: 5/s}}]");
+    for value in 0..200_000 {
+        ask_quickly(&world, DOMAIN, "user", value);
+        ask_quickly(&world, &format!("domain-{value}"), "user", 0);
+    }
+    for value in 0..2_000 {
+        world.send([overriding(&format!("other={value}"), 1 + value, RateLimitUnit::Hour)]);
+    }
+    let metrics = world.metrics();
+    assert_eq!(metrics.series("tollbar_decisions_total", &[]).len(), 10_002);
+    assert_eq!(metrics.sum("tollbar_decisions_total", &[("rule", "user_7")]), 1.0);
+    assert_eq!(metrics.sum("tollbar_decisions_total", &[("rule", "user")]), 190_000.0);
+    assert_eq!(metrics.sum("tollbar_decisions_total", &[("rule", "(override)")]), 2_000.0);
+    assert_eq!(metrics.sum("tollbar_unknown_domain_total", &[]), 200_000.0);
+}
+
+#[test]
+fn clients_text_stays_text_in_labels() {
+    let world = MEMORY.world("[{key: user, detailed_metric: true, rate_limit: {rate: 5/s}}]");
+    world.ask("user=a\"}\n1 user=b\\\" user=b\"");
+    let text = world.metrics().text;
+    for label in [r#"rule="user_a\"}\\x0a1""#, r#"rule="user_b\\\"""#, r#"rule="user_b\"""#] {
+        assert!(text.contains(label), "{label} is not in\n{text}");
+    }
+}
+
+#[test]
+fn a_step_of_the_wall_clock_frees_nothing_and_locks_nobody_out() {
+    for (algorithm, step) in
+        Algorithm::ALL.into_iter().flat_map(|algorithm| [(algorithm, 86_420), (algorithm, -86_420)])
+    {
+        let world = MEMORY.world(&format!(
+            "[{{key: user, rate_limit: {{rate: 2/min, algorithm: {algorithm}}}}}]"
+        ));
+        while world.ask("user=a").is_ok() {}
+        let before = world.ask("user=a").retry();
+        world.limiter.clock().follow_wall(START.saturating_add_signed(step * SECOND as i64));
+        assert_eq!(world.ask("user=a").retry(), before, "{algorithm}");
+        assert!(world.at(before.unwrap().0 as f64).ask("user=a").is_ok(), "{algorithm}");
+    }
+    let world = MEMORY.world("[{key: user, rate_limit: {unit: minute, requests_per_unit: 1}}]");
+    world.limiter.clock().follow_wall(START + 45 * SECOND);
+    assert_eq!(world.ask("user=a").reset(), 15, "new windows follow the corrected clock");
+}
+
+#[test]
+fn the_most_refused_outlast_a_flood_of_others() {
+    let world = MEMORY.world("[{key: user, rate_limit: {rate: 0/s}}]");
+    for value in 0..50_000 {
+        ask_quickly(&world, DOMAIN, "user", if value % 50 == 0 { 0 } else { value });
+    }
+    let clients = world.limiter.most_refused(usize::MAX);
+    assert_eq!(
+        (&clients[0].entries[..], clients[0].refusals),
+        (&[Entry::new("user", "0")][..], 1_000)
+    );
+    assert!(clients.len() <= 1_024);
+    assert!(world.at(601.0).limiter.most_refused(10).is_empty());
+}

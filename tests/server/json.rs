@@ -1,0 +1,53 @@
+//! `/json` and `/rlconfig`.
+
+use serde_json::json;
+
+use super::RULES;
+use crate::support::{Tollbar, http};
+
+#[test]
+fn json_takes_both_spellings_and_shares_buckets_with_grpc() {
+    let tollbar = Tollbar::start(RULES);
+    let post = |body| http::post_json(&tollbar.http_url("/json"), &body);
+    let entries = json!([{"key": "user", "value": "é"}]);
+    let first =
+        post(json!({"domain": "edge", "descriptors": [{"entries": entries}], "hits_addend": 2}));
+    assert_eq!((first.status, first.header("content-type")), (200, Some("application/json")));
+    assert_eq!(
+        first.json()["statuses"][0]["currentLimit"],
+        json!({"requestsPerUnit": 3, "unit": "YEAR"})
+    );
+    assert_eq!(tollbar.client().admitted(2, "edge", &["user=é"]), 1);
+
+    let refused =
+        post(json!({"domain": "edge", "descriptors": [{"entries": entries, "hitsAddend": "1"}]}));
+    assert_eq!((refused.status, &refused.json()["overallCode"]), (429, &json!("OVER_LIMIT")));
+    assert_eq!(
+        refused.json()["statuses"][0]["durationUntilReset"],
+        format!("{}s", refused.header("retry-after").unwrap())
+    );
+    assert_eq!(refused.json()["dynamicMetadata"], json!({"rule": "user", "reason": "limit"}));
+}
+
+#[test]
+fn bad_json_gets_400_with_the_cause() {
+    let tollbar = Tollbar::start(RULES);
+    for (body, cause) in [
+        ("", "EOF"),
+        (r#"{"domain": "edge"} x"#, "trailing"),
+        (r#"{"domian": "edge"}"#, "domian"),
+        (r#"{"domain": "edge"}"#, "no descriptors"),
+        (r#"{"descriptors": [{}]}"#, "domain is empty"),
+    ] {
+        let reply = http::send("POST", &tollbar.http_url("/json"), &[], body);
+        assert!(reply.status == 400 && reply.body.contains(cause), "{body}: {}", reply.body);
+    }
+}
+
+#[test]
+fn rlconfig_lists_the_rules() {
+    let tollbar = Tollbar::start(RULES);
+    let expected =
+        "edge.user: unit=YEAR requests_per_unit=3, shadow_mode: false, quota_mode: false\n";
+    assert!(http::get(&tollbar.admin_url("/rlconfig")).body.starts_with(expected));
+}

@@ -1,0 +1,116 @@
+//! Several replicas together admit exactly the limit.
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use tollbar::algorithm::{Algorithm, SECOND};
+use tollbar::clock::{Clock, wall_time};
+use tollbar::limiter::Options;
+
+use super::groups::{Cluster, Watched};
+use super::{degraded, wait_until_counting};
+use crate::behaviour::world::{Store, World};
+use crate::support::{Answer, Tollbar, Valkey, at_once};
+
+const RULES: &str = "
+domain: edge
+descriptors:
+  - {key: token_bucket, rate_limit: {rate: 300/10 years}}
+  - {key: leaky_bucket, rate_limit: {rate: 300/10 years, queue: 299, pacing: proxy}}
+  - {key: fixed_window, rate_limit: {rate: 300/10 years, algorithm: fixed_window}}
+  - {key: sliding_window, rate_limit: {rate: 300/10 years, algorithm: sliding_window}}
+  - {key: org, rate_limit: {rate: 200/10 years}}
+  - {key: user, rate_limit: {rate: 30/10 years, algorithm: sliding_window}}
+  - {key: roomy, rate_limit: {rate: 1000000/s}}
+";
+
+fn three_replicas_admit_exactly_the_limit(url: &str) {
+    let builder = Tollbar::builder().rules(RULES).flag("--store", url).flag("--replicas", "3");
+    let replicas = [(); 3].map(|()| builder.clone().flag("--sentinel-password", "watch").start());
+    replicas.iter().for_each(wait_until_counting);
+    let degraded_at_start = replicas.each_ref().map(degraded);
+    let clients = replicas.each_ref().map(Tollbar::client);
+    let admitted = |descriptors: &(dyn Fn(usize) -> Vec<String> + Sync)| {
+        let turn = AtomicUsize::new(0);
+        let call = |_: &usize| {
+            let turn = turn.fetch_add(1, Relaxed);
+            clients[turn % 3]
+                .ask("edge", &descriptors(turn).iter().map(String::as_str).collect::<Vec<_>>())
+                .is_ok()
+        };
+        at_once(24, || (0..25).filter(call).count()).into_iter().sum::<usize>()
+    };
+
+    for algorithm in Algorithm::ALL {
+        assert_eq!(admitted(&|_| vec![format!("{algorithm}=a")]), 300, "{algorithm}");
+    }
+    // Four users run out first and leave the org 80. Then the org runs out first.
+    assert_eq!(admitted(&|turn| vec!["org=x".into(), format!("user={}", turn % 4)]), 120);
+    assert_eq!(admitted(&|turn| vec![format!("user={}", 4 + turn % 5), "org=x".into()]), 80);
+    let left: usize =
+        (4..9).map(|user| clients[0].admitted(31, "edge", &[&format!("user={user}")])).sum();
+    assert_eq!(left, 5 * 30 - 80, "refused requests kept nothing");
+    assert_eq!(replicas.each_ref().map(degraded), degraded_at_start);
+}
+
+#[test]
+#[ignore = "needs valkey-server"]
+fn on_one_server() {
+    three_replicas_admit_exactly_the_limit(&Valkey::start().url());
+}
+
+#[test]
+#[ignore = "needs valkey-server"]
+fn behind_sentinel() {
+    let watched = Watched::start();
+    three_replicas_admit_exactly_the_limit(&format!(
+        "redis+sentinel://{}/main",
+        watched.sentinel.address()
+    ));
+}
+
+#[test]
+#[ignore = "needs valkey-server"]
+fn in_a_cluster_whose_nodes_all_hold_keys() {
+    let cluster = Cluster::start();
+    three_replicas_admit_exactly_the_limit(&cluster.url());
+    let client = super::replica(&cluster.url()).start();
+    (0..60).for_each(|user| drop(client.client().ask("edge", &[&format!("user={user}")])));
+    assert!(cluster.nodes.iter().all(|node| node.cli(&["dbsize"]).parse::<u32>().unwrap() >= 10));
+}
+
+#[test]
+#[ignore = "needs valkey-server"]
+fn replicas_whose_clocks_differ_share_the_stores_clock() {
+    let valkey = Valkey::start();
+    for algorithm in [Algorithm::TokenBucket, Algorithm::FixedWindow, Algorithm::SlidingWindow] {
+        let rules =
+            format!("[{{key: user, rate_limit: {{rate: 6/10 years, algorithm: {algorithm}}}}}]");
+        let worlds = [-400 * 86_400, 0, 400 * 86_400].map(|skew: i64| {
+            let clock = Clock::system_from(wall_time().saturating_add_signed(skew * SECOND as i64));
+            World::new(Store(Some(&valkey.url())), "", Options::DEFAULT, clock, &rules)
+        });
+        let answers: String =
+            worlds.iter().cycle().take(9).map(|world| world.tally(1, "user=a")).collect();
+        assert_eq!(answers, "++++++---", "{algorithm}");
+        let waits = worlds.each_ref().map(|world| world.ask("user=a").reset());
+        assert!(waits.iter().all(|wait| wait.abs_diff(waits[1]) < 60), "{algorithm}: {waits:?}");
+    }
+}
+
+#[test]
+#[ignore = "needs valkey-server"]
+fn a_store_clock_that_goes_back_locks_nobody_out() {
+    let valkey = Valkey::start();
+    for algorithm in Algorithm::ALL {
+        let world = Store(Some(&valkey.url())).world(&format!(
+            "[{{key: user, rate_limit: {{rate: 2/min, algorithm: {algorithm}}}}}]"
+        ));
+        while world.at(86_400.0).ask("user=a").is_ok() {}
+        let wait = world.ask("user=a").retry().unwrap();
+        // The replica's own clock never goes back, so it would have forgotten the refusal by now.
+        world
+            .load(&format!("[{{key: user, rate_limit: {{rate: 2/min, algorithm: {algorithm}}}}}]"));
+        assert_eq!(world.at(0.0).ask("user=a").retry(), Some(wait), "{algorithm}");
+        assert!(world.at(wait.0 as f64).ask("user=a").is_ok(), "{algorithm}");
+    }
+}

@@ -1,0 +1,106 @@
+//! What reaches the store.
+
+use futures_util::future::join_all;
+use tollbar::descriptor::Entry;
+use tollbar::limiter::Request;
+
+use super::script_calls;
+use crate::behaviour::world::{DOMAIN, Store};
+use crate::support::Valkey;
+use crate::support::grpc::{costing, refunding, runtime};
+
+#[test]
+#[ignore = "needs valkey-server"]
+fn calls_that_arrive_together_share_a_script_call() {
+    let valkey = Valkey::start();
+    let world = Store(Some(&valkey.url())).world("[{key: user, rate_limit: {rate: 40/hour}}]");
+    let request = Request {
+        domain: DOMAIN.into(),
+        descriptors: vec![vec![Entry::new("user", "a")].into()],
+        ..Request::default()
+    };
+    let limiter = std::sync::Arc::new(world.limiter);
+    // On the store's own runtime, as on a worker, all are queued before the first is sent.
+    let calls =
+        runtime().spawn(async move { join_all((0..50).map(|_| limiter.decide(&request))).await });
+    let decisions = runtime().block_on(calls).unwrap();
+    assert_eq!(
+        decisions.into_iter().filter(|decision| !decision.as_ref().unwrap().is_refused()).count(),
+        40
+    );
+    assert_eq!(script_calls(&valkey), 1);
+}
+
+#[test]
+#[ignore = "needs valkey-server"]
+fn a_refusal_is_remembered_briefly_and_only_where_it_must_hold() {
+    let valkey = Valkey::start();
+    let rules = "[{key: user, rate_limit: {rate: 5/hour, overdraft: false}}, {key: debtor, rate_limit: {rate: 1/hour, overdraft: true}},
+        {key: quick, rate_limit: {rate: 20/s, burst: 1}}]";
+    let world = Store(Some(&valkey.url())).world(rules);
+    let reaches_store = |descriptor, passes| {
+        let before = script_calls(&valkey);
+        assert_eq!(world.send([descriptor]).is_ok(), passes);
+        script_calls(&valkey) > before
+    };
+    assert!(
+        reaches_store(costing("user=a", 3), true) && reaches_store(costing("user=a", 4), false)
+    );
+    assert!(
+        !reaches_store(costing("user=a", 4), false) && !reaches_store(costing("user=a", 5), false)
+    );
+    assert!(reaches_store(costing("user=a", 3), false), "a lower cost");
+    assert!(reaches_store(costing("user=a", 0), true), "a look");
+    world.at(0.099);
+    assert!(!reaches_store(costing("user=a", 3), false));
+    world.at(0.1);
+    assert!(reaches_store(costing("user=a", 3), false), "after 100 ms");
+    world.load(rules);
+    assert!(reaches_store(costing("user=a", 3), false), "after a reload");
+    assert!(
+        reaches_store(refunding("user=a", 1), true) && reaches_store(costing("user=a", 3), true)
+    );
+
+    assert!(
+        reaches_store(costing("debtor=a", 2), false)
+            && reaches_store(costing("debtor=a", 2), false),
+        "an overdraft"
+    );
+    assert_eq!(
+        [world.tally(3, "quick=a"), world.at(0.15).tally(1, "quick=a")],
+        ["+--", "+"],
+        "never past its wait"
+    );
+    assert_eq!(world.metrics().sum("tollbar_remembered_refusals_total", &[]), 4.0);
+}
+
+#[test]
+#[ignore = "needs valkey-server"]
+fn every_key_expires_and_none_holds_a_value() {
+    let valkey = Valkey::start();
+    let rules = "
+domain: edge
+descriptors:
+  - key: api_key
+    rate_limit: [{rate: 2/hour}, {rate: 2/hour, queue: 2}, {rate: 1/10 years, algorithm: fixed_window}, {rate: 1/hour, algorithm: sliding_window}]";
+    let tollbar = crate::support::Tollbar::builder()
+        .rules(rules)
+        .flag("--store", valkey.url())
+        .flag("--store-prefix", "blue:")
+        .start();
+    assert_eq!(tollbar.client().admitted(2, "edge", &["api_key=hunter2"]), 1);
+    let keys = valkey.cli(&["keys", "*"]);
+    assert!(
+        keys.lines().all(|key| key.starts_with("blue:tollbar:v1:{") && !key.contains("hunter2")),
+        "{keys}"
+    );
+    let mut lives: Vec<u64> =
+        keys.lines().map(|key| valkey.cli(&["ttl", key]).parse().unwrap()).collect();
+    lives.sort_unstable();
+    let [token, leaky, sliding, _decade] = lives[..] else { panic!("{keys}") };
+    assert!(
+        [token, leaky].iter().all(|life| (1_700..=1_800).contains(life))
+            && (3_500..=3_960).contains(&sliding),
+        "{lives:?}"
+    );
+}
