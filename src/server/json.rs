@@ -43,9 +43,9 @@ pub fn read_request(json: &[u8]) -> Result<RateLimitRequest, Status> {
     };
     if json.len() > COUNT_FIRST_ABOVE {
         within_limits(descriptors::<IgnoredAny>(json).map_err(|error| invalid(&error))?.len(), 0)?;
-let outlines = descriptors::<DescriptorOutline>(json).map_err(|error| invalid(&error))?;
-within_limits(0, outlines.iter().flat_map(|outline| &outline.entries).map(Vec::len).sum())?;
-}
+        let outlines = descriptors::<DescriptorOutline>(json).map_err(|error| invalid(&error))?;
+        within_limits(0, outlines.iter().flat_map(|outline| &outline.entries).map(Vec::len).sum())?;
+    }
     let mut reader = serde_json::Deserializer::from_slice(json);
     let message = DynamicMessage::deserialize(REQUEST.clone(), &mut reader)
         .map_err(|error| invalid(&error))?;

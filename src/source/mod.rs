@@ -23,7 +23,7 @@ impl Background {
     fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<Self> {
         let thread = thread::Builder::new().name(name.to_owned()).spawn(|| {
             crate::background::lower_priority();
-work();
+            work();
         })?;
         Ok(Self(Some(thread)))
     }
