@@ -1,8 +1,104 @@
+//! `tollbar explain`.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-#[derive(Debug, clap::Args)]
-pub struct Args {}
+use serde_json::json;
 
-pub fn run(_args: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("not built yet")
+use crate::algorithm::Algorithm;
+use crate::pairs::Pairs;
+use crate::rules::Options;
+use crate::server::admin::client::AdminClient;
+use crate::server::admin::explanation::{Explanation, RuleSummary};
+use crate::settings::algorithm;
+use crate::source::files::{self, Scan};
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = "\
+With --rules it reads the files and needs no server. Otherwise it asks a running server, which adds \
+the state of the buckets. Secrets are masked in what it prints.
+
+Examples:
+  tollbar explain edge remote_address=192.0.2.7
+  tollbar explain --rules rules/ edge plan=free,path=/search plan=pro
+  tollbar explain --json edge user=42 | jq '.[0].rule.limits'")]
+pub struct Args {
+    /// The domain whose rules apply
+    domain: String,
+    /// key=value[,key=value]; write \, for a comma and \xNN for any byte
+    #[arg(required = true, value_name = "DESCRIPTOR")]
+    descriptors: Vec<Pairs>,
+    /// Explain from this rule file or folder, without a server; may be repeated
+    #[arg(long, value_name = "PATH")]
+    rules: Vec<PathBuf>,
+    /// With --rules, the algorithm of limits written with `unit` and `requests_per_unit`
+    #[arg(long, value_name = "NAME", env = "TOLLBAR_DEFAULT_ALGORITHM", value_parser = algorithm())]
+    default_algorithm: Option<Algorithm>,
+    /// Print a JSON list, with one explanation for each descriptor
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    server: AdminClient,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let explanations = if args.rules.is_empty() { from_server(&args)? } else { from_files(&args)? };
+    let out = &mut io::stdout().lock();
+    if args.json {
+        writeln!(out, "{}", serde_json::to_string_pretty(&explanations)?)?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    for (index, explanation) in explanations.iter().enumerate() {
+        if index > 0 {
+            writeln!(out)?;
+        }
+        print(out, explanation)?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn from_server(args: &Args) -> anyhow::Result<Vec<Explanation>> {
+    let ask = |pairs: &Pairs| {
+        let subject = json!({ "domain": args.domain, "descriptor": pairs.to_string() });
+        args.server.post("/api/explain", &subject)
+    };
+    args.descriptors.iter().map(ask).collect()
+}
+
+fn from_files(args: &Args) -> anyhow::Result<Vec<Explanation>> {
+    let default_algorithm = args.default_algorithm.unwrap_or(Options::default().default_algorithm);
+    let rules = files::load(&args.rules, Scan::Yaml, Options { default_algorithm })?;
+    Ok(args.descriptors.iter().map(|pairs| Explanation::new(&rules, &args.domain, pairs)).collect())
+}
+
+fn print(out: &mut impl Write, explanation: &Explanation) -> io::Result<()> {
+    writeln!(out, "{} {}\n{}", explanation.domain, explanation.descriptor, explanation.summary)?;
+    for step in &explanation.steps {
+        writeln!(out, "  matched  {} by {} at {}", step.entry, step.by, step.origin)?;
+    }
+    if let Some(rule) = &explanation.rule {
+        print_limits(out, rule)?;
+    }
+    if let Some(nearest) = &explanation.nearest {
+        writeln!(out, "  nearest  {} at {}", nearest.path, nearest.origin)?;
+        print_limits(out, nearest)?;
+    }
+    if let Some(lift) = &explanation.lift {
+        writeln!(out, "  lifted   for {} more{}", lift.left, super::lift::because(lift))?;
+    }
+    explanation.notes.iter().try_for_each(|note| writeln!(out, "  note     {note}"))
+}
+
+fn print_limits(out: &mut impl Write, rule: &RuleSummary) -> io::Result<()> {
+    for limit in &rule.limits {
+        let name = limit.name.as_ref().map(|name| format!("{name}: ")).unwrap_or_default();
+        writeln!(out, "  limit    {name}{}", limit.description)?;
+        let (most, period) = (limit.most_in_one_period, &limit.period);
+        writeln!(out, "           admits at most {most} in any {period}")?;
+        if let Some(bucket) = &limit.bucket {
+            writeln!(out, "           now {}", bucket.summary)?;
+        }
+    }
+    Ok(())
 }

@@ -1,13 +1,44 @@
-//! The routes of `--admin`.
+//! The routes of `--admin`: the page, and the JSON API that it and the command line call.
+
+mod buckets;
+pub mod client;
+mod exchange;
+pub mod explanation;
+mod guard;
+pub mod lifts;
+mod page;
+mod refused;
+mod rules;
+mod status;
+mod traffic;
 
 use std::sync::Arc;
 
 use axum::Router;
+use axum::middleware::{from_fn_with_state, map_response};
+use axum::routing::{get, post};
 
 use super::listener::Endpoint;
 use crate::limiter::Limiter;
+use guard::Access;
+use traffic::Traffic;
 
 /// `endpoint` is where the listener is bound.
-pub fn routes(_limiter: Arc<Limiter>, _endpoint: &Endpoint, _token: Option<String>) -> Router {
+pub fn routes(limiter: Arc<Limiter>, endpoint: &Endpoint, token: Option<String>) -> Router {
+    let traffic = Arc::new(Traffic::new(limiter.clone()));
+    // Whatever takes a value or a search is a POST, because URLs end up in histories and logs.
     Router::new()
+        .route("/api/status", get(status::report))
+        .route("/api/traffic", post(traffic::busiest).with_state(traffic))
+        .route("/api/rules", post(rules::search))
+        .route("/api/refused", get(refused::list))
+        .route("/api/explain", post(buckets::explain))
+        .route("/api/reset", post(buckets::reset))
+        .route("/api/lifts", get(lifts::list))
+        .route("/api/lift", post(lifts::lift))
+        .route("/api/revoke", post(lifts::revoke))
+        .route_layer(from_fn_with_state(Access::new(endpoint, token), guard::admit))
+        .with_state(limiter)
+        .merge(page::routes())
+        .route_layer(map_response(guard::confine))
 }

@@ -1,0 +1,83 @@
+// Keeps the page up to date, and asks for the token when the server wants one.
+
+import { ApiError, causeOf, hasToken, setToken } from "./api.js";
+import { byId, input, onSubmit, setText } from "./dom.js";
+import { refreshLifts } from "./lifts.js";
+import { refreshRefused } from "./refused.js";
+import { refreshRules } from "./rules.js";
+import { refreshStatus } from "./status.js";
+import { refreshTraffic } from "./traffic.js";
+
+const REFRESH_EVERY_MS = 1_000;
+
+let isPaused = false;
+/**
+ * How many times the server had loaded rules when they were last fetched.
+ * @type {number | undefined}
+ */
+let shownLoads;
+
+/** @param {string} state */
+function showConnection(state, tone = "") {
+  setText(byId("connection"), state);
+  byId("connection").className = `badge ${tone}`;
+}
+
+/** @param {"dashboard" | "sign-in" | "nothing"} view */
+function show(view, trouble = "") {
+  byId("dashboard").hidden = byId("pause").hidden = view !== "dashboard";
+  byId("sign-in").hidden = view !== "sign-in";
+  byId("trouble").hidden = !trouble;
+  setText(byId("trouble"), trouble);
+}
+
+/** @param {unknown} error */
+function showFailure(error) {
+  const status = error instanceof ApiError ? error.status : 0;
+  // The server that answers next may be a new one.
+  shownLoads = undefined;
+  if (status === 401) {
+    show("sign-in");
+    showConnection("Locked");
+    setText(byId("sign-in-error"), hasToken() ? "The server refused that token." : "");
+    input("token").focus();
+  } else if (status === 403) {
+    show("nothing", `Access is refused, because ${causeOf(error)}.`);
+    showConnection("Locked");
+  } else {
+    const view = byId("dashboard").hidden ? "nothing" : "dashboard";
+    show(view, `Not updating, because ${causeOf(error)}. Trying again.`);
+    showConnection("Offline", "bad");
+  }
+}
+
+async function refresh() {
+  try {
+    const { rules } = await refreshStatus();
+    const ifReloaded = rules.loads === shownLoads ? undefined : refreshRules();
+    await Promise.all([refreshTraffic(), refreshRefused(), refreshLifts(), ifReloaded]);
+    shownLoads = rules.loads;
+    show("dashboard");
+    if (!isPaused) showConnection("Live", "good");
+  } catch (error) {
+    showFailure(error);
+  }
+}
+
+onSubmit("sign-in", () => {
+  setToken(input("token").value);
+  input("token").value = "";
+  return refresh();
+});
+
+byId("pause").addEventListener("click", () => {
+  isPaused = !isPaused;
+  setText(byId("pause"), isPaused ? "Resume" : "Pause");
+  showConnection(isPaused ? "Paused" : "Connecting");
+});
+
+// Each round waits for the last, so a slow server is never asked twice at once.
+for (;;) {
+  if (!isPaused && !document.hidden && byId("sign-in").hidden) await refresh();
+  await new Promise((resolve) => setTimeout(resolve, REFRESH_EVERY_MS));
+}
