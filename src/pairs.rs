@@ -22,6 +22,16 @@ impl Pairs {
         };
         Self(self.0.iter().map(mask).collect()).to_string()
     }
+
+    /// Whether a value looks copied from [`masked`](Self::masked) text.
+    pub fn holds_a_mask(&self) -> bool {
+        self.0.iter().any(|entry| {
+            let hash = entry.value.strip_prefix(b"#").unwrap_or_default();
+            text::names_a_secret(&entry.key)
+                && hash.len() == 8
+                && hash.iter().all(u8::is_ascii_hexdigit)
+        })
+    }
 }
 
 /// Printable text that parses back to the same bytes.

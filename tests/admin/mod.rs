@@ -1,1 +1,141 @@
+//! The admin API, its page, and the two commands that call it.
 
+mod access;
+mod browser;
+mod commands;
+mod explain;
+mod lifts;
+mod overview;
+mod page;
+
+use std::ops::Deref;
+
+use serde_json::{Value, json};
+
+use crate::support::http::{self, Reply};
+use crate::support::{Tollbar, TollbarBuilder, Valkey, eventually, run};
+
+/// The periods are long, so that no room returns during a test.
+const RULES: &str = "\
+domain: edge
+descriptors:
+  - key: user
+    rate_limit: { rate: 2/day }
+  - key: api_key
+    rate_limit:
+      - { name: spike, rate: 3/day, algorithm: sliding_window }
+      - { name: plan, rate: 10/month, burst: 20 }
+  - key: plan
+    value: free
+    descriptors:
+      - key: path
+        value: /search*
+        share_threshold: true
+        rate_limit: { rate: 1/day }
+  - key: remote_address
+    cidr: [192.0.2.0/24]
+    rate_limit: { unlimited: true }
+  - key: health
+";
+
+const TOKEN: &str = "open-sesame";
+const SECRET: &str = "hunter2";
+/// In the typed form: markup, a comma, invalid UTF-8 and a NUL.
+const AWKWARD: &str = r"user=<script>alert(1)</script>\,<img src=x>\xff\x00";
+
+/// A ready server, with shorthand for its admin API.
+struct Server(Tollbar);
+
+impl Server {
+    fn builder() -> TollbarBuilder {
+        Tollbar::builder().rules(RULES)
+    }
+
+    fn start() -> Self {
+        Self(Self::builder().start())
+    }
+
+    fn with_token() -> Self {
+        Self(Self::builder().flag("--admin-token", TOKEN).start())
+    }
+
+    fn on(valkey: &Valkey) -> Self {
+        let server = Self(Self::builder().flag("--store", valkey.url()).start());
+        eventually("the store is up", || server.get("status")["store"] == "up");
+        server
+    }
+
+    fn api_url(&self, route: &str) -> String {
+        self.admin_url(&format!("/api/{route}"))
+    }
+
+    #[track_caller]
+    fn get(&self, route: &str) -> Value {
+        succeeded(&http::get(&self.api_url(route)))
+    }
+
+    fn try_post(&self, route: &str, body: &Value) -> Reply {
+        http::post_json(&self.api_url(route), body)
+    }
+
+    #[track_caller]
+    fn post(&self, route: &str, body: &Value) -> Value {
+        succeeded(&self.try_post(route, body))
+    }
+
+    #[track_caller]
+    fn explain(&self, descriptor: &str) -> Value {
+        self.post("explain", &subject(descriptor))
+    }
+
+    #[track_caller]
+    fn lift(&self, descriptor: &str, duration: &str) -> Value {
+        self.post("lift", &json!({ "domain": "edge", "descriptor": descriptor, "for": duration }))
+    }
+
+    fn lifts(&self) -> Vec<Value> {
+        self.get("lifts")["lifts"].as_array().unwrap().clone()
+    }
+
+    /// How many of `times` calls pass. `tollbar ask` makes them, because it can send any bytes.
+    #[track_caller]
+    fn admitted(&self, times: usize, descriptor: &str) -> usize {
+        let mut ask = Tollbar::command();
+        ask.args(["ask", "edge", descriptor, "--server", &self.listener("grpc")]);
+        let is_admitted = |_: &usize| {
+            let finished = run(&mut ask);
+            assert_eq!(finished.stderr, "");
+            finished.status.success()
+        };
+        (0..times).filter(is_admitted).count()
+    }
+}
+
+impl Deref for Server {
+    type Target = Tollbar;
+
+    fn deref(&self) -> &Tollbar {
+        &self.0
+    }
+}
+
+fn subject(descriptor: &str) -> Value {
+    json!({ "domain": "edge", "descriptor": descriptor })
+}
+
+#[track_caller]
+fn succeeded(reply: &Reply) -> Value {
+    assert_eq!(reply.status, 200, "{reply:?}");
+    reply.json()
+}
+
+#[track_caller]
+fn assert_fails(reply: &Reply, status: u16, cause: &str) {
+    assert_eq!(reply.status, status, "{reply:?}");
+    assert_mentions(&reply.json()["error"], cause);
+}
+
+#[track_caller]
+fn assert_mentions(text: &Value, part: &str) {
+    assert!(text.to_string().contains(part), "no {part:?} in {text}");
+}

@@ -21,7 +21,7 @@ pub async fn explain(
         move || Explanation::new(&active.rules, &subject.domain, &subject.pairs)
     };
     let mut explanation = background::run(from_rules).await;
-    explanation.add_state(&limiter, &active.rules, &subject.pairs).await;
+    explanation.add_state(&limiter, &active.rules, &subject).await;
     Ok(Json(explanation))
 }
 
@@ -29,7 +29,7 @@ pub async fn reset(
     State(limiter): State<Arc<Limiter>>,
     JsonBody(subject): JsonBody<Subject>,
 ) -> Reply<Value> {
-    match limiter.reset(subject.domain.as_bytes(), &subject.descriptor()).await? {
+    match limiter.reset(subject.domain.as_bytes(), &subject.descriptor()?).await? {
         0 => Err(Failure::no_limit()),
         buckets => Ok(Json(json!({ "buckets": buckets }))),
     }

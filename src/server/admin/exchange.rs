@@ -109,8 +109,14 @@ pub struct Subject {
 }
 
 impl Subject {
-    pub fn descriptor(&self) -> Descriptor {
-        self.pairs.0.clone().into()
+    /// For a change. A mask would name some other client, and the change would seem to work.
+    pub fn descriptor(&self) -> Result<Descriptor, Failure> {
+        if self.pairs.holds_a_mask() {
+            return Err(Failure::bad_request(
+                "this is the mask of a secret; give the value itself",
+            ));
+        }
+        Ok(self.pairs.0.clone().into())
     }
 }
 

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::exchange::Subject;
 use super::lifts::LiftSummary;
 use crate::algorithm::{MILLISECOND, Micros};
 use crate::descriptor::{DescriptorId, Entry};
@@ -108,14 +109,19 @@ impl Explanation {
             steps: steps.collect(),
             rule: rule.map(RuleSummary::from),
             nearest: nearest.map(RuleSummary::from),
-            notes: rule.map(|rule| notes(rules, rule, &pairs.0)).unwrap_or_default(),
+            notes: rule.map(|rule| notes(rules, rule, pairs)).unwrap_or_default(),
             lift: None,
         }
     }
 
     /// Adds what only a server knows. `rules` are those that the explanation was made from.
-    pub async fn add_state(&mut self, limiter: &Limiter, rules: &RuleSet, pairs: &Pairs) {
-        let domain = rules.domain(self.domain.as_bytes());
+    pub(super) async fn add_state(
+        &mut self,
+        limiter: &Limiter,
+        rules: &RuleSet,
+        subject: &Subject,
+    ) {
+        let (domain, pairs) = (rules.domain(subject.domain.as_bytes()), &subject.pairs);
         let rule = domain.and_then(|domain| rules.find(domain, &pairs.0));
         let (Some(rule), Some(summary), Outcome::Limited) = (rule, &mut self.rule, self.outcome)
         else {
@@ -179,11 +185,13 @@ fn conclude(trace: &Trace, domain: &str, entries: &[Entry]) -> (Outcome, String)
     (outcome, format!("Not limited: {cause}."))
 }
 
-fn notes(rules: &RuleSet, rule: &Rule, entries: &[Entry]) -> Vec<String> {
+fn notes(rules: &RuleSet, rule: &Rule, pairs: &Pairs) -> Vec<String> {
+    let entries = &pairs.0;
     let is_shared = !rule.limits().is_empty()
         && rules.identity(rule, entries) != DescriptorId::of(rule.domain.as_bytes(), entries);
     let replaces = format!("It replaces these limits in a request: {}.", rule.replaces.join(", "));
     [
+        (pairs.holds_a_mask(), "A value is the mask of a secret, and not the secret itself."),
         (is_shared, "Other values share these buckets, so a reset or a lift covers them too."),
         (rule.shadow, "Shadow mode: calls over the limit are counted, and not refused."),
         (rule.quota, "Quota mode: a request is refused only when all of its quotas are used up."),

@@ -66,7 +66,7 @@ impl Change {
             }
             (None, Some(domain), Some(pairs)) => {
                 let subject = Subject { domain, pairs };
-                let id = limiter.identify(subject.domain.as_bytes(), &subject.descriptor())?;
+                let id = limiter.identify(subject.domain.as_bytes(), &subject.descriptor()?)?;
                 Ok((id.ok_or_else(Failure::no_limit)?, Some(subject)))
             }
             _ => Err(Failure::bad_request("give either `domain` and `descriptor`, or `id`")),

@@ -27,7 +27,7 @@ use traffic::Traffic;
 pub fn routes(limiter: Arc<Limiter>, endpoint: &Endpoint, token: Option<String>) -> Router {
     let traffic = Arc::new(Traffic::new(limiter.clone()));
     // Whatever takes a value or a search is a POST, because URLs end up in histories and logs.
-    Router::new()
+    let api = Router::new()
         .route("/api/status", get(status::report))
         .route("/api/traffic", post(traffic::busiest).with_state(traffic))
         .route("/api/rules", post(rules::search))
@@ -37,8 +37,11 @@ pub fn routes(limiter: Arc<Limiter>, endpoint: &Endpoint, token: Option<String>)
         .route("/api/lifts", get(lifts::list))
         .route("/api/lift", post(lifts::lift))
         .route("/api/revoke", post(lifts::revoke))
-        .route_layer(from_fn_with_state(Access::new(endpoint, token), guard::admit))
-        .with_state(limiter)
-        .merge(page::routes())
-        .route_layer(map_response(guard::confine))
+        .with_state(limiter);
+    guarded(api, endpoint, token).merge(page::routes()).route_layer(map_response(guard::confine))
+}
+
+/// Keeps `routes` for those who may see descriptor values.
+pub fn guarded(routes: Router, endpoint: &Endpoint, token: Option<String>) -> Router {
+    routes.route_layer(from_fn_with_state(Access::new(endpoint, token), guard::admit))
 }

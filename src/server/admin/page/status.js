@@ -70,7 +70,7 @@ function tiles({ requests: totals, rules, table, ...status }) {
     {
       title: "Rules",
       figure: rules.loads ? whole(rules.count) : "None yet",
-      detail: unmatched ? `${brief(unmatched)} calls matched no limit` : domains,
+      detail: unmatched ? `${brief(unmatched)} without a limit` : domains,
       isBad: rules.reload_error !== null || !rules.loads,
     },
     { title: "Store", ...STORES[status.store] },
@@ -99,6 +99,6 @@ export async function refreshStatus() {
   setText(byId("version"), `${status.version} on ${location.host}`);
   setText(byId("reload-error"), status.rules.reload_error ?? "");
   byId("reload").hidden = status.rules.reload_error === null;
-  byId("shadow").hidden = !status.shadow;
+  byId("shadow").hidden = byId("shadow-legend").hidden = !status.shadow;
   return status;
 }
