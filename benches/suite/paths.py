@@ -1,0 +1,222 @@
+"""Every interface that users call, on small and large inputs."""
+
+import json
+import os
+import random
+import signal
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from . import servers
+from .envoy import through_envoy
+from .load import bench, fill, h2load, heading, rounded, row
+from .servers import ROOMY, Server, exact_rules, rules, tollbar, user_rule
+
+ONE_RULE = rules(user_rule())
+TEN_MILLION = 10_000_000
+BIG_TABLE = f"--max-keys={TEN_MILLION}"
+ROUNDS = 3
+
+
+def measure(name: str, server: Server, *flags: object, stores: Sequence[Server] = ()) -> None:
+    results = [
+        bench(server, "--duration=1500ms", "--warmup=500ms", *flags, stores=stores) for _ in range(ROUNDS)
+    ]
+    result = sorted(results, key=lambda result: result.per_second)[ROUNDS // 2]
+    row(
+        name,
+        rounded(result.per_second),
+        rounded(result.server_cpu),
+        rounded(result.store_cpu) if stores else "",
+    )
+
+
+def patterns(selector: Callable[[int], str]) -> str:
+    """A thousand patterns that match nothing, so that every one is tried."""
+    return rules(*(user_rule(selector=selector(number)) for number in range(1000)), user_rule())
+
+
+def plain_cases() -> Iterator[tuple[str, str, list[str]]]:
+    yield "Token bucket", ONE_RULE, []
+    yield "Leaky bucket, `proxy`", rules(user_rule(f"{ROOMY}, algorithm: leaky_bucket, pacing: proxy")), []
+    yield "Leaky bucket, `hold`, no wait", rules(user_rule("rate: 1000000/s, algorithm: leaky_bucket")), []
+    yield "Fixed window", rules(user_rule("unit: day, requests_per_unit: 1000000")), []
+    yield "Fixed window, calendar month", rules(user_rule("unit: month, requests_per_unit: 1000000")), []
+    yield "Sliding window", rules(user_rule(f"{ROOMY}, algorithm: sliding_window")), []
+    yield "One hot key", rules(user_rule("rate: 1000000000/day")), ["--keys=1"]
+    yield "All calls refused", rules(user_rule("rate: 1/day")), []
+    yield "4 descriptors", ONE_RULE, ["--descriptors=4"]
+    yield "32 descriptors", ONE_RULE, ["--descriptors=32"]
+    yield "60 KB values", ONE_RULE, ["--value-bytes=60000", "--in-flight=4"]
+    yield "1 connection", ONE_RULE, ["--connections=1", "--in-flight=128"]
+    yield "1 connection, 1 call at a time", ONE_RULE, ["--connections=1", "--in-flight=1"]
+    yield "1,000 connections, 1 call each", ONE_RULE, ["--connections=1000", "--in-flight=1"]
+    yield "10 rules", exact_rules(10).replace("1000000/", "1000000000/"), ["--keys=10"]
+    yield "100,000 rules", exact_rules(100_000), []
+    yield "1,000 wildcards", patterns(lambda number: f"value: '*{number}x*', "), []
+    yield "1,000 regexes", patterns(lambda number: f"regex: '{number}[a-z]+/v[0-9]', "), []
+    yield "1,000 CIDRs", patterns(lambda number: f"cidr: 10.{number // 256}.{number % 256}.0/24, "), []
+
+
+def two_workers() -> None:
+    with tollbar(ONE_RULE, "--workers=2", cores=servers.BOTH_CORES) as server:
+        measure("Two workers, one beside the generator", server)
+
+
+def ten_million_keys() -> None:
+    with tollbar(ONE_RULE, BIG_TABLE) as server:
+        fill(server, TEN_MILLION)
+        measure("10 million keys", server, f"--keys={TEN_MILLION}")
+
+
+def full_table() -> None:
+    with tollbar(ONE_RULE) as server:
+        fill(server, TEN_MILLION // 2)
+        measure("A full table, every key new", server, "--keys=1000000000000")
+
+
+def tls() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        certificate, key = f"{folder}/certificate", f"{folder}/key"
+        names = [
+            "-subj",
+            "/CN=tollbar",
+            "-addext",
+            "subjectAltName=IP:127.0.0.1",
+            "-addext",
+            "basicConstraints=CA:false",
+        ]
+        subprocess.run(
+            ["openssl", "req", "-x509", "-nodes", "-out", certificate, "-keyout", key, *names],
+            check=True,
+            capture_output=True,
+        )
+        with tollbar(ONE_RULE, f"--tls-cert={certificate}", f"--tls-key={key}") as server:
+            measure("TLS", server, f"--tls-ca={certificate}")
+
+
+def json_calls() -> None:
+    requests = 200_000
+    with tollbar(ONE_RULE) as server:
+        body = server.folder / "body"
+        body.write_text(
+            json.dumps({"domain": "demo", "descriptors": [{"entries": [{"key": "user", "value": "a"}]}]})
+        )
+        started, cpu = time.monotonic(), server.cpu_seconds()
+        h2load(f"http://{server.http}/json", requests, 32, f"--data={body}")
+        per_second = requests / (time.monotonic() - started)
+        row(
+            "`/json`, 32 connections",
+            rounded(per_second),
+            rounded((server.cpu_seconds() - cpu) / requests * 1e6),
+            "",
+        )
+
+
+def valkey() -> None:
+    with servers.valkey() as store:
+        for name, limit, flags in [
+            ("token bucket", ROOMY, []),
+            ("fixed window", "unit: day, requests_per_unit: 1000000", []),
+            ("sliding window", f"{ROOMY}, algorithm: sliding_window", []),
+            ("4 descriptors", ROOMY, ["--descriptors=4"]),
+            ("a flood on one refused key", "rate: 1/day", ["--keys=1"]),
+        ]:
+            with tollbar(rules(user_rule(limit)), f"--store=redis://{store.address}") as server:
+                measure(f"Valkey, {name}", server, *flags, stores=[store])
+
+
+def cluster() -> None:
+    with (
+        servers.cluster() as nodes,
+        tollbar(ONE_RULE, f"--store=redis+cluster://{nodes[0].address}") as server,
+    ):
+        measure("Cluster of 3", server, stores=nodes)
+        measure("Cluster of 3, 4 descriptors", server, "--descriptors=4", stores=nodes)
+
+
+def timed(job: Callable[[], object]) -> str:
+    started = time.monotonic()
+    job()
+    return f"{rounded((time.monotonic() - started) * 1000)} ms"
+
+
+def reload_and_scrape(count: int) -> None:
+    text = exact_rules(count)
+    with tollbar(text) as server:
+        check = [servers.TOLLBAR, "check", str(server.folder / "rules.yaml")]
+        row(
+            f"Load {count:,} rules (`check`)",
+            timed(lambda: subprocess.run(check, check=True, capture_output=True)),
+        )
+        bench(server, "--sequential", f"--keys={count}", f"--calls={count}")
+        row(f"Scrape {count:,} rules, all in use", timed(server.scrape))
+
+
+def snapshot_and_restore(keys: int) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        state = Path(folder) / "state"
+        flags = [BIG_TABLE, f"--state-file={state}", "--snapshot-interval=1h"]
+        with tollbar(ONE_RULE, *flags) as server:
+            fill(server, keys)
+            os.kill(server.pid, signal.SIGINT)
+            took = timed(lambda: servers.wait_until(state.exists))
+            row(f"Snapshot {keys:,} keys at shutdown", f"{took}, {rounded(state.stat().st_size / 1e6)} MB")
+        started = time.monotonic()
+        with tollbar(ONE_RULE, *flags):
+            row(f"Start and restore {keys:,} keys", f"{rounded((time.monotonic() - started) * 1000)} ms")
+
+
+def simulate() -> None:
+    rows, draw = 2_000_000, random.Random(0)
+    with tempfile.TemporaryDirectory() as folder:
+        for name, header, shape in [
+            ("CSV", "time,remote_address\n", "{0},{1}\n"),
+            (
+                "Envoy's JSON log",
+                "",
+                '{{"start_time":"{0}","method":"GET","path":"/search?q=a","response_code":200,"downstream_remote_address":"{1}:4711"}}\n',
+            ),
+        ]:
+            log = Path(folder) / "log"
+            with log.open("w") as output:
+                output.write(header)
+                for at in range(rows):
+                    moment = f"2027-01-01T00:{at // 60_000:02}:{at // 1000 % 60:02}.{at % 1000:03}Z"
+                    output.write(
+                        shape.format(
+                            moment, f"10.{draw.randrange(2)}.{draw.randrange(256)}.{draw.randrange(256)}"
+                        )
+                    )
+            started = time.monotonic()
+            subprocess.run(
+                [servers.TOLLBAR, "simulate", log, "--rate=5/h", "-d", "remote_address"],
+                check=True,
+                capture_output=True,
+            )
+            row(
+                f"`simulate`, 2 million rows of {name}",
+                f"{rounded(rows / (time.monotonic() - started))} rows/s",
+            )
+
+
+def run(only: str) -> None:
+    heading("Case", "Calls/s", "Server µs a call", "Store µs a call")
+    for name, rule_text, flags in plain_cases():
+        if only.lower() in name.lower():
+            with tollbar(rule_text) as server:
+                measure(name, server, *flags)
+    for case in [two_workers, ten_million_keys, full_table, tls, json_calls, valkey, cluster]:
+        if only in case.__name__:
+            case()
+
+    heading("Job", "Takes")
+    for job, sizes in [(reload_and_scrape, [10, 100_000]), (snapshot_and_restore, [32_000, TEN_MILLION])]:
+        for size in sizes if only in job.__name__ else []:
+            job(size)
+    for case in [simulate, through_envoy]:
+        if only in case.__name__:
+            case()

@@ -1,0 +1,90 @@
+"""The slowest calls at a steady 50,000 a second, while the server does its chores."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from . import servers
+from .load import bench, fill, heading, row
+from .servers import Server, exact_rules, rules, tollbar, user_rule
+
+TEN_MILLION = 10_000_000
+BIG_TABLE = f"--max-keys={TEN_MILLION}"
+ONE_RULE = rules(user_rule())
+SPAN = "--duration=20s"
+
+
+def measure(name: str, server: Server, *flags: str, evidence: str = "") -> None:
+    """`evidence` names a metric that shows the chore was done."""
+    before = server.metric(evidence) if evidence else 0
+    result = bench(server, "--rate=50000", "--in-flight=1000", *flags)
+    change = f"`{evidence.split('{')[0]}` {server.metric(evidence) - before:+,.0f}" if evidence else ""
+    row(name, *(f"{figure:.2f}" for figure in [result.p50, result.p99, result.p99_9, result.slowest]), change)
+
+
+@contextmanager
+def repeating(chore: Callable[[int], object], seconds: float) -> Iterator[None]:
+    stop = threading.Event()
+
+    def repeat() -> None:
+        # Idle priority on the server's core: the script must delay neither side.
+        os.sched_setaffinity(0, [int(servers.SERVER_CORE)])
+        os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
+        turn = 0
+        while not stop.wait(seconds):
+            chore(turn := turn + 1)
+
+    thread = threading.Thread(target=repeat)
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()
+
+
+def idle() -> None:
+    with tollbar(rules("key: other")) as server:
+        measure("No chore and no bucket: the machine's noise", server, SPAN)
+
+
+def growing_and_evicting() -> None:
+    with tollbar(ONE_RULE, BIG_TABLE) as server:
+        flags = ["--sequential", f"--keys={TEN_MILLION}", "--descriptors=4", f"--calls={TEN_MILLION // 4}"]
+        measure("Growing to 10 million keys, 4 a call", server, *flags, evidence="tollbar_keys")
+        measure("Evicting", server, "--keys=1000000000000", SPAN, evidence="tollbar_evictions_total")
+
+
+def sweeping() -> None:
+    with tollbar(rules(user_rule("rate: 1/15s")), BIG_TABLE) as server:
+        fill(server, TEN_MILLION)
+        measure("Sweeping 10 million keys", server, "--duration=25s", evidence="tollbar_keys")
+
+
+def snapshots() -> None:
+    with tollbar(ONE_RULE, BIG_TABLE, "--state-file=state", "--snapshot-interval=2s") as server:
+        fill(server, TEN_MILLION)
+        measure(
+            "Snapshots of 10 million keys",
+            server,
+            f"--keys={TEN_MILLION}",
+            SPAN,
+            evidence="tollbar_snapshots_total",
+        )
+
+
+def reloads_and_scrapes() -> None:
+    text = exact_rules(100_000)
+    with tollbar(text) as server:
+        with repeating(lambda turn: server.replace_rules(f"{text}# {turn}\n"), 4):
+            measure("Reloading 100,000 rules", server, SPAN, evidence="tollbar_reloads_total")
+        with repeating(lambda _: server.scrape(), 1):
+            measure("Scraping 100,000 rules", server, SPAN)
+
+
+def run(only: str) -> None:
+    heading("While", "p50 ms", "p99 ms", "p99.9 ms", "Slowest ms", "Done meanwhile")
+    for case in [idle, growing_and_evicting, sweeping, snapshots, reloads_and_scrapes, idle]:
+        if only in case.__name__:
+            case()
