@@ -23,6 +23,11 @@ pub struct Identity {
 }
 
 impl Identity {
+    /// From a pair of flags that require each other.
+    pub fn of(certificate: &Option<PathBuf>, key: &Option<PathBuf>) -> Option<Self> {
+        Some(Self { certificate: certificate.clone()?, key: key.clone()? })
+    }
+
     fn load(&self) -> anyhow::Result<(Vec<CertificateDer<'static>>, PrivateKeyDer<'static>)> {
         let key = PrivateKeyDer::from_pem_file(&self.key);
         Ok((
@@ -60,8 +65,18 @@ fn authorities(path: &Path) -> anyhow::Result<RootCertStore> {
     Ok(store)
 }
 
-/// For calling a gRPC server. Without `ca` it trusts the system's authorities.
+/// For calling a gRPC server.
 pub fn connector(ca: Option<&Path>, identity: Option<&Identity>) -> anyhow::Result<TlsConnector> {
+    let mut config = client_config(ca, identity)?;
+    config.alpn_protocols = vec![b"h2".to_vec()];
+    Ok(Arc::new(config).into())
+}
+
+/// Without `ca` it trusts the system's authorities.
+pub fn client_config(
+    ca: Option<&Path>,
+    identity: Option<&Identity>,
+) -> anyhow::Result<ClientConfig> {
     let mut roots = RootCertStore::empty();
     match ca {
         Some(ca) => roots = authorities(ca)?,
@@ -72,15 +87,13 @@ pub fn connector(ca: Option<&Path>, identity: Option<&Identity>) -> anyhow::Resu
     let builder = ClientConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()?
         .with_root_certificates(roots);
-    let mut config = match identity {
+    Ok(match identity {
         Some(identity) => {
             let (chain, key) = identity.load()?;
             builder.with_client_auth_cert(chain, key).with_context(|| identity.unusable())?
         }
         None => builder.with_no_client_auth(),
-    };
-    config.alpn_protocols = vec![b"h2".to_vec()];
-    Ok(Arc::new(config).into())
+    })
 }
 
 #[derive(Clone, Debug)]
@@ -93,7 +106,7 @@ pub struct ServerFiles {
 }
 
 impl ServerFiles {
-    fn load(&self) -> anyhow::Result<ServerConfig> {
+    pub fn load(&self) -> anyhow::Result<ServerConfig> {
         let verifier = match &self.client_ca {
             Some(ca) => {
                 WebPkiClientVerifier::builder_with_provider(authorities(ca)?.into(), provider())

@@ -67,6 +67,8 @@ impl HealthMonitor {
             || self.limiter.active().is_some_and(|active| !active.rules.domains().is_empty());
         if self.draining.load(Relaxed) {
             Err("draining")
+        } else if self.needs.contains(&HealthNeed::FirstLoad) && self.limiter.active().is_none() {
+            Err("no rules have arrived yet")
         } else if self.needs.contains(&HealthNeed::Rules) && !has_rules() {
             Err("no rules are loaded")
         } else if self.needs.contains(&HealthNeed::Store)

@@ -3,11 +3,13 @@
 mod health;
 mod rules;
 mod state_file;
+mod statsd;
 mod upkeep;
 
 use std::sync::Arc;
 
 use axum::Router;
+use futures_util::future::OptionFuture;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::runtime::Handle;
 use tokio::signal::unix::{SignalKind, signal};
@@ -23,15 +25,20 @@ use crate::server::workers::{Balancer, Workers};
 use crate::server::{admin, http1, public, upstream};
 use crate::settings::Settings;
 use crate::telemetry::logs;
+use crate::telemetry::traces::Tracer;
 use crate::tls;
 use health::HealthMonitor;
 use rules::Rules;
 use state_file::StateFile;
+use statsd::Statsd;
 
 /// Serves until a signal ends it.
 pub fn run(settings: &Settings) -> anyhow::Result<()> {
     settings.check()?;
     logs::start(settings.process.log_format, settings.process.log_level);
+    for notice in &settings.notices {
+        tracing::warn!("{notice}");
+    }
     // The usual soft limit of 1,024 descriptors is too few for a fleet of proxies.
     let most_files = getrlimit(Resource::Nofile).maximum;
     let _ = setrlimit(Resource::Nofile, Rlimit { current: most_files, maximum: most_files });
@@ -53,6 +60,9 @@ async fn serve(settings: &Settings) -> anyhow::Result<()> {
     let grpc_listener = Listener::bind("grpc", &listeners.grpc)?;
     let http_listener = Listener::bind("http", &listeners.http)?;
     let admin_listener = Listener::bind("admin", &listeners.admin)?;
+    let prometheus = settings.stats.prometheus.as_ref();
+    let prometheus_listener = prometheus.map(|at| Listener::bind("prometheus", at)).transpose()?;
+    let tracer = settings.traces.config()?.map(Tracer::start).transpose()?;
     let admin_token = listeners.admin_token()?;
     let tls = settings.tls.files()?.map(tls::Acceptor::new).transpose()?.map(Arc::new);
 
@@ -66,10 +76,14 @@ async fn serve(settings: &Settings) -> anyhow::Result<()> {
     let rules = Rules::start(settings, &limiter, &grpc_listener.endpoint)?;
     let state_file = StateFile::open(&settings.store, &limiter)?;
     upkeep::start(&limiter, tls.clone())?;
+    let statsd = settings.stats.statsd().map(|config| Statsd::start(config, limiter.clone()));
 
     let connections = Connections::new(limiter.metrics().clone());
-    let service =
-        Arc::new(Service { limiter: limiter.clone(), answer_options: settings.answers.options() });
+    let service = Arc::new(Service {
+        limiter: limiter.clone(),
+        answer_options: settings.answers.options(),
+        tracer: tracer.clone(),
+    });
     let (health, health_service) =
         HealthMonitor::start(limiter.clone(), &settings.process.health_needs).await;
     let http2 = Arc::new(Http2 {
@@ -88,8 +102,13 @@ async fn serve(settings: &Settings) -> anyhow::Result<()> {
     };
     serve_http(http_listener, workers.balancer(), public::routes(service, health.watch()));
     let admin_routes = admin::routes(limiter.clone(), &admin_listener.endpoint, admin_token)
-        .merge(upstream::routes(limiter));
+        .merge(upstream::routes(limiter.clone()));
     serve_http(admin_listener, Balancer::over([Handle::current()]), admin_routes);
+    if let Some(listener) = prometheus_listener {
+        let (path, mapper) = (&settings.stats.prometheus_path, settings.stats.prometheus_mapper());
+        let routes = upstream::prometheus_routes(limiter, path.clone(), mapper);
+        serve_http(listener, Balancer::over([Handle::current()]), routes);
+    }
     tracing::info!(
         version = env!("CARGO_PKG_VERSION"),
         workers = settings.process.workers(),
@@ -116,7 +135,13 @@ async fn serve(settings: &Settings) -> anyhow::Result<()> {
         () = until_drained => {}
         _ = interrupt.recv() => {}
     }
-    state_file.map_or(Ok(()), StateFile::close)?;
+    // The buckets come first: a collector that is away holds up the rest for seconds.
+    let saved = state_file.map_or(Ok(()), StateFile::close);
+    tokio::join!(
+        OptionFuture::from(statsd.map(Statsd::close)),
+        OptionFuture::from(tracer.map(Tracer::close))
+    );
+    saved?;
     tracing::info!("stopped");
     Ok(())
 }

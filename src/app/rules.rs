@@ -7,8 +7,8 @@ use crate::limiter::Limiter;
 use crate::rules::{self, RuleSet, SourceFile};
 use crate::server::listener::Endpoint;
 use crate::settings::Settings;
-use crate::source::Sink;
-use crate::source::files::{Scan, Watcher};
+use crate::source::files::Watcher;
+use crate::source::{Sink, xds};
 
 /// Calls hold the old rules for at most the store's deadline.
 const WAIT_FOR_OLD_CALLS: [Duration; 4] = [
@@ -21,6 +21,7 @@ const WAIT_FOR_OLD_CALLS: [Duration; 4] = [
 pub enum Rules {
     Demo,
     Files(Watcher),
+    Xds { _client: xds::Client },
 }
 
 impl Rules {
@@ -31,9 +32,17 @@ impl Rules {
     ) -> anyhow::Result<Self> {
         let options = rules::Options { default_algorithm: settings.rules.default_algorithm };
         let sink = Arc::new(Installer(limiter.clone()));
+        if let Some(config) = settings.xds.config()? {
+            return xds::start(config, options, sink).map(|_client| Self::Xds { _client });
+        }
         if !settings.rules.paths.is_empty() {
-            return Watcher::start(settings.rules.paths.clone(), Scan::Yaml, options, sink)
-                .map(Self::Files);
+            return Watcher::start(
+                settings.rules.paths.clone(),
+                settings.rules.rule_scan,
+                options,
+                sink,
+            )
+            .map(Self::Files);
         }
         sink.apply(rules::load(
             &[SourceFile { name: "demo.yaml".into(), text: rules::DEMO.into() }],
@@ -60,6 +69,9 @@ impl Sink for Installer {
             tracing::warn!("{}", rules.warnings());
         }
         let (domains, count) = (rules.domains().len(), rules.rules().len());
+        if domains == 0 {
+            tracing::warn!("there are no rules, so every call is admitted");
+        }
         let Some(old) = self.0.install(rules) else {
             return tracing::info!(domains, rules = count, "rules loaded");
         };

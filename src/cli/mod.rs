@@ -9,11 +9,15 @@ mod schema;
 mod serve;
 mod simulate;
 
+use std::ffi::OsString;
+use std::path::Path;
 use std::process::ExitCode;
 
+use anyhow::ensure;
 use clap::error::ErrorKind;
 use clap::{CommandFactory, FromArgMatches, Parser};
 
+use crate::settings::upstream::PROGRAM;
 use crate::settings::{self, Settings};
 
 /// A rate-limit decision service for Envoy
@@ -44,11 +48,27 @@ pub fn command() -> clap::Command {
     Command::command().mut_subcommand("serve", settings::with_variables)
 }
 
+/// What clap exits with.
+const BAD_USAGE: u8 = 2;
+
+fn parse(arguments: impl IntoIterator<Item = OsString>) -> Result<Command, clap::Error> {
+    Command::from_arg_matches(&command().try_get_matches_from(arguments)?)
+}
+
 pub fn run() -> anyhow::Result<ExitCode> {
-    let parsed =
-        command().try_get_matches().and_then(|matches| Command::from_arg_matches(&matches));
-    match parsed {
-        Ok(Command::Serve(settings)) => serve::run(&settings),
+    let arguments: Vec<_> = std::env::args_os().collect();
+    let is_upstream = arguments.first().is_some_and(|path| Path::new(path).ends_with(PROGRAM));
+    if is_upstream && arguments.len() == 1 {
+        return serve::as_upstream();
+    }
+    match parse(arguments) {
+        Ok(Command::Serve(settings)) => {
+            ensure!(
+                !(is_upstream && settings.uses_demo_rules()),
+                "`{PROGRAM} serve` needs --rules or --xds-server; only `{PROGRAM}` alone reads upstream's variables"
+            );
+            serve::run(&settings)
+        }
         Ok(Command::Check(args)) => check::run(args),
         Ok(Command::Ask(args)) => ask::run(args),
         Ok(Command::Explain(args)) => explain::run(args),
@@ -70,7 +90,7 @@ pub fn run() -> anyhow::Result<ExitCode> {
         }
         Err(error) => {
             eprintln!("{}", one_line(&error));
-            Ok(ExitCode::from(2))
+            Ok(BAD_USAGE.into())
         }
     }
 }

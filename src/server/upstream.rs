@@ -5,15 +5,45 @@ use std::sync::Arc;
 
 use axum::Router;
 use axum::extract::State;
+use axum::response::IntoResponse;
 use axum::routing::get;
+use http::header::CONTENT_TYPE;
+use http::{StatusCode, Uri};
 
+use super::public::PROMETHEUS_TEXT;
 use crate::background;
 use crate::limiter::Limiter;
 use crate::rules::{Policy, RuleSet};
+use crate::telemetry::upstream::mapper::Mapper;
+use crate::telemetry::upstream::{counters, prometheus};
 
 /// Served on `--admin` without a token: paths have their secrets masked.
 pub fn routes(limiter: Arc<Limiter>) -> Router {
-    Router::new().route("/rlconfig", get(rlconfig)).with_state(limiter)
+    Router::new().route("/rlconfig", get(rlconfig)).route("/stats", get(stats)).with_state(limiter)
+}
+
+/// Our own metrics are here too, because Envoy Gateway has only this port scraped.
+pub fn prometheus_routes(limiter: Arc<Limiter>, path: String, mapper: Mapper) -> Router {
+    let mapper = Arc::new(mapper);
+    // A route would give a meaning to braces and colons in the path.
+    Router::new().fallback(get(move |uri: Uri| async move {
+        if uri.path() != path {
+            return StatusCode::NOT_FOUND.into_response();
+        }
+        let text = background::run(move || {
+            let (metrics, readings) = (limiter.metrics(), limiter.readings());
+            prometheus::render(&mapper, metrics, &readings) + &metrics.render(&readings)
+        });
+        ([(CONTENT_TYPE, PROMETHEUS_TEXT)], text.await).into_response()
+    }))
+}
+
+async fn stats(State(limiter): State<Arc<Limiter>>) -> String {
+    background::run(move || {
+        let counters = counters(limiter.metrics(), &limiter.readings());
+        counters.iter().map(|(name, count)| format!("{name}: {count}\n")).collect()
+    })
+    .await
 }
 
 async fn rlconfig(State(limiter): State<Arc<Limiter>>) -> String {

@@ -1,7 +1,11 @@
 //! The flags of `serve`, and the checked settings that follow from them.
 
+mod stats;
 mod store;
+mod traces;
+pub mod upstream;
 mod values;
+mod xds;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -16,16 +20,22 @@ use crate::algorithm::Algorithm;
 use crate::limiter::Options;
 use crate::server::listener::Endpoint;
 use crate::server::{AnswerOptions, LimitHeaders};
+use crate::source::files::Scan;
 use crate::telemetry::logs;
 use crate::tls::{Identity, ServerFiles};
+pub use stats::StatsSettings;
 pub use store::StoreSettings;
+pub use traces::TraceSettings;
 pub use values::{Secret, algorithm, duration};
-use values::{header_name, positive_duration, ratio};
+use values::{header_name, one_of, positive_duration, ratio};
+pub use xds::XdsSettings;
 
 #[derive(Debug, Args)]
 pub struct Settings {
     #[command(flatten, next_help_heading = "Rules")]
     pub rules: RuleSettings,
+    #[command(flatten, next_help_heading = "Rules from a control plane")]
+    pub xds: XdsSettings,
     #[command(flatten, next_help_heading = "Listeners")]
     pub listeners: ListenerSettings,
     #[command(flatten, next_help_heading = "Limiting")]
@@ -36,17 +46,25 @@ pub struct Settings {
     pub store: StoreSettings,
     #[command(flatten, next_help_heading = "TLS on the gRPC listener")]
     pub tls: TlsSettings,
+    #[command(flatten, next_help_heading = "Metrics under upstream's names")]
+    pub stats: StatsSettings,
+    #[command(flatten, next_help_heading = "Traces")]
+    pub traces: TraceSettings,
     #[command(flatten, next_help_heading = "Process")]
     pub process: ProcessSettings,
+    /// Warnings about how these settings came about, for when the log has started.
+    #[arg(skip)]
+    pub notices: Vec<String>,
+}
+
+fn variable_of(flag: &str) -> String {
+    format!("TOLLBAR_{}", flag.to_uppercase().replace('-', "_"))
 }
 
 /// Gives every flag its `TOLLBAR_*` variable, and lets a switch be set as people write booleans.
 pub fn with_variables(command: clap::Command) -> clap::Command {
     command.mut_args(|flag| {
-        let variable = format!(
-            "TOLLBAR_{}",
-            flag.get_long().unwrap_or_default().to_uppercase().replace('-', "_")
-        );
+        let variable = variable_of(flag.get_long().unwrap_or_default());
         let flag = flag.env(variable).hide_env_values(true);
         match flag.get_action() {
             ArgAction::SetTrue => flag.value_parser(BoolishValueParser::new()),
@@ -60,9 +78,19 @@ pub struct RuleSettings {
     /// A rule file, or a folder of *.yaml and *.yml files; repeat it or separate with commas [default: demo rules]
     #[arg(long = "rules", value_name = "PATH", value_delimiter = ',')]
     pub paths: Vec<PathBuf>,
+    /// Which files in a folder hold rules: upstream reads all, at any depth, and accepts finding none
+    #[arg(long, value_name = "MODE", value_parser = one_of([Scan::Yaml, Scan::Upstream], scan_name), default_value = "yaml")]
+    pub rule_scan: Scan,
     /// The algorithm for limits in upstream's spelling, from xDS, or sent with a request
     #[arg(long, value_name = "NAME", value_parser = algorithm(), default_value = Options::DEFAULT.default_algorithm.name())]
     pub default_algorithm: Algorithm,
+}
+
+fn scan_name(scan: Scan) -> &'static str {
+    match scan {
+        Scan::Yaml => "yaml",
+        Scan::Upstream => "upstream",
+    }
 }
 
 #[derive(Debug, Args)]
@@ -73,7 +101,7 @@ pub struct ListenerSettings {
     /// Where /json, /healthcheck and /metrics are served
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8080")]
     pub http: Endpoint,
-    /// Where the admin page, its API and /rlconfig are served
+    /// Where the admin page, its API, /rlconfig and /stats are served
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:6070")]
     pub admin: Endpoint,
     /// The token that the admin API asks for; off loopback, it shows no client and changes nothing without one
@@ -169,12 +197,12 @@ pub struct TlsSettings {
 
 impl TlsSettings {
     pub fn files(&self) -> anyhow::Result<Option<ServerFiles>> {
-        let Some((certificate, key)) = self.tls_cert.clone().zip(self.tls_key.clone()) else {
+        let Some(identity) = Identity::of(&self.tls_cert, &self.tls_key) else {
             return Ok(None);
         };
         let client_name = self.tls_client_san.clone().map(ServerName::try_from).transpose();
         Ok(Some(ServerFiles {
-            identity: Identity { certificate, key },
+            identity,
             client_ca: self.tls_client_ca.clone(),
             client_name: client_name
                 .context("--tls-client-san is not a DNS name or an IP address")?,
@@ -184,6 +212,8 @@ impl TlsSettings {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum HealthNeed {
+    /// Rules have arrived, even an empty set
+    FirstLoad,
     /// At least one domain is loaded
     Rules,
     /// The store answers
@@ -235,6 +265,10 @@ impl Settings {
             "--state-file is for buckets in memory; the store keeps its own"
         );
         Ok(())
+    }
+
+    pub fn uses_demo_rules(&self) -> bool {
+        self.rules.paths.is_empty() && self.xds.xds_server.is_none()
     }
 
     pub fn limiter_options(&self) -> Options {

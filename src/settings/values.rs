@@ -9,7 +9,7 @@ use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use crate::algorithm::Algorithm;
 
 /// Far enough to mean never, and near enough to add to any instant.
-const LONGEST: Duration = Duration::from_secs(100 * 365 * 86_400);
+pub const LONGEST: Duration = Duration::from_secs(100 * 365 * 86_400);
 
 /// Text that must not reach a log, a panic message or `--help`.
 #[derive(Clone, PartialEq, Eq)]
@@ -62,6 +62,14 @@ pub fn ratio(text: &str) -> Result<f64, &'static str> {
         .ok()
         .filter(|ratio| (0.0..=1.0).contains(ratio))
         .ok_or("expected a number from 0 to 1")
+}
+
+/// The host is not looked up: a name may only come to exist later.
+pub fn host_and_port(text: &str) -> Result<String, &'static str> {
+    (text.parse::<http::uri::Authority>().ok())
+        .filter(|it| it.port().is_some() && !it.host().is_empty() && !text.contains('@'))
+        .map(|_| text.to_owned())
+        .ok_or("expected HOST:PORT")
 }
 
 pub fn header_name(text: &str) -> Result<String, http::header::InvalidHeaderName> {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use metrics::{Counter, Gauge, Histogram, Key, Label, Level, Metadata, Recorder};
 use metrics_exporter_prometheus::{Matcher, PrometheusBuilder, PrometheusRecorder};
 
+use super::latency::{self, Latencies};
 use super::series::{Reason, Ruling, Series, Tally};
 use crate::rules::OnStoreFailure;
 
@@ -12,11 +13,6 @@ const DECISION_SECONDS: &str = "tollbar_decision_duration_seconds";
 const PACING_SECONDS: &str = "tollbar_pacing_delay_seconds";
 const STORE_SECONDS: &str = "tollbar_store_duration_seconds";
 const BATCH_SIZE: &str = "tollbar_store_batch_size";
-/// 0.02 is Envoy's default timeout.
-const LATENCY_BUCKETS: [f64; 14] = [
-    0.000_002, 0.000_01, 0.000_05, 0.000_1, 0.000_25, 0.000_5, 0.001, 0.002_5, 0.005, 0.01, 0.02,
-    0.05, 0.25, 1.0,
-];
 const PACING_BUCKETS: [f64; 11] = [0.0, 0.005, 0.02, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 60.0];
 const BATCH_BUCKETS: [f64; 8] = [1.0, 2.0, 4.0, 8.0, 16.0, 32.0, 64.0, 128.0];
 /// With more series than this, those that have counted nothing are left out of a scrape.
@@ -107,6 +103,7 @@ pub struct Metrics {
     pub reloads_ok: Tally,
     pub reloads_failed: Tally,
     pub decision_duration: Histogram,
+    decision_latencies: Arc<Latencies>,
     pub hold_delay: Histogram,
     pub proxy_delay: Histogram,
     pub connections: Gauge,
@@ -147,8 +144,7 @@ pub struct Readings {
 impl Default for Metrics {
     fn default() -> Self {
         let registry = Registry::new(&[
-            (DECISION_SECONDS, &LATENCY_BUCKETS),
-            (STORE_SECONDS, &LATENCY_BUCKETS[2..]),
+            (STORE_SECONDS, &latency::BOUNDS[2..]),
             (PACING_SECONDS, &PACING_BUCKETS),
             (BATCH_SIZE, &BATCH_BUCKETS),
         ]);
@@ -169,17 +165,15 @@ impl Default for Metrics {
                 &[("result", result)],
             )
         };
+        let decision_latencies = Arc::<Latencies>::default();
         Self {
             requests: Default::default(),
             unknown_domain: Tally::default(),
             errors: Errors::default(),
             reloads_ok: Tally::default(),
             reloads_failed: Tally::default(),
-            decision_duration: registry.histogram(
-                DECISION_SECONDS,
-                "Time to decide a call, without pacing.",
-                &[],
-            ),
+            decision_duration: Histogram::from_arc(decision_latencies.clone()),
+            decision_latencies,
             hold_delay: pacing("hold"),
             proxy_delay: pacing("proxy"),
             connections: registry.gauge(
@@ -203,6 +197,11 @@ impl Metrics {
 
     pub fn requests(&self, verdict: Ruling) -> &Tally {
         &self.requests[verdict as usize % self.requests.len()]
+    }
+
+    /// What `decision_duration` has recorded.
+    pub fn decision_latencies(&self) -> &Latencies {
+        &self.decision_latencies
     }
 
     /// Registers the store's metrics, which a process without a store does not show.
@@ -244,7 +243,10 @@ impl Metrics {
         let scrape = Registry::new(&[]);
         self.add_process(&scrape, readings);
         add_rules(&scrape, readings);
-        self.registry.render() + &scrape.render()
+        let help = "Time to decide a call, without pacing.";
+        self.decision_latencies.render(DECISION_SECONDS, help, &[], 1.0)
+            + &self.registry.render()
+            + &scrape.render()
     }
 
     fn add_process(&self, scrape: &Registry, readings: &Readings) {
