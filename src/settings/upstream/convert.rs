@@ -126,6 +126,10 @@ pub fn health_needs(from: &[Variable], _: &Environment) -> Value {
 
 /// As in Go, a part that starts with a slash does not replace those before it.
 pub fn folder(from: &[Variable], _: &Environment) -> Value {
+    // `--rules` would split it in two, find nothing, and admit every call.
+    if let Some(part) = from.iter().find(|part| part.value.contains(',')) {
+        return Err(part.invalid("a path without commas"));
+    }
     Ok(Some(from.iter().filter_map(Variable::text).collect::<Vec<_>>().join("/")))
 }
 
