@@ -6,6 +6,7 @@ mod behaviour;
 mod bench;
 mod deploy;
 mod drop_in;
+mod fuzz;
 mod real_envoy;
 mod rules;
 mod server;

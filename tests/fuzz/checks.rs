@@ -1,0 +1,138 @@
+//! What must hold for any input. libFuzzer searches with these, and `mod.rs` replays its seeds and findings.
+
+use std::sync::Arc;
+
+use prost::Message;
+use tollbar::algorithm::{Micros, Now, SECOND};
+use tollbar::clock::Clock;
+use tollbar::limiter::{Error, Limiter, Options, Request};
+use tollbar::pairs::Pairs;
+use tollbar::proto::rls::RateLimitRequest;
+use tollbar::rules::{self, RuleSet, SourceFile};
+use tollbar::server::{AnswerOptions, answer, call, json};
+use tollbar::simulate::{Mapping, read_rows};
+use tollbar::store::snapshot;
+
+pub type Check = fn(&[u8]);
+
+pub const ALL: [(&str, Check); 6] = [
+    ("rules", rule_file),
+    ("rate", rate),
+    ("descriptor", typed_descriptor),
+    ("state", state_file),
+    ("traffic", traffic),
+    ("decision", decision),
+];
+
+const START: Micros = 1_798_761_600 * SECOND;
+const RULES: &str = include_str!("seeds/rules/every-field.yaml");
+
+fn load(text: &str) -> Result<RuleSet, rules::Diagnostics> {
+    rules::load(&[SourceFile { name: "fuzz".into(), text: text.into() }], rules::Options::default())
+}
+
+fn limiter(rules: RuleSet) -> Limiter {
+    let options = Options { max_keys: 8, ..Options::DEFAULT };
+    let limiter = Limiter::new(options, Arc::new(Clock::manual(START)), Arc::default());
+    limiter.install(rules);
+    limiter
+}
+
+fn ask_every_rule(limiter: &Limiter) {
+    for entries in [
+        "token=a",
+        "leaky=a",
+        "fixed=a",
+        "sliding=a",
+        "wide=a",
+        "subnet=::1",
+        "path=/files/a",
+        "a=b,c=d",
+    ] {
+        let descriptors = vec![entries.parse::<Pairs>().unwrap().0.into()];
+        let request = Request { domain: "edge".into(), descriptors, ..Request::default() };
+        let decision = limiter.decide_in_memory(&request).unwrap();
+        answer::response(&decision, &request, &AnswerOptions::default());
+    }
+}
+
+fn rule_file(input: &[u8]) {
+    match load(&String::from_utf8_lossy(input)) {
+        Ok(rules) => {
+            drop((rules.warnings().to_string(), rules.warnings().for_terminal(false).to_string()));
+            ask_every_rule(&limiter(rules));
+        }
+        Err(errors) => assert!(
+            !errors.to_string().is_empty() && !errors.for_terminal(true).to_string().is_empty()
+        ),
+    }
+}
+
+fn rate(input: &[u8]) {
+    if let Ok((count, period)) = rules::parse_rate(&String::from_utf8_lossy(input)) {
+        assert_eq!(rules::parse_rate(&format!("{count}/{period}")), Ok((count, period)));
+    }
+}
+
+fn typed_descriptor(input: &[u8]) {
+    if let Ok(pairs) = String::from_utf8_lossy(input).parse::<Pairs>() {
+        assert_eq!(pairs.to_string().parse(), Ok(pairs));
+    }
+}
+
+/// Reads the input as a file, and as one block of records with a right checksum.
+fn state_file(input: &[u8]) {
+    let block = |content: &[u8]| {
+        let framed = [&(content.len() as u32).to_le_bytes(), content].concat();
+        [&framed[..], &crc32fast::hash(&framed).to_le_bytes()].concat()
+    };
+    let (times, records) = input.split_at(input.len().min(16));
+    let wrapped =
+        [b"tollbar\n\x01\0\0\0".to_vec(), block(times), block(records), block(&[])].concat();
+    for file in [input, &wrapped] {
+        let limiter = limiter(load(RULES).unwrap());
+        let _ = snapshot::read(limiter.table(), Now::at(START), file);
+        ask_every_rule(&limiter);
+        let mut saved = Vec::new();
+        snapshot::write(limiter.table(), Now::at(START), &mut saved, || {}).unwrap();
+    }
+}
+
+fn traffic(input: &[u8]) {
+    let descriptors = ["user", "remote_address"].map(|key| key.parse().unwrap()).into();
+    let mapping = Mapping { descriptors, cost_column: Some("cost".into()), ..Mapping::default() };
+    let rows = read_rows(input, &mapping).into_iter().flatten();
+    assert!(rows.take(input.len() + 1).count() <= input.len(), "reading ends");
+}
+
+/// Sends the input as a request several times over, as JSON if it is not protobuf.
+fn decision(input: &[u8]) {
+    let Some(message) =
+        RateLimitRequest::decode(input).ok().or_else(|| json::read_request(input).ok())
+    else {
+        return;
+    };
+    let (limiter, request) =
+        (limiter(load(RULES).unwrap()), call::request(message, &http::HeaderMap::new()));
+    for seconds in [0, 0, 0, 1, 400, 86_400] {
+        limiter.clock().set(START + seconds * SECOND);
+        let decision = match limiter.decide_in_memory(&request) {
+            Ok(decision) => decision,
+            Err(error) => {
+                return assert!(matches!(
+                    error,
+                    Error::EmptyDomain | Error::NoDescriptors | Error::TooManyDescriptors
+                ));
+            }
+        };
+        let response = answer::response(
+            &decision,
+            &request,
+            &AnswerOptions { echo_request: true, limit_headers: None },
+        );
+        assert_eq!(response.statuses.len(), request.descriptors.len());
+        assert_ne!(decision.retry_after, Some(0));
+        assert!(!decision.is_refused() || decision.delay == 0 && decision.culprit().is_some());
+        json::write_response(&response).unwrap();
+    }
+}
