@@ -117,6 +117,8 @@ impl Mapper {
 
     fn compile(file: File) -> anyhow::Result<Self> {
         let default_type = file.defaults.match_type.unwrap_or(MatchType::Glob);
+        // To the regex crate, `$1_total` would name a group `1_total`.
+        let numbered = Regex::new(r"\$([0-9]+)")?;
         let mut mappings = Vec::new();
         for (position, mut written) in (1..).zip(file.mappings) {
             let is_named = !written.name.is_empty() || written.action == Some(Action::Drop);
@@ -132,8 +134,6 @@ impl Mapper {
             };
             let pattern = Regex::new(&pattern)
                 .with_context(|| format!("mapping {position} has an invalid pattern"))?;
-            // To the regex crate, `$1_total` would name a group `1_total`.
-            let numbered = Regex::new(r"\$([0-9]+)")?;
             for template in written.labels.values_mut().chain([&mut written.name]) {
                 *template = numbered.replace_all(template, "$${$1}").into();
             }
