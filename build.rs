@@ -28,7 +28,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     tonic_prost_build::configure()
         .bytes(".")
         .build_transport(false)
-        .codec_path("crate::proto::Codec")
+        .build_server(false)
         .include_file("packages.rs")
         .compile_fds(files)?;
     Ok(())

@@ -3,7 +3,6 @@
 use std::fmt;
 
 use bytes::Bytes;
-use smallvec::SmallVec;
 
 use crate::algorithm::Limit;
 
@@ -75,29 +74,75 @@ impl std::str::FromStr for DescriptorId {
 pub struct BucketId(pub [u64; 2]);
 
 /// Length-prefixes every piece, because no separator byte is safe.
-pub struct IdBuilder(SmallVec<[u8; 256]>);
+pub struct IdBuilder {
+    /// Most descriptors fit here, and hashing them at one go is twice as fast as a stream.
+    start: [u8; 192],
+    length: usize,
+    overflow: Option<Box<blake3::Hasher>>,
+}
 
 impl IdBuilder {
+    #[inline]
     pub fn new(domain: &[u8]) -> Self {
-        let mut builder = Self(SmallVec::new());
+        let mut builder = Self { start: [0; _], length: 0, overflow: None };
         builder.piece(domain);
         builder
     }
 
+    #[inline]
     pub fn push(&mut self, key: &[u8], part: Part, text: &[u8]) {
         self.piece(key);
-        self.0.push(part as u8);
+        self.append(&[part as u8]);
         self.piece(text);
     }
 
+    #[inline]
     fn piece(&mut self, bytes: &[u8]) {
-        self.0.extend_from_slice(&(bytes.len() as u32).to_le_bytes());
-        self.0.extend_from_slice(bytes);
+        self.append(&(bytes.len() as u32).to_le_bytes());
+        self.append(bytes);
     }
 
+    #[inline]
+    fn append(&mut self, bytes: &[u8]) {
+        match self.start.get_mut(self.length..self.length + bytes.len()) {
+            Some(room) if self.overflow.is_none() => {
+                room.copy_from_slice(bytes);
+                self.length += bytes.len();
+            }
+            _ => self.append_to_stream(bytes),
+        }
+    }
+
+    #[cold]
+    fn append_to_stream(&mut self, bytes: &[u8]) {
+        let started = || Box::new(blake3::Hasher::new().update(&self.start[..self.length]).clone());
+        self.overflow.get_or_insert_with(started).update(bytes);
+    }
+
+    #[inline]
     pub fn finish(&self) -> DescriptorId {
-        let mut id = [0; 16];
-        id.copy_from_slice(&blake3::hash(&self.0).as_bytes()[..16]);
-        DescriptorId(id)
+        let hash = self
+            .overflow
+            .as_ref()
+            .map_or_else(|| blake3::hash(&self.start[..self.length]), |stream| stream.finalize());
+        DescriptorId(std::array::from_fn(|at| hash.as_bytes()[at]))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_id_is_the_hash_of_the_prefixed_pieces_at_any_length() {
+        for length in (0..300).chain([60_000]) {
+            let value = vec![7; length];
+            let pieces =
+                [b"\x01\0\0\0d\x01\0\0\0k\0", &(length as u32).to_le_bytes()[..], &value].concat();
+            assert_eq!(
+                DescriptorId::of(b"d", &[Entry::new("k", value)]).0,
+                blake3::hash(&pieces).as_bytes()[..16]
+            );
+        }
     }
 }

@@ -41,9 +41,8 @@ impl Identity {
     }
 }
 
-#[expect(deprecated, reason = "ring is the provider that the crate is built with")]
 fn provider() -> Arc<CryptoProvider> {
-    rustls::crypto::ring::default_provider().into()
+    rustls::crypto::aws_lc_rs::default_provider().into()
 }
 
 fn certificates(path: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {

@@ -10,7 +10,7 @@ use tonic_health::pb::health_server::{self, HealthServer};
 use tonic_health::server::{HealthReporter, health_reporter};
 
 use crate::limiter::Limiter;
-use crate::proto::rls::rate_limit_service_server::SERVICE_NAME;
+use crate::server::grpc::SERVICE_NAME;
 use crate::server::public::Health;
 use crate::settings::HealthNeed;
 

@@ -17,8 +17,8 @@ use tokio::time::{sleep, timeout};
 
 use crate::clock::Clock;
 use crate::limiter::Limiter;
-use crate::server::grpc::Grpc;
 use crate::server::http2::Http2;
+use crate::server::introspection::Introspection;
 use crate::server::listener::{Connections, Listener};
 use crate::server::service::Service;
 use crate::server::workers::{Balancer, Workers};
@@ -87,7 +87,8 @@ async fn serve(settings: &Settings) -> anyhow::Result<()> {
     let (health, health_service) =
         HealthMonitor::start(limiter.clone(), &settings.process.health_needs).await;
     let http2 = Arc::new(Http2 {
-        grpc: Grpc::new(service.clone(), health_service, connections.closing.clone())?,
+        service: service.clone(),
+        introspection: Introspection::new(health_service)?,
         tls,
         max_age: listeners.max_connection_age,
         max_age_grace: listeners.max_connection_age_grace,
@@ -101,8 +102,12 @@ async fn serve(settings: &Settings) -> anyhow::Result<()> {
         });
     };
     serve_http(http_listener, workers.balancer(), public::routes(service, health.watch()));
-    let admin_routes = admin::routes(limiter.clone(), &admin_listener.endpoint, admin_token)
-        .merge(upstream::routes(limiter.clone()));
+    let mut stats = upstream::routes(limiter.clone());
+    if !listeners.open_stats {
+        stats = admin::guarded(stats, &admin_listener.endpoint, admin_token.clone());
+    }
+    let admin_routes =
+        admin::routes(limiter.clone(), &admin_listener.endpoint, admin_token).merge(stats);
     serve_http(admin_listener, Balancer::over([Handle::current()]), admin_routes);
     if let Some(listener) = prometheus_listener {
         let (path, mapper) = (&settings.stats.prometheus_path, settings.stats.prometheus_mapper());

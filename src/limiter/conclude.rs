@@ -11,7 +11,7 @@ use super::plan::{Line, Match, Plan};
 use super::{Applied, Decision, Limiter, Request, Status};
 use crate::algorithm::{Action, Algorithm, Micros, Outcome, SECOND, Settlement, Shortfall};
 use crate::rules::{Domain, Pacing, Policy, Rule};
-use crate::telemetry::series::{Reason, Ruling, Series};
+use crate::telemetry::series::{Reason, Ruling};
 
 impl Limiter {
     #[inline]
@@ -35,11 +35,8 @@ impl Limiter {
             let status = match matched.rule {
                 Some(rule @ Rule { policy: Policy::Unlimited { .. }, .. }) => {
                     let detailed = active.detailed_series(rule, &descriptor.entries);
-                    count(
-                        detailed.as_ref().unwrap_or(&active.series(rule)[0]),
-                        Ruling::Ok,
-                        hits(matched, descriptor.refund),
-                    );
+                    let series = detailed.as_ref().unwrap_or(&active.series(rule)[0]);
+                    series.count(Ruling::Ok, hits(matched, descriptor.refund));
                     Status::Unlimited
                 }
                 _ if matched.lines.is_empty() => {
@@ -115,7 +112,7 @@ impl Limiter {
             }
             let (series, ruling, hits) =
                 (series_of(at), ruling_of(outcome), hits(matched, is_refund));
-            count(series, ruling, hits);
+            series.count(ruling, hits);
             match reason(line, outcome) {
                 Some(reason) if ruling != Ruling::Lifted => series.refusals(reason).add(1),
                 None if outcome.applied => {
@@ -180,11 +177,6 @@ impl Limiter {
 /// One absurd cost must not wrap a counter.
 fn hits(matched: &Match, is_refund: bool) -> u64 {
     if is_refund { 0 } else { matched.cost.min(u32::MAX.into()) }
-}
-
-fn count(series: &Series, ruling: Ruling, hits: u64) {
-    series.decisions(ruling).add(1);
-    series.hits(ruling).add(hits);
 }
 
 fn reason(line: &Line, outcome: &Outcome) -> Option<Reason> {

@@ -51,9 +51,11 @@ pub struct Lifts {
 }
 
 impl Lifts {
+    /// Tells whether a descriptor is lifted, from one reading of the list.
     #[inline]
-    pub fn covers(&self, id: DescriptorId, clock: &Clock) -> bool {
-        self.current.load().get(&id).is_some_and(|&(until, _)| clock.now().steady < until)
+    pub fn covering<'a>(&self, clock: &'a Clock) -> impl Fn(DescriptorId) -> bool + use<'a> {
+        let current = self.current.load();
+        move |id| current.get(&id).is_some_and(|&(until, _)| clock.now().steady < until)
     }
 }
 
@@ -87,7 +89,7 @@ impl Limiter {
     /// Returns whether there was such a lift.
     pub async fn revoke(&self, id: DescriptorId) -> Result<bool, Unavailable> {
         self.sync_lifts(None).await?;
-        let existed = self.lifts.covers(id, &self.clock);
+        let existed = self.lifts.covering(&self.clock)(id);
         self.sync_lifts(Some(Lift { id, left: Duration::ZERO, note: LiftNote::default() })).await?;
         Ok(existed)
     }

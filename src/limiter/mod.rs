@@ -146,6 +146,10 @@ impl Limiter {
         self.active.load_full()
     }
 
+    pub fn has_store(&self) -> bool {
+        self.shared.is_some()
+    }
+
     /// `None` without a store.
     pub fn store_is_up(&self) -> Option<bool> {
         self.shared.as_ref().map(|shared| shared.store.redis().is_up())
@@ -213,8 +217,7 @@ impl Limiter {
     pub async fn decide(&self, request: &Request) -> Result<Decision, Error> {
         match &self.shared {
             None => self.decide_in_memory(request),
-            // Boxed, so that calls in memory do not carry this much larger future.
-            Some(shared) => self.counted(Box::pin(self.decide_shared(shared, request)).await),
+            Some(shared) => self.counted(self.decide_shared(shared, request).await),
         }
     }
 

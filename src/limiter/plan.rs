@@ -72,6 +72,7 @@ impl Limiter {
         }
         replaced.sort_unstable();
 
+        let is_lifted = self.lifts.covering(&self.clock);
         let mut quota_is_open = false;
         for (index, descriptor) in request.descriptors.iter().enumerate() {
             let first_line = plan.lines.len();
@@ -102,7 +103,7 @@ impl Limiter {
                 matched.detailed =
                     rule.and_then(|rule| active.detailed_series(rule, &descriptor.entries));
             }
-            if self.lifts.covers(matched.id, &self.clock) {
+            if is_lifted(matched.id) {
                 matched.if_over = Ruling::Lifted;
             }
             let role = match matched.if_over {

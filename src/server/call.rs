@@ -1,5 +1,7 @@
 //! From Envoy's request to the limiter's.
 
+use std::time::Duration;
+
 use http::{HeaderMap, HeaderName};
 use prost::Message;
 use tonic::Status;
@@ -13,6 +15,7 @@ use crate::proto::envoy::r#type::v3::RateLimitUnit;
 use crate::proto::rls::RateLimitRequest;
 
 pub const LARGEST_MESSAGE: usize = 4 << 20;
+pub const BODY_TIMEOUT: Duration = Duration::from_secs(10);
 /// Every descriptor at the depth of the deepest rule.
 const MOST_ENTRIES: usize = 32 * MOST_DESCRIPTORS;
 /// A shorter message cannot take much memory to decode, whatever it holds.
@@ -38,6 +41,14 @@ struct EntriesOutline {
 struct DescriptorOutline {
     #[prost(message, repeated, tag = "1")]
     entries: Vec<()>,
+}
+
+pub fn too_large() -> Status {
+    Status::resource_exhausted("the request is larger than 4 MiB")
+}
+
+pub fn too_slow() -> Status {
+    Status::deadline_exceeded("the request did not arrive within 10 s")
 }
 
 /// Counts without allocating: two bytes on the wire can decode to a hundred in memory.
@@ -104,7 +115,7 @@ fn own_limit(message: RateLimitOverride) -> Option<Override> {
 
 /// A retry policy's per-try timeout shows only in Envoy's own header.
 fn timeout(headers: &HeaderMap) -> Option<Micros> {
-    let text = |name| headers.get(name)?.to_str().ok();
+    let text = |name| str::from_utf8(headers.get(name)?.as_bytes()).ok();
     let grpc = text(&GRPC_TIMEOUT).and_then(grpc_timeout);
     let envoy = text(&ENVOY_TIMEOUT)
         .and_then(|text| text.parse::<u64>().ok())

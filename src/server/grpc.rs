@@ -1,245 +1,207 @@
-//! Carries one call between h2 and tonic's services.
+//! `ShouldRateLimit` on one h2 stream.
+//!
+//! It drives tonic's decoder and encoder directly. tonic's generated server does the same behind
+//! four boxed futures, which a call that is answered at once does not need.
 
 use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::task::{Poll, ready};
-use std::time::Duration;
+use std::task::{Context, Poll, Waker};
 
-use bytes::{Bytes, BytesMut};
+use bytes::{Buf, BufMut, Bytes};
+use futures_util::future::BoxFuture;
+use futures_util::{FutureExt, Stream};
 use h2::RecvStream;
 use h2::server::SendResponse;
-use http_body::Frame;
-use http_body_util::{BodyExt, Full, StreamBody};
-use tokio_util::sync::CancellationToken;
-use tonic::Status;
-use tonic::body::Body;
-use tonic::service::Routes;
-use tonic_health::pb::health_server::{Health, HealthServer};
-use tower::{Service as _, ServiceExt};
+use http::header::CONTENT_TYPE;
+use http::{HeaderMap, HeaderValue};
+use http_body::Body;
+use http_body_util::Full;
+use prost::Message;
+use tonic::codec::{BufferSettings, DecodeBuf, Decoder, EncodeBody, EncodeBuf, Encoder};
+use tonic::{Status, Streaming};
 
-use super::call::{LARGEST_MESSAGE, check_counts};
-use super::service::Service;
-use crate::proto::RLS_DESCRIPTORS;
-use crate::proto::rls::rate_limit_service_server::{RateLimitService, RateLimitServiceServer};
+use super::body::{Budget, Chunks};
+use super::call::{BODY_TIMEOUT, LARGEST_MESSAGE, check_counts, too_slow};
+use super::service::{Answer, Answering, Service};
 use crate::proto::rls::{RateLimitRequest, RateLimitResponse};
 
-const DECISION_PATH: &str = "/envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit";
-/// A compression flag and a length come before each gRPC message.
-const PREFIX_BYTES: usize = 5;
-pub const BODY_TIMEOUT: Duration = Duration::from_secs(10);
-/// Of unfinished requests on one connection: room for every stream to carry a 60 KB value.
-const MOST_BUFFERED: usize = 96 << 20;
+pub const SERVICE_NAME: &str = "envoy.service.ratelimit.v3.RateLimitService";
+pub const DECISION_PATH: &str = "/envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit";
+/// tonic allocates two buffers for every call, 8 KiB each by default. A typical call fits in this.
+const BUFFER_BYTES: usize = 256;
 
-#[derive(Clone)]
-pub struct Grpc {
-    service: Arc<Service>,
-    /// Health and reflection.
-    others: Routes,
-    closing: CancellationToken,
+/// What is left to do for a call that has to wait.
+pub struct Waiting {
+    answer: BoxFuture<'static, Answer>,
+    respond: SendResponse<Bytes>,
 }
 
-impl Grpc {
-    pub fn new(
-        service: Arc<Service>,
-        health: HealthServer<impl Health>,
-        closing: CancellationToken,
-    ) -> anyhow::Result<Self> {
-        let reflection = || {
-            tonic_reflection::server::Builder::configure()
-                .register_encoded_file_descriptor_set(RLS_DESCRIPTORS)
-                .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
-        };
-        let others = Routes::new(health)
-            .add_service(reflection().build_v1()?)
-            .add_service(reflection().build_v1alpha()?);
-        Ok(Self { service, others: others.prepare(), closing })
-    }
-
-    /// Each connection has its own reference counts, so that workers do not contend for them.
-    pub fn session(&self) -> Arc<Session> {
-        let decisions = RateLimitServiceServer::new(Decisions(self.service.clone()));
-        Arc::new(Session { grpc: self.clone(), decisions, buffered: 0.into() })
-    }
+/// One connection's calls.
+pub struct Decisions {
+    pub service: Arc<Service>,
+    pub budget: Budget,
 }
 
-struct Decisions(Arc<Service>);
-
-#[tonic::async_trait]
-impl RateLimitService for Decisions {
-    async fn should_rate_limit(
+impl Decisions {
+    /// Answers at once if it can.
+    #[inline]
+    pub fn call(
         &self,
-        request: tonic::Request<RateLimitRequest>,
-    ) -> Result<tonic::Response<RateLimitResponse>, Status> {
-        let (headers, _, message) = request.into_parts();
-        self.0.decide(message, headers.as_ref()).await.map(tonic::Response::new)
-    }
-}
-
-pub struct Session {
-    grpc: Grpc,
-    decisions: RateLimitServiceServer<Decisions>,
-    buffered: AtomicUsize,
-}
-
-impl Session {
-    pub fn is_decision(request: &http::Request<RecvStream>) -> bool {
-        request.uri().path() == DECISION_PATH
-    }
-
-    /// An error from h2 here means that the caller has gone, and there is nobody to tell.
-    pub async fn call(
-        self: Arc<Self>,
-        request: http::Request<RecvStream>,
+        mut request: http::Request<RecvStream>,
         mut respond: SendResponse<Bytes>,
-    ) {
-        if !Self::is_decision(&request) {
-            // A health watch never ends by itself, and must not hold up a shutdown.
-            let other = async {
-                tokio::select! {
-                    biased;
-                    _ = self.call_other(request, respond) => {}
-                    () = self.grpc.closing.cancelled() => {}
-                }
-            };
-            return Box::pin(other).await;
-        }
-        let response = tokio::select! {
-            biased;
-            response = self.decide(request) => response.unwrap_or_else(Status::into_http),
-            _ = poll_fn(|context| respond.poll_reset(context)) => return,
+    ) -> Option<Waiting> {
+        let answering = match request.body_mut().poll_data(&mut Context::from_waker(Waker::noop()))
+        {
+            Poll::Ready(Some(Ok(whole))) if request.body().is_end_stream() => {
+                let message = pin!(decoder(Full::new(whole)))
+                    .poll_next(&mut Context::from_waker(Waker::noop()));
+                let message = if let Poll::Ready(message) = message { message } else { None };
+                decide(&self.service, message, request.headers())
+            }
+            Poll::Ready(Some(Ok(first))) => self.read_then_decide(first, request),
+            _ => self.read_then_decide(Bytes::new(), request),
         };
-        let _ = send(response, respond, false).await;
+        match answering {
+            Answering::Later(answer) => return Some(Waiting { answer, respond }),
+            Answering::Now(answer) => send(answer, &mut respond),
+        }
+        None
     }
 
-    async fn decide(
-        &self,
-        request: http::Request<RecvStream>,
-    ) -> Result<http::Response<Body>, Status> {
-        let (head, mut stream) = request.into_parts();
-        let first = poll_fn(|context| Poll::Ready(poll_chunk(&mut stream, context))).await;
-        let body = match first {
-            Poll::Ready(Some(Ok(whole))) if stream.is_end_stream() => whole,
-            first => {
-                let first =
-                    if let Poll::Ready(Some(Ok(chunk))) = first { chunk } else { Bytes::new() };
-                let rest =
-                    Box::pin(tokio::time::timeout(BODY_TIMEOUT, self.read_rest(first, stream)))
-                        .await;
-                let rest = rest.unwrap_or_else(|_| {
-                    Err(Status::deadline_exceeded("the request did not arrive within 10 s"))
-                });
-                rest.map_err(|status| self.grpc.service.refuse(status))?
+    fn read_then_decide(&self, first: Bytes, request: http::Request<RecvStream>) -> Answering {
+        let (head, rest) = request.into_parts();
+        let (service, mut messages) =
+            (self.service.clone(), decoder(Chunks::new(first, rest, self.budget.clone())));
+        let read = async move {
+            let message = messages.message().await?;
+            // Answering before the end of the body would reset the stream.
+            match messages.message().await? {
+                None => Ok(message),
+                Some(_) => Err(Status::invalid_argument("the call has more than one message")),
             }
         };
-        check_counts(body.get(PREFIX_BYTES..).unwrap_or_default())
-            .map_err(|status| self.grpc.service.refuse(status))?;
-        let Ok(response) =
-            self.decisions.clone().call(http::Request::from_parts(head, Full::new(body))).await;
-        Ok(response)
+        Answering::Later(Box::pin(async move {
+            let message =
+                tokio::time::timeout(BODY_TIMEOUT, read).await.unwrap_or_else(|_| Err(too_slow()));
+            decide(&service, message.transpose(), &head.headers).wait().await
+        }))
     }
+}
 
-    async fn read_rest(&self, mut chunk: Bytes, mut stream: RecvStream) -> Result<Bytes, Status> {
-        let mut buffer = Buffer { bytes: BytesMut::new(), total: &self.buffered };
-        loop {
-            buffer.bytes.extend_from_slice(&chunk);
-            let total = self.buffered.fetch_add(chunk.len(), Relaxed);
-            let declared =
-                buffer.bytes.get(1..PREFIX_BYTES).and_then(|length| length.try_into().ok());
-            let declared = declared.map_or(0, u32::from_be_bytes) as usize;
-            if declared.max(buffer.bytes.len().saturating_sub(PREFIX_BYTES)) > LARGEST_MESSAGE {
-                return Err(Status::resource_exhausted("the request is larger than 4 MiB"));
-            }
-            if total > MOST_BUFFERED {
-                return Err(Status::resource_exhausted(
-                    "this connection has too many unfinished requests",
-                ));
-            }
-            match poll_fn(|context| poll_chunk(&mut stream, context)).await {
-                Some(next) => chunk = next?,
-                None => {
-                    self.buffered.fetch_sub(buffer.bytes.len(), Relaxed);
-                    return Ok(std::mem::take(&mut buffer.bytes).freeze());
-                }
-            }
-        }
-    }
-
-    async fn call_other(
-        &self,
-        request: http::Request<RecvStream>,
-        respond: SendResponse<Bytes>,
-    ) -> Result<(), h2::Error> {
-        let request = request.map(|mut stream| {
-            let chunks = futures_util::stream::poll_fn(move |context| {
-                poll_chunk(&mut stream, context).map_ok(Frame::data)
-            });
-            Body::new(StreamBody::new(chunks))
+impl Waiting {
+    /// Ends early if the caller resets the stream.
+    pub async fn finish(mut self) {
+        let answer = poll_fn(|context| match self.answer.poll_unpin(context) {
+            Poll::Ready(answer) => Poll::Ready(Some(answer)),
+            Poll::Pending => self.respond.poll_reset(context).map(|_| None),
         });
-        let mut respond = respond;
-        let response = tokio::select! {
-            biased;
-            Ok(response) = ServiceExt::<http::Request<Body>>::oneshot(self.grpc.others.clone(), request) => response,
-            reset = poll_fn(|context| respond.poll_reset(context)) => return reset.map(drop),
-        };
-        send(response, respond, true).await
-    }
-}
-
-/// Takes its bytes off the connection's total when a call is cut short.
-struct Buffer<'a> {
-    bytes: BytesMut,
-    total: &'a AtomicUsize,
-}
-
-impl Drop for Buffer<'_> {
-    fn drop(&mut self) {
-        self.total.fetch_sub(self.bytes.len(), Relaxed);
-    }
-}
-
-fn poll_chunk(
-    stream: &mut RecvStream,
-    context: &mut std::task::Context,
-) -> Poll<Option<Result<Bytes, Status>>> {
-    let chunk = ready!(stream.poll_data(context)).map(|chunk| {
-        let chunk = chunk.map_err(|_| Status::cancelled("the caller has gone"))?;
-        let _ = stream.flow_control().release_capacity(chunk.len());
-        Ok(chunk)
-    });
-    Poll::Ready(chunk)
-}
-
-/// A stream of answers waits for the caller to read. One answer need not: the stream limit bounds those.
-async fn send(
-    response: http::Response<Body>,
-    mut respond: SendResponse<Bytes>,
-    is_stream: bool,
-) -> Result<(), h2::Error> {
-    let (head, mut body) = response.into_parts();
-    let only_headers = http_body::Body::is_end_stream(&body);
-    let mut stream = respond.send_response(http::Response::from_parts(head, ()), only_headers)?;
-    if only_headers {
-        return Ok(());
-    }
-    loop {
-        let frame = tokio::select! {
-            biased;
-            frame = body.frame() => frame,
-            reset = poll_fn(|context| stream.poll_reset(context)) => return reset.map(drop),
-        };
-        let Some(Ok(frame)) = frame else { return Ok(()) };
-        match frame.into_data() {
-            Ok(data) => stream.send_data(data, false)?,
-            Err(frame) => return stream.send_trailers(frame.into_trailers().unwrap_or_default()),
-        }
-        if is_stream {
-            stream.reserve_capacity(1);
-            while stream.capacity() == 0 {
-                poll_fn(|context| stream.poll_capacity(context))
-                    .await
-                    .ok_or(h2::Reason::CANCEL)??;
-            }
+        if let Some(answer) = answer.await {
+            send(answer, &mut self.respond);
         }
     }
+}
+
+#[inline]
+fn decide(
+    service: &Arc<Service>,
+    message: Option<Result<RateLimitRequest, Status>>,
+    headers: &HeaderMap,
+) -> Answering {
+    match message.unwrap_or_else(|| Err(Status::invalid_argument("the call has no message"))) {
+        Ok(message) => service.decide(message, headers),
+        Err(status) => Answering::Now(Err(service.refuse(status))),
+    }
+}
+
+fn buffers() -> BufferSettings {
+    // A threshold of 0 hands over the answer without looking for another.
+    BufferSettings::new(BUFFER_BYTES, 0)
+}
+
+#[inline]
+fn decoder(
+    body: impl Body<Error: Into<Box<dyn std::error::Error + Send + Sync>>> + Send + 'static,
+) -> Streaming<RateLimitRequest> {
+    Streaming::new_request(RequestDecoder, body, None, Some(LARGEST_MESSAGE))
+}
+
+struct RequestDecoder;
+
+impl Decoder for RequestDecoder {
+    type Item = RateLimitRequest;
+    type Error = Status;
+
+    fn decode(&mut self, buffer: &mut DecodeBuf) -> Result<Option<RateLimitRequest>, Status> {
+        // Copying the short fields out of a slice is cheaper than counting references to the buffer.
+        let bytes = buffer.chunk();
+        check_counts(bytes)?;
+        let message = RateLimitRequest::decode(bytes)
+            .map_err(|error| Status::invalid_argument(error.to_string()))?;
+        buffer.advance(bytes.len());
+        Ok(Some(message))
+    }
+
+    fn buffer_settings(&self) -> BufferSettings {
+        buffers()
+    }
+}
+
+struct ResponseEncoder;
+
+impl Encoder for ResponseEncoder {
+    type Item = RateLimitResponse;
+    type Error = Status;
+
+    fn encode(
+        &mut self,
+        response: RateLimitResponse,
+        buffer: &mut EncodeBuf,
+    ) -> Result<(), Status> {
+        // prost writes a byte at a time, which a Vec takes much faster than tonic's buffer does.
+        let mut bytes = Vec::with_capacity(BUFFER_BYTES);
+        response.encode_raw(&mut bytes);
+        buffer.put_slice(&bytes);
+        Ok(())
+    }
+
+    fn buffer_settings(&self) -> BufferSettings {
+        buffers()
+    }
+}
+
+/// An error from h2 means that the caller has gone, and there is nobody to tell. h2 keeps what a
+/// caller does not read, which the limit on streams bounds.
+#[inline]
+fn send(answer: Answer, respond: &mut SendResponse<Bytes>) {
+    let _ = match answer.and_then(encode) {
+        Err(status) => respond.send_response(status.into_http(), true).map(drop),
+        Ok(body) => {
+            let mut head = http::Response::new(());
+            *head.headers_mut() = only(CONTENT_TYPE, "application/grpc");
+            respond.send_response(head, false).and_then(|mut stream| {
+                stream.send_data(body, false)?;
+                stream.send_trailers(only(Status::GRPC_STATUS, "0"))
+            })
+        }
+    };
+}
+
+#[inline]
+fn encode(response: RateLimitResponse) -> Result<Bytes, Status> {
+    let messages = tokio_stream::once(Ok(response));
+    let body =
+        pin!(EncodeBody::new_server(ResponseEncoder, messages, None, Default::default(), None));
+    let data = match body.poll_frame(&mut Context::from_waker(Waker::noop())) {
+        Poll::Ready(Some(frame)) => frame?.into_data().ok(),
+        _ => None,
+    };
+    data.ok_or_else(|| Status::internal("the answer cannot be encoded"))
+}
+
+#[inline]
+fn only(name: http::HeaderName, value: &'static str) -> HeaderMap {
+    let mut headers = HeaderMap::with_capacity(1);
+    headers.insert(name, HeaderValue::from_static(value));
+    headers
 }

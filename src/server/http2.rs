@@ -6,7 +6,7 @@
 use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -14,8 +14,10 @@ use h2::server::{Builder, Connection};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::{sleep, timeout};
 
-use super::grpc::{Grpc, Session};
+use super::grpc::{DECISION_PATH, Decisions};
+use super::introspection::Introspection;
 use super::listener::{Peer, Stream};
+use super::service::Service;
 use super::workers::Load;
 use crate::tls;
 
@@ -34,7 +36,8 @@ const LARGEST_BATCH: usize = 128;
 const LINGER: Duration = Duration::from_secs(1);
 
 pub struct Http2 {
-    pub grpc: Grpc,
+    pub service: Arc<Service>,
+    pub introspection: Introspection,
     pub tls: Option<Arc<tls::Acceptor>>,
     /// Closing old connections lets a TCP balancer give new replicas their share.
     pub max_age: Duration,
@@ -83,7 +86,8 @@ impl Http2 {
         };
         let mut pump = Pump {
             connection: connection?,
-            session: self.grpc.session(),
+            decisions: Decisions { service: self.service.clone(), budget: Default::default() },
+            introspection: self.introspection.clone(),
             peer,
             load: Some(load),
             batch: Vec::new(),
@@ -116,7 +120,8 @@ type Accepted = (http::Request<h2::RecvStream>, h2::server::SendResponse<Bytes>)
 
 struct Pump<Io> {
     connection: Connection<Io, Bytes>,
-    session: Arc<Session>,
+    decisions: Decisions,
+    introspection: Introspection,
     peer: Arc<Peer>,
     load: Option<Load>,
     batch: Vec<Accepted>,
@@ -135,16 +140,28 @@ impl<Io: AsyncRead + AsyncWrite + Unpin> Pump<Io> {
             }
         }
         self.peer.note_call();
-        // Envoy checks health on a connection of its own, which should not count as load.
-        if !Session::is_decision(&self.batch[0].0) {
-            self.load = None;
-        }
         for (request, respond) in self.batch.drain(..) {
-            let mut call = Box::pin(self.session.clone().call(request, respond));
-            if call.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending() {
+            if request.uri().path() != DECISION_PATH {
+                // Envoy checks health on a connection of its own, which should not count as load.
+                self.load = None;
+                let call = self.introspection.clone().call(
+                    request,
+                    respond,
+                    self.decisions.budget.clone(),
+                );
+                // A health watch never ends by itself, and must not hold up a shutdown.
+                let closing = self.peer.all.closing.clone();
+                tokio::spawn(async move {
+                    tokio::select! {
+                        biased;
+                        _ = call => {}
+                        () = closing.cancelled() => {}
+                    }
+                });
+            } else if let Some(waiting) = self.decisions.call(request, respond) {
                 let peer = self.peer.clone();
                 tokio::spawn(async move {
-                    call.await;
+                    waiting.finish().await;
                     drop(peer);
                 });
             }

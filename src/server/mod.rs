@@ -2,14 +2,17 @@
 
 pub mod admin;
 pub mod answer;
+mod body;
 pub mod call;
 pub mod grpc;
 pub mod http1;
 pub mod http2;
+pub mod introspection;
 pub mod json;
 pub mod listener;
 pub mod public;
 pub mod service;
+mod span;
 pub mod upstream;
 pub mod workers;
 

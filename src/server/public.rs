@@ -12,8 +12,8 @@ use http::{HeaderName, HeaderValue, StatusCode};
 use tokio::sync::watch;
 use tonic::{Code, Status};
 
-use super::call::LARGEST_MESSAGE;
-use super::grpc::BODY_TIMEOUT;
+use super::admin::is_from_another_site;
+use super::call::{BODY_TIMEOUT, LARGEST_MESSAGE, too_large, too_slow};
 use super::json;
 use super::service::Service;
 use crate::background;
@@ -48,9 +48,16 @@ async fn metrics(State(service): State<Arc<Service>>) -> impl IntoResponse {
 
 async fn decide(State(service): State<Arc<Service>>, request: Request) -> Response {
     let (head, body) = request.into_parts();
+    // A form on any website could otherwise spend or refund through the operator's browser.
+    if is_from_another_site(&head.headers) {
+        return (StatusCode::FORBIDDEN, "/json does not answer other websites\n").into_response();
+    }
     let answer = async {
         let message = read(body).await.and_then(|body| json::read_request(&body));
-        service.decide(message.map_err(|status| service.refuse(status))?, &head.headers).await
+        service
+            .decide(message.map_err(|status| service.refuse(status))?, &head.headers)
+            .wait()
+            .await
     };
     match answer.await {
         Ok(response) => reply(&response),
@@ -67,14 +74,12 @@ async fn decide(State(service): State<Arc<Service>>, request: Request) -> Respon
 }
 
 async fn read(body: Body) -> Result<bytes::Bytes, Status> {
-    let too_large = || Status::resource_exhausted("the request is larger than 4 MiB");
     if http_body::Body::size_hint(&body).lower() > LARGEST_MESSAGE as u64 {
         return Err(too_large());
     }
     let read =
         tokio::time::timeout(BODY_TIMEOUT, axum::body::to_bytes(body, LARGEST_MESSAGE)).await;
-    read.map_err(|_| Status::deadline_exceeded("the request did not arrive within 10 s"))?
-        .map_err(|_| too_large())
+    read.map_err(|_| too_slow())?.map_err(|_| too_large())
 }
 
 fn reply(answer: &RateLimitResponse) -> Response {

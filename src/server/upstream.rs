@@ -17,7 +17,6 @@ use crate::rules::{Policy, RuleSet};
 use crate::telemetry::upstream::mapper::Mapper;
 use crate::telemetry::upstream::{counters, prometheus};
 
-/// Served on `--admin` without a token: paths have their secrets masked.
 pub fn routes(limiter: Arc<Limiter>) -> Router {
     Router::new().route("/rlconfig", get(rlconfig)).route("/stats", get(stats)).with_state(limiter)
 }

@@ -110,6 +110,9 @@ pub struct ListenerSettings {
     /// Read the admin token from this file
     #[arg(long, value_name = "PATH")]
     pub admin_token_file: Option<PathBuf>,
+    /// Serve /rlconfig and /stats to anyone, as upstream does; they show rules' values, with secrets masked
+    #[arg(long)]
+    pub open_stats: bool,
     /// Send GOAWAY on gRPC connections of this age, give or take a tenth
     #[arg(long, value_name = "DURATION", value_parser = positive_duration, default_value = "1h")]
     pub max_connection_age: Duration,

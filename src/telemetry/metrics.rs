@@ -317,7 +317,7 @@ fn add_rules(scrape: &Registry, readings: &Readings) {
     for series in readings.series.iter().filter(|series| show_idle || !series.is_unused()) {
         let (domain, rule) = (("domain", &*series.name.domain), ("rule", &*series.name.rule));
         for ruling in Ruling::ALL {
-            let count = series.decisions(ruling).get();
+            let count = series.decisions(ruling);
             if count > 0 || show_idle && ruling != Ruling::Lifted {
                 let labels = [domain, rule, ("result", ruling.name())];
                 add("tollbar_decisions_total", "Descriptors decided by a rule.", &labels, count);

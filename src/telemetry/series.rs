@@ -79,11 +79,18 @@ pub struct SeriesName {
     pub path: Arc<str>,
 }
 
+/// Nearly every decision costs 1, and is counted with a single atomic addition.
+#[derive(Debug, Default)]
+struct Counts {
+    costing_one: Tally,
+    others: Tally,
+    others_hits: Tally,
+}
+
 #[derive(Debug)]
 pub struct Series {
     pub name: SeriesName,
-    decisions: [Tally; Ruling::ALL.len()],
-    hits: [Tally; Ruling::ALL.len()],
+    by_ruling: [Counts; Ruling::ALL.len()],
     refusals: [Tally; Reason::ALL.len()],
     /// Admitted hits that took a bucket above the near-limit ratio.
     pub near_limit: Tally,
@@ -93,21 +100,33 @@ pub struct Series {
 
 impl Series {
     pub fn new(name: SeriesName) -> Self {
-        let (decisions, hits, refusals, near_limit, looked_at) = Default::default();
-        Self { name, decisions, hits, refusals, near_limit, looked_at }
+        let (by_ruling, refusals, near_limit, looked_at) = Default::default();
+        Self { name, by_ruling, refusals, near_limit, looked_at }
     }
 
-    pub fn decisions(&self, ruling: Ruling) -> &Tally {
-        &self.decisions[ruling as usize]
+    #[inline]
+    pub fn count(&self, ruling: Ruling, hits: u64) {
+        let counts = &self.by_ruling[ruling as usize];
+        if hits == 1 {
+            return counts.costing_one.add(1);
+        }
+        counts.others.add(1);
+        counts.others_hits.add(hits);
+    }
+
+    pub fn decisions(&self, ruling: Ruling) -> u64 {
+        let counts = &self.by_ruling[ruling as usize];
+        counts.costing_one.get() + counts.others.get()
     }
 
     /// The summed costs of [`decisions`](Self::decisions).
-    pub fn hits(&self, ruling: Ruling) -> &Tally {
-        &self.hits[ruling as usize]
+    pub fn hits(&self, ruling: Ruling) -> u64 {
+        let counts = &self.by_ruling[ruling as usize];
+        counts.costing_one.get().wrapping_add(counts.others_hits.get())
     }
 
     pub fn total_hits(&self) -> u64 {
-        self.hits.iter().map(Tally::get).fold(0, u64::wrapping_add)
+        Ruling::ALL.into_iter().map(|ruling| self.hits(ruling)).fold(0, u64::wrapping_add)
     }
 
     pub fn refusals(&self, reason: Reason) -> &Tally {
@@ -115,6 +134,6 @@ impl Series {
     }
 
     pub fn is_unused(&self) -> bool {
-        self.decisions.iter().all(|tally| tally.get() == 0)
+        Ruling::ALL.into_iter().all(|ruling| self.decisions(ruling) == 0)
     }
 }

@@ -132,13 +132,12 @@ fn unix_sockets_work() {
 }
 
 #[test]
-#[allow(deprecated, reason = "ring is the crate's provider")]
 fn tls_checks_the_servers_name() {
     let identity = rcgen::generate_simple_self_signed(["rls.test".to_owned()]).unwrap();
     let ca = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&ca, identity.cert.pem()).unwrap();
     let key = PrivateKeyDer::Pkcs8(identity.signing_key.serialize_der().into());
-    let provider = rustls::crypto::ring::default_provider();
+    let provider = rustls::crypto::aws_lc_rs::default_provider();
     let config = rustls::ServerConfig::builder_with_provider(provider.into())
         .with_safe_default_protocol_versions()
         .unwrap()

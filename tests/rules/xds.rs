@@ -215,10 +215,9 @@ fn mutual_tls_takes_fresh_certificates_on_each_connection() {
         (vec![made.cert.der().clone()], key, Arc::new(roots))
     };
     let (server, client, stranger) = (identity("control"), identity("client"), identity("client"));
-    #[allow(deprecated, reason = "ring has no post-quantum key exchange, but is our provider")]
-    let ring = Arc::new(rustls::crypto::ring::default_provider());
-    let verifier = WebPkiClientVerifier::builder_with_provider(client.2.clone(), ring.clone());
-    let tls = rustls::ServerConfig::builder_with_provider(ring.clone())
+    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+    let verifier = WebPkiClientVerifier::builder_with_provider(client.2.clone(), provider.clone());
+    let tls = rustls::ServerConfig::builder_with_provider(provider.clone())
         .with_protocol_versions(&[&rustls::version::TLS13])
         .unwrap()
         .with_client_cert_verifier(verifier.build().unwrap());
@@ -235,7 +234,7 @@ fn mutual_tls_takes_fresh_certificates_on_each_connection() {
             2 => (&server.2, &stranger),
             _ => (&server.2, &client),
         };
-        let tls = rustls::ClientConfig::builder_with_provider(ring.clone())
+        let tls = rustls::ClientConfig::builder_with_provider(provider.clone())
             .with_safe_default_protocol_versions()?
             .with_root_certificates(roots.clone());
         Ok(Arc::new(tls.with_client_auth_cert(own.0.clone(), own.1.clone_key())?).into())

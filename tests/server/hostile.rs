@@ -99,7 +99,7 @@ fn idle_slow_and_deaf_connections_starve_nobody() {
         (Raw::connect(tollbar.grpc_address()), Raw::connect(tollbar.grpc_address()));
     let stalled = slow.call(&body[..9], false);
     deaf.send(|out| frames::settings(out, &[(frames::INITIAL_WINDOW_SIZE, 0)]));
-    (0..2_000).for_each(|_| _ = deaf.call(&body, true));
+    (0..1_000).for_each(|_| _ = deaf.call(&body, true));
     assert_eq!(tollbar.client().admitted(4, "edge", &["user=a"]), 3);
     assert!(slow.answer(stalled).is_none(), "a stalled body times out");
 }

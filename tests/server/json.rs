@@ -45,6 +45,33 @@ fn bad_json_gets_400_with_the_cause() {
 }
 
 #[test]
+fn another_website_cannot_spend_through_json() {
+    let tollbar = Tollbar::start(RULES);
+    let body =
+        r#"{"domain": "edge", "descriptors": [{"entries": [{"key": "user", "value": "a"}]}]}"#;
+    assert_eq!(
+        http::send("POST", &tollbar.http_url("/json"), &[("origin", "http://other.test")], body)
+            .status,
+        403
+    );
+    assert_eq!(tollbar.client().admitted(4, "edge", &["user=a"]), 3);
+}
+
+#[test]
+fn off_loopback_the_rules_and_stats_need_a_token_unless_opened() {
+    let reachable = Tollbar::builder().rules(RULES).flag("--admin", "0.0.0.0:0");
+    for (flag, status) in
+        [(None, 403), (Some("--admin-token=hunter2"), 401), (Some("--open-stats"), 200)]
+    {
+        let tollbar = reachable.clone().args(flag).start();
+        assert_eq!(
+            ["/rlconfig", "/stats"].map(|path| http::get(&tollbar.admin_url(path)).status),
+            [status; 2]
+        );
+    }
+}
+
+#[test]
 fn rlconfig_lists_the_rules() {
     let tollbar = Tollbar::start(RULES);
     let expected =

@@ -14,7 +14,7 @@ use serde_json::json;
 
 use crate::limiter::{self, Active, Descriptor, LiftError, Limiter};
 use crate::pairs::Pairs;
-use crate::server::grpc::BODY_TIMEOUT;
+use crate::server::call::BODY_TIMEOUT;
 
 /// Room for the largest header that Envoy passes on, with every byte escaped.
 const LARGEST_BODY: usize = 1 << 20;

@@ -110,7 +110,7 @@ fn cannot_be_rebound(host: &str) -> bool {
 }
 
 /// Browsers set these two headers, and pages cannot. Other clients send neither.
-fn is_from_another_site(headers: &HeaderMap) -> bool {
+pub fn is_from_another_site(headers: &HeaderMap) -> bool {
     let is_own = |origin: &str| {
         origin.split_once("://").is_some_and(|(_, host)| Some(host) == text(headers, "host"))
     };

@@ -21,6 +21,7 @@ use axum::routing::{get, post};
 use super::listener::Endpoint;
 use crate::limiter::Limiter;
 use guard::Access;
+pub use guard::is_from_another_site;
 use traffic::Traffic;
 
 /// `endpoint` is where the listener is bound.

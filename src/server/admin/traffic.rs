@@ -50,8 +50,8 @@ struct Activity {
 impl Activity {
     fn of(series: &Series) -> Self {
         Self {
-            refusals: series.decisions(Ruling::OverLimit).get(),
-            decisions: Ruling::ALL.iter().map(|&ruling| series.decisions(ruling).get()).sum(),
+            refusals: series.decisions(Ruling::OverLimit),
+            decisions: Ruling::ALL.iter().map(|&ruling| series.decisions(ruling)).sum(),
             ..Self::default()
         }
     }
@@ -121,6 +121,6 @@ impl Traffic {
 fn counters(series: &Series) -> Value {
     let SeriesName { domain, rule, path } = &series.name;
     let decisions: Value =
-        Ruling::ALL.iter().map(|&ruling| (ruling.name(), series.decisions(ruling).get())).collect();
+        Ruling::ALL.iter().map(|&ruling| (ruling.name(), series.decisions(ruling))).collect();
     json!({ "domain": domain, "rule": rule, "path": path, "decisions": decisions })
 }

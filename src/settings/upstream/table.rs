@@ -35,6 +35,7 @@ pub const MAPPINGS: &[Mapping] = &[
     to("grpc", always, socket_or_address, &["GRPC_UDS", "GRPC_HOST=0.0.0.0", "GRPC_PORT=8081"]),
     to("http", always, listen_address, &["HOST=0.0.0.0", "PORT=8080"]),
     to("admin", always, listen_address, &["DEBUG_HOST=0.0.0.0", "DEBUG_PORT=6070"]),
+    to("open-stats", always, |_, _| Ok(Some("true".into())), &[]),
     to("max-connection-age", always, duration_or_never, &["GRPC_MAX_CONNECTION_AGE=24h"]),
     to("max-connection-age-grace", always, duration_or_never, &["GRPC_MAX_CONNECTION_AGE_GRACE=1h"]),
     to("log-level", always, log_level, &["LOG_LEVEL=WARN"]),

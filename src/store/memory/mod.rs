@@ -24,8 +24,8 @@ const MOST_SHARDS: usize = 1 << 16;
 pub struct Table {
     /// Bucket ids are public hashes, so a secret seed keeps clients from crowding one shard.
     slots: DashMap<BucketId, Slot, foldhash::quality::RandomState>,
-    /// DashMap needs two shards, but a small table uses one so that eviction sees every bucket.
-    shard_mask: usize,
+    /// DashMap needs two, but a small table uses one so that eviction sees every bucket.
+    shards: usize,
     max_keys: usize,
     keys: AtomicUsize,
     /// Counts new keys; the age of a bucket is how many came after its last use.
@@ -47,7 +47,7 @@ impl Table {
         let shards = 1 << shards.ilog2();
         Self {
             slots: DashMap::with_hasher_and_shard_amount(Default::default(), shards.max(2)),
-            shard_mask: shards - 1,
+            shards,
             max_keys,
             keys: 0.into(),
             arrivals: 0.into(),
@@ -65,7 +65,7 @@ impl Table {
     }
 
     pub fn shards(&self) -> usize {
-        self.shard_mask + 1
+        self.shards
     }
 
     pub fn evictions(&self) -> Evictions {
@@ -79,8 +79,14 @@ impl Table {
         self.slots.hasher().hash_one(bucket)
     }
 
+    /// The last shard gets twice the keys of the first, so that the shards double in size one after
+    /// another. Equal shards would all be half empty at once, and could not reuse what the others free.
     fn shard_of(&self, hash: u64) -> usize {
-        self.slots.determine_shard(hash as usize) & self.shard_mask
+        // The shard's own table uses the lowest and the highest bits.
+        const ONE: u64 = 1 << 22;
+        let even = (hash >> 32) % ONE;
+        let skewed = even * (4 * ONE - even) / (3 * ONE);
+        (skewed * self.shards as u64 / ONE) as usize
     }
 
     /// Settles an order atomically.
@@ -126,28 +132,43 @@ impl Table {
         now: Now,
         change: impl FnOnce(&mut [Option<State>], &mut [Option<Summary>]) -> Result,
     ) -> Result {
-        let hashes: SmallVec<[u64; 4]> = buckets.iter().map(|bucket| self.hash(bucket)).collect();
+        // Each bucket's hash and shard.
+        let mut places = SmallVec::<[(u64, usize); 4]>::with_capacity(buckets.len());
+        let mut shards = SmallVec::<[usize; 4]>::with_capacity(buckets.len());
+        for bucket in buckets {
+            let hash = self.hash(bucket);
+            places.push((hash, self.shard_of(hash)));
+            shards.push(self.shard_of(hash));
+        }
         // Locking in ascending order rules out deadlock.
-        let mut shards: SmallVec<[usize; 4]> =
-            hashes.iter().map(|&hash| self.shard_of(hash)).collect();
-        shards.sort_unstable();
-        shards.dedup();
-        let mut guards: SmallVec<[_; 4]> =
-            shards.iter().map(|&at| self.slots.shards()[at].write()).collect();
-        let guard_of = |hash| shards.partition_point(|&shard| shard < self.shard_of(hash));
+        if shards.len() > 1 {
+            shards.sort_unstable();
+            shards.dedup();
+        }
+        let mut guards = SmallVec::<[_; 4]>::with_capacity(shards.len());
+        for &shard in &shards {
+            guards.push(self.slots.shards()[shard].write());
+        }
+        for (_, shard) in &mut places {
+            *shard = shards.partition_point(|other| other < shard);
+        }
 
+        // The lookups run back to back, so that their cache misses overlap.
+        let mut slots = SmallVec::<[Option<&Slot>; 4]>::with_capacity(buckets.len());
+        for (bucket, &(hash, guard)) in buckets.iter().zip(&places) {
+            slots.push(guards[guard].get(hash, |(id, _)| id == bucket).map(|(_, slot)| slot.get()));
+        }
         let mut states = States::with_capacity(buckets.len());
-        let mut summaries: SmallVec<[_; 4]> = SmallVec::with_capacity(buckets.len());
-        for (bucket, &hash) in buckets.iter().zip(&hashes) {
-            let slot = guards[guard_of(hash)].get(hash, |(id, _)| id == bucket);
-            states.push(slot.map(|(_, slot)| slot.get().state()));
-            summaries.push(slot.map(|(_, slot)| slot.get().summary()));
+        let mut summaries = SmallVec::<[_; 4]>::with_capacity(buckets.len());
+        for slot in slots {
+            states.push(slot.map(Slot::state));
+            summaries.push(slot.map(Slot::summary));
         }
         let result = change(&mut states, &mut summaries);
 
         let mut grown = SmallVec::<[usize; 4]>::new();
-        for (at, (bucket, &hash)) in buckets.iter().zip(&hashes).enumerate().rev() {
-            let shard = &mut guards[guard_of(hash)];
+        for (at, (bucket, &(hash, guard))) in buckets.iter().zip(&places).enumerate().rev() {
+            let shard = &mut guards[guard];
             let in_use = summaries[at].filter(|summary| summary.fresh_at > now.steady);
             let Some((state, summary)) = states[at].as_ref().zip(in_use) else {
                 if shard.remove_entry(hash, |(id, _)| id == bucket).is_some() {
@@ -163,7 +184,7 @@ impl Table {
                 Slot::new(state, summary, self.arrivals.fetch_add(1, Relaxed).wrapping_add(1));
             shard.insert(hash, (*bucket, SharedValue::new(slot)), |(id, _)| self.hash(id));
             if self.keys.fetch_add(1, Relaxed) >= self.max_keys {
-                grown.push(self.shard_of(hash));
+                grown.push(shards[guard]);
             }
         }
         drop(guards);

@@ -18,10 +18,13 @@ use crate::descriptor::BucketId;
 
 /// Calls that wait for one server. Further ones fail at once, which bounds memory when it freezes.
 const MOST_QUEUED: usize = 16_384;
-/// The server does nothing else during a script call; this many jobs take it under a millisecond.
+/// With fewer jobs than this in flight, more are sent at once. Beyond it they wait for a reply, so
+/// that the server works on one batch while the worker answers the calls of the last.
+const WINDOW: usize = 64;
+/// This many are sent without waiting, which keeps a distant server busy. The server does nothing
+/// else during a script call, and takes under a millisecond for them.
 const LARGEST_BATCH: usize = 128;
-/// Enough to keep a distant server busy. Jobs gather into larger batches behind these.
-const BATCHES_IN_FLIGHT: usize = 8;
+const MOST_IN_FLIGHT: usize = 8 * LARGEST_BATCH;
 const RECONNECT_EVERY: Duration = Duration::from_millis(250);
 const PROBE_WHEN_IDLE_FOR: Duration = Duration::from_millis(500);
 
@@ -115,7 +118,7 @@ async fn maintain(
             probe(&mut connection).await?;
             breaker_open.store(false, Relaxed);
             fault.clear(&address);
-            anyhow::Ok(serve(&context, &address, connection, &mut queue).await?)
+            serve(&context, &address, connection, &mut queue).await
         };
         let Err(error) = session.await else { return };
         breaker_open.store(true, Relaxed);
@@ -143,33 +146,46 @@ async fn serve(
     address: &Address,
     connection: MultiplexedConnection,
     queue: &mut mpsc::Receiver<Job>,
-) -> Result<(), RedisError> {
-    let mut in_flight = JoinSet::new();
+) -> anyhow::Result<()> {
+    let (mut exchanges, mut in_flight, mut waiting) = (JoinSet::new(), 0, Vec::new());
     let mut idle_check = tokio::time::interval(PROBE_WHEN_IDLE_FOR);
     idle_check.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
     let mut idle = false;
     let result = loop {
-        let mut jobs = Vec::new();
+        let count = match in_flight {
+            ..WINDOW => waiting.len().min(WINDOW),
+            ..MOST_IN_FLIGHT if waiting.len() == LARGEST_BATCH => LARGEST_BATCH,
+            _ => 0,
+        };
+        if count > 0 {
+            let sent = exchange(
+                context.clone(),
+                address.clone(),
+                connection.clone(),
+                waiting.drain(..count).collect(),
+            );
+            exchanges.spawn(async move { sent.await.map(|()| count) });
+            (in_flight, idle) = (in_flight + count, false);
+            continue;
+        }
+        let room = LARGEST_BATCH - waiting.len();
         tokio::select! {
             biased;
-            Some(ended) = in_flight.join_next() => if let Ok(Err(error)) = ended {
-                break Err(error);
+            Some(ended) = exchanges.join_next() => match ended? {
+                Ok(answered) => in_flight -= answered,
+                Err(error) => break Err(error.into()),
             },
-            received = queue.recv_many(&mut jobs, LARGEST_BATCH), if in_flight.len() < BATCHES_IN_FLIGHT => {
-                if received == 0 {
-                    break Ok(());
-                }
-                idle = false;
-                in_flight.spawn(exchange(context.clone(), address.clone(), connection.clone(), jobs));
-            }
+            received = queue.recv_many(&mut waiting, room), if room > 0 => if received == 0 {
+                break Ok(());
+            },
             _ = idle_check.tick() => if std::mem::replace(&mut idle, true) {
                 let mut connection = connection.clone();
-                in_flight.spawn(async move { probe(&mut connection).await });
+                exchanges.spawn(async move { probe(&mut connection).await.map(|()| 0) });
             },
         }
     };
     // Batches that are already sent may still be answered.
-    in_flight.detach_all();
+    exchanges.detach_all();
     result
 }
 

@@ -142,7 +142,7 @@ impl Redis {
         mode: Mode,
         deadline: Instant,
     ) -> Result<Found, Unavailable> {
-        let packed = wire::encode(order, mode, self.context.clock.now().wall);
+        let packed = wire::encode(order, mode, &self.context.clock);
         let work = Work::Order { buckets: order.buckets.as_slice().into(), packed };
         match self.submit(work, self.slot(order.buckets[0]), deadline).await? {
             Answer::Order { now, values } => {

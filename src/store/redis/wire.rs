@@ -8,6 +8,7 @@ use smallvec::SmallVec;
 use crate::algorithm::{
     Action, Algorithm, Charge, Level, Micros, Role, SLIDING_SLICES, Slices, State, sliding_step,
 };
+use crate::clock::Clock;
 use crate::descriptor::BucketId;
 use crate::store::{Order, States};
 
@@ -76,7 +77,7 @@ pub fn batch_header(manual_time: Option<Micros>) -> Vec<u8> {
     header.map(f64::to_le_bytes).concat()
 }
 
-pub fn encode(order: &Order, mode: Mode, wall: Micros) -> Vec<u8> {
+pub fn encode(order: &Order, mode: Mode, clock: &Clock) -> Vec<u8> {
     let (mode, leaves_in, lapses) = match mode {
         Mode::Settle { leaves_in } => (0, leaves_in, Micros::MAX),
         Mode::Peek => (1, 0, Micros::MAX),
@@ -89,12 +90,12 @@ pub fn encode(order: &Order, mode: Mode, wall: Micros) -> Vec<u8> {
     packed.put_f64_le(leaves_in as f64);
     packed.put_f64_le(lapses as f64);
     for charge in &order.charges {
-        encode_charge(&mut packed, charge, wall);
+        encode_charge(&mut packed, charge, clock);
     }
     packed
 }
 
-fn encode_charge(packed: &mut Vec<u8>, charge: &Charge, wall: Micros) {
+fn encode_charge(packed: &mut Vec<u8>, charge: &Charge, clock: &Clock) {
     let limit = &charge.limit;
     packed.put_u8(limit.algorithm as u8);
     packed.put_u8(match charge.action {
@@ -110,7 +111,7 @@ fn encode_charge(packed: &mut Vec<u8>, charge: &Charge, wall: Micros) {
     });
     let (origin, step) = match limit.algorithm {
         Algorithm::FixedWindow => {
-            let grid = limit.period.grid(wall);
+            let grid = limit.period.grid(clock.now().wall);
             (grid.origin, grid.step)
         }
         Algorithm::SlidingWindow => (0, sliding_step(limit)),

@@ -40,7 +40,7 @@ pub fn counters(metrics: &Metrics, readings: &Readings) -> Counters {
     let show_idle = readings.series.len() <= MOST_IDLE_SERIES;
     for series in readings.series.iter().filter(|series| show_idle || !series.is_unused()) {
         let rule = stat_name(&format!("{}.{}", series.name.domain, series.name.path));
-        let [ok, over, shadow, lifted] = Ruling::ALL.map(|ruling| series.hits(ruling).get());
+        let [ok, over, shadow, lifted] = Ruling::ALL.map(|ruling| series.hits(ruling));
         for (stat, count) in [
             ("total_hits", series.total_hits()),
             ("within_limit", ok),
