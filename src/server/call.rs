@@ -52,11 +52,7 @@ pub fn too_slow() -> Status {
 }
 
 /// Counts without allocating: two bytes on the wire can decode to a hundred in memory.
-#[inline]
 pub fn check_counts(message: &[u8]) -> Result<(), Status> {
-    if message.len() <= COUNT_FIRST_ABOVE {
-        return Ok(());
-    }
     let descriptors =
         RequestOutline::decode(message).map_or(0, |outline| outline.descriptors.len());
     within_limits(descriptors, 0)?;

@@ -22,7 +22,7 @@ use tonic::codec::{BufferSettings, DecodeBuf, Decoder, EncodeBody, EncodeBuf, En
 use tonic::{Status, Streaming};
 
 use super::body::{Budget, Chunks};
-use super::call::{BODY_TIMEOUT, LARGEST_MESSAGE, check_counts, too_slow};
+use super::call::{BODY_TIMEOUT, COUNT_FIRST_ABOVE, LARGEST_MESSAGE, check_counts, too_slow};
 use super::service::{Answer, Answering, Service};
 use crate::proto::rls::{RateLimitRequest, RateLimitResponse};
 
@@ -133,13 +133,17 @@ impl Decoder for RequestDecoder {
     type Error = Status;
 
     fn decode(&mut self, buffer: &mut DecodeBuf) -> Result<Option<RateLimitRequest>, Status> {
-        // Copying the short fields out of a slice is cheaper than counting references to the buffer.
-        let bytes = buffer.chunk();
-        check_counts(bytes)?;
-        let message = RateLimitRequest::decode(bytes)
-            .map_err(|error| Status::invalid_argument(error.to_string()))?;
-        buffer.advance(bytes.len());
-        Ok(Some(message))
+        let length = buffer.remaining();
+        let message = if length <= COUNT_FIRST_ABOVE {
+            // Copying short fields out of a slice is cheaper than counting references to the buffer.
+            let message = RateLimitRequest::decode(buffer.chunk());
+            buffer.advance(length);
+            message
+        } else {
+            check_counts(buffer.chunk())?;
+            RateLimitRequest::decode(buffer)
+        };
+        message.map(Some).map_err(|error| Status::invalid_argument(error.to_string()))
     }
 
     fn buffer_settings(&self) -> BufferSettings {

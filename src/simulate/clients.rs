@@ -2,64 +2,88 @@
 
 use std::cmp::Reverse;
 
+use bytes::Bytes;
 use foldhash::HashMap;
+use smallvec::SmallVec;
 
 use super::report::Counts;
+use super::{Mapping, Row};
 use crate::descriptor::Entry;
+
+/// One number for each descriptor that a row has.
+pub type Numbers = SmallVec<[usize; 2]>;
+
+/// Numbers clients as they first appear. The reading thread does this, because it has time to spare.
+pub struct Roster {
+    keys: Vec<Vec<Bytes>>,
+    /// From length-prefixed keys and values.
+    numbers: HashMap<Box<[u8]>, usize>,
+    scratch: Vec<u8>,
+}
+
+impl Roster {
+    pub fn new(mapping: &Mapping) -> Self {
+        Self { keys: mapping.keys(), numbers: HashMap::default(), scratch: Vec::new() }
+    }
+
+    pub fn count(&self) -> usize {
+        self.numbers.len()
+    }
+
+    pub fn numbers(&mut self, row: &Row) -> Numbers {
+        let number_of = |entries| {
+            self.scratch.clear();
+            for (key, value) in entries {
+                for piece in [key, value] {
+                    self.scratch.extend((Bytes::len(piece) as u32).to_le_bytes());
+                    self.scratch.extend_from_slice(piece);
+                }
+            }
+            let next = self.numbers.len();
+            let known = self.numbers.get(&self.scratch[..]).copied();
+            known.unwrap_or_else(|| *self.numbers.entry(self.scratch[..].into()).or_insert(next))
+        };
+        row.descriptors(&self.keys).map(number_of).collect()
+    }
+}
 
 pub struct Clients {
     scenarios: usize,
-    /// From length-prefixed keys and values to where the client's `counts` start.
-    starts: HashMap<Box<[u8]>, usize>,
     /// One for each scenario, client after client.
     counts: Vec<Counts>,
-    scratch: Vec<u8>,
 }
 
 impl Clients {
     pub fn new(scenarios: usize) -> Self {
-        Self { scenarios, starts: HashMap::default(), counts: Vec::new(), scratch: Vec::new() }
-    }
-
-    pub fn count(&self) -> usize {
-        self.starts.len()
-    }
-
-    /// A handle for [`Self::counts_mut`].
-    pub fn find_or_add(&mut self, entries: &[Entry]) -> usize {
-        self.scratch.clear();
-        for piece in entries.iter().flat_map(|entry| [&entry.key, &entry.value]) {
-            self.scratch.extend((piece.len() as u32).to_le_bytes());
-            self.scratch.extend_from_slice(piece);
-        }
-        if let Some(&start) = self.starts.get(&self.scratch[..]) {
-            return start;
-        }
-        let start = self.counts.len();
-        self.counts.resize(start + self.scenarios, Counts::default());
-        self.starts.insert(self.scratch[..].into(), start);
-        start
+        Self { scenarios, counts: Vec::new() }
     }
 
     pub fn counts_mut(&mut self, client: usize, scenario: usize) -> &mut Counts {
-        &mut self.counts[client + scenario]
+        if self.counts.len() <= client * self.scenarios {
+            self.counts.resize((client + 1) * self.scenarios, Counts::default());
+        }
+        &mut self.counts[client * self.scenarios + scenario]
     }
 
     /// The most refused, then the most delayed, the busiest and the earliest.
-    pub fn top(&self, most: usize) -> impl Iterator<Item = (Vec<Entry>, &[Counts])> {
-        let counts = |start: usize| &self.counts[start..start + self.scenarios];
-        let rank = |&(_, &start): &(_, &usize)| {
-            let sum = |of: fn(&Counts) -> u64| counts(start).iter().map(of).sum::<u64>();
+    pub fn top(
+        &self,
+        roster: &Roster,
+        most: usize,
+    ) -> impl Iterator<Item = (Vec<Entry>, &[Counts])> {
+        let counts = |client: usize| &self.counts[client * self.scenarios..][..self.scenarios];
+        let rank = |&(_, &client): &(_, &usize)| {
+            let sum = |of: fn(&Counts) -> u64| counts(client).iter().map(of).sum::<u64>();
             let refused = sum(|it| it.refused + it.shadow_refused);
-            (Reverse((refused, sum(|it| it.delayed), sum(Counts::requests))), start)
+            (Reverse((refused, sum(|it| it.delayed), sum(Counts::requests))), client)
         };
-        let mut clients: Vec<_> = self.starts.iter().collect();
+        let mut clients: Vec<_> = roster.numbers.iter().collect();
         if most < clients.len() {
             clients.select_nth_unstable_by_key(most, rank);
             clients.truncate(most);
         }
         clients.sort_unstable_by_key(rank);
-        clients.into_iter().map(move |(name, &start)| (entries_of(name), counts(start)))
+        clients.into_iter().map(move |(name, &client)| (entries_of(name), counts(client)))
     }
 }
 

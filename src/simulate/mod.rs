@@ -19,6 +19,7 @@ use std::sync::mpsc::{SyncSender, sync_channel};
 
 use anyhow::ensure;
 
+use clients::{Numbers, Roster};
 pub use input::{BadRow, Rows, read_rows};
 pub use pattern::{Pattern, make_rows};
 use reorder::Reorder;
@@ -55,13 +56,18 @@ pub fn run(
     options: &Options,
 ) -> anyhow::Result<Report> {
     let mut replay = Replay::new(mapping, scenarios, options.timeout);
+    let mut roster = Roster::new(mapping);
     let flaws = std::thread::scope(|scope| {
+        let roster = &mut roster;
         let (sender, batches) = sync_channel(QUEUED_BATCHES);
-        let reader = scope.spawn(move || send_in_order(rows, options, &sender));
-        batches.into_iter().flatten().try_for_each(|row| replay.decide(row))?;
+        let reader = scope.spawn(move || send_in_order(rows, roster, options, &sender));
+        batches
+            .into_iter()
+            .flatten()
+            .try_for_each(|(row, clients)| replay.decide(&row, &clients))?;
         reader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     })?;
-    let report = replay.report(flaws, options);
+    let report = replay.report(&roster, flaws, options);
     if let (0, Some(problem)) = (report.rows, &report.flaws.first_bad_row) {
         anyhow::bail!("every row is bad; the first is {problem}");
     }
@@ -77,15 +83,20 @@ pub fn run(
 
 fn send_in_order(
     rows: Rows<'_>,
+    roster: &mut Roster,
     options: &Options,
-    sender: &SyncSender<Vec<Row>>,
+    sender: &SyncSender<Vec<(Row, Numbers)>>,
 ) -> anyhow::Result<report::Flaws> {
     let mut flaws = report::Flaws::default();
     let mut reorder = Reorder::new(options.reorder);
     let mut batch = Vec::new();
+    let mut numbered = |row| {
+        let clients = roster.numbers(&row);
+        (row, clients)
+    };
     for row in rows {
         match row {
-            Ok(row) => batch.extend(reorder.push(row)),
+            Ok(row) => batch.extend(reorder.push(row).map(&mut numbered)),
             Err(error) if options.skip_bad_rows && error.is::<BadRow>() => {
                 flaws.bad_rows += 1;
                 flaws.first_bad_row.get_or_insert_with(|| error.to_string());
@@ -96,7 +107,7 @@ fn send_in_order(
             sender.send(std::mem::replace(&mut batch, Vec::with_capacity(BATCH_ROWS)))?;
         }
     }
-    batch.extend(std::iter::from_fn(|| reorder.pop()));
+    batch.extend(std::iter::from_fn(|| reorder.pop()).map(numbered));
     sender.send(batch)?;
     Ok(report::Flaws { late_rows: reorder.late, ..flaws })
 }

@@ -5,9 +5,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use foldhash::HashMap;
-use smallvec::SmallVec;
 
-use super::clients::Clients;
+use super::clients::{Clients, Roster};
 use super::report::{ClientReport, Counts, Flaws, Outcome, Report, ScenarioReport};
 use super::timeline::Timeline;
 use super::{Mapping, Options, Row, Scenario};
@@ -45,11 +44,8 @@ struct Trial {
 impl Replay {
     pub fn new(mapping: &Mapping, scenarios: Vec<Scenario>, timeout: Option<Micros>) -> Self {
         let clock = Arc::new(Clock::manual(0));
-        let keys = mapping.descriptors.iter().map(|descriptor| {
-            descriptor.0.iter().map(|(key, _)| Bytes::from(key.clone())).collect()
-        });
         Self {
-            keys: keys.collect(),
+            keys: mapping.keys(),
             request: Request { timeout, ..Request::default() },
             clients: Clients::new(scenarios.len()),
             trials: scenarios.into_iter().map(|scenario| Trial::new(scenario, &clock)).collect(),
@@ -61,11 +57,11 @@ impl Replay {
     }
 
     /// Rows must come in time order.
-    pub fn decide(&mut self, mut row: Row) -> anyhow::Result<()> {
+    pub fn decide(&mut self, row: &Row, clients: &[usize]) -> anyhow::Result<()> {
         self.rows += 1;
         self.clock.set(row.time);
         let elapsed = row.time - *self.first_time.get_or_insert(row.time);
-        self.fill_request(&mut row);
+        self.fill_request(row);
         if self.request.descriptors.is_empty() {
             // Envoy makes no call, and lets the request through.
             self.rows_without_descriptor += 1;
@@ -74,12 +70,6 @@ impl Replay {
             }
             return Ok(());
         }
-        let clients: SmallVec<[usize; 4]> = self
-            .request
-            .descriptors
-            .iter()
-            .map(|it| self.clients.find_or_add(&it.entries))
-            .collect();
         for (scenario, trial) in self.trials.iter_mut().enumerate() {
             while let Some(call) = trial.held.first_entry().filter(|call| call.key().0 <= elapsed) {
                 call.remove();
@@ -88,7 +78,7 @@ impl Replay {
             let decision = trial.limiter.decide_in_memory(&self.request)?;
             std::mem::swap(&mut self.request.domain, &mut trial.domain);
 
-            for (status, &client) in decision.statuses.iter().zip(&clients) {
+            for (status, &client) in decision.statuses.iter().zip(clients) {
                 let applied = status.applied();
                 let outcome = outcome(&decision, applied.map(|applied| applied.ruling));
                 self.clients.counts_mut(client, scenario).add(outcome);
@@ -109,31 +99,23 @@ impl Replay {
         Ok(())
     }
 
-    fn fill_request(&mut self, row: &mut Row) {
-        let descriptors = &mut self.request.descriptors;
-        let (mut rest, mut filled) = (&mut row.values[..], 0);
-        for keys in &self.keys {
-            let values;
-            (values, rest) = rest.split_at_mut(keys.len());
-            if values.contains(&None) {
-                continue;
-            }
+    fn fill_request(&mut self, row: &Row) {
+        let (descriptors, mut filled) = (&mut self.request.descriptors, 0);
+        for pairs in row.descriptors(&self.keys) {
             if filled == descriptors.len() {
                 descriptors.push(Descriptor::default());
             }
             let Descriptor { entries, cost, .. } = &mut descriptors[filled];
             *cost = row.cost;
             entries.clear();
-            let values = values.iter_mut().filter_map(Option::take);
-            entries.extend(
-                keys.iter().zip(values).map(|(key, value)| Entry { key: key.clone(), value }),
-            );
+            entries
+                .extend(pairs.map(|(key, value)| Entry { key: key.clone(), value: value.clone() }));
             filled += 1;
         }
         descriptors.truncate(filled);
     }
 
-    pub fn report(self, flaws: Flaws, options: &Options) -> Report {
+    pub fn report(self, roster: &Roster, flaws: Flaws, options: &Options) -> Report {
         let name = |entries: &[Entry]| {
             if !options.show_secrets {
                 return masked_entries(entries);
@@ -141,7 +123,7 @@ impl Replay {
             let pair = |entry: &Entry| format!("{}={}", escaped(&entry.key), escaped(&entry.value));
             entries.iter().map(pair).collect::<Vec<_>>().join(",")
         };
-        let top = self.clients.top(options.top).map(|(entries, counts)| ClientReport {
+        let top = self.clients.top(roster, options.top).map(|(entries, counts)| ClientReport {
             client: name(&entries),
             scenarios: counts.to_vec(),
         });
@@ -150,7 +132,7 @@ impl Replay {
             rows_without_descriptor: self.rows_without_descriptor,
             flaws,
             span_us: self.first_time.map_or(0, |first| self.clock.now().steady - first),
-            clients: self.clients.count(),
+            clients: roster.count(),
             top_clients: top.collect(),
             scenarios: self.trials.into_iter().map(Trial::into_report).collect(),
         }

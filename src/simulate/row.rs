@@ -35,6 +35,30 @@ pub struct Mapping {
     pub cost_column: Option<String>,
 }
 
+impl Mapping {
+    /// Each descriptor's keys.
+    pub(super) fn keys(&self) -> Vec<Vec<Bytes>> {
+        let keys = |descriptor: &DescriptorSpec| {
+            descriptor.0.iter().map(|(key, _)| key.clone().into()).collect()
+        };
+        self.descriptors.iter().map(keys).collect()
+    }
+}
+
+impl Row {
+    /// The keys and values of each descriptor that has all of its values.
+    pub(super) fn descriptors<'a>(
+        &'a self,
+        keys: &'a [Vec<Bytes>],
+    ) -> impl Iterator<Item = impl Iterator<Item = (&'a Bytes, &'a Bytes)>> {
+        let mut rest = &self.values[..];
+        keys.iter().filter_map(move |keys| {
+            let values = rest.split_off(..keys.len())?;
+            (!values.contains(&None)).then(|| keys.iter().zip(values.iter().flatten()))
+        })
+    }
+}
+
 /// Entries separated by commas, each `KEY`, `KEY=COLUMN` or `KEY:=VALUE`.
 #[derive(Clone, Debug)]
 pub struct DescriptorSpec(pub Vec<(String, Source)>);

@@ -17,7 +17,7 @@ use super::Order;
 use super::memory::{Summary, Table};
 use super::redis::{PATIENCE, Redis, Unavailable};
 use crate::algorithm::{
-    Action, Bucket, Charge, Limit, MILLISECOND, Micros, Role, Settlement, State, settle,
+    Action, Algorithm, Bucket, Charge, Limit, MILLISECOND, Micros, Role, Settlement, State, settle,
 };
 use crate::clock::Clock;
 use crate::descriptor::BucketId;
@@ -79,11 +79,24 @@ impl Shared {
                         && self.clock.now().steady < refusal.until
                 })
         })?;
-        let settlement =
-            settle(&order.charges, &mut self.mirror.read(&order.buckets), self.clock.now());
+        let settlement = self.predict(order);
         settlement.outcomes[refused].shortfall?;
         self.remembered.increment(1);
         Some(settlement)
+    }
+
+    fn predict(&self, order: &Order) -> Settlement {
+        settle(&order.charges, &mut self.mirror.read(&order.buckets), self.clock.now())
+    }
+
+    /// Whether every bucket was last seen at most half used. A leaky bucket never counts as safe,
+    /// because its slot cannot be given back, and other buckets must book from it.
+    fn expects_room(&self, order: &Order) -> bool {
+        order.charges.iter().zip(&self.predict(order).outcomes).all(|(charge, outcome)| {
+            charge.limit.algorithm != Algorithm::LeakyBucket
+                && outcome.shortfall.is_none()
+                && 2 * outcome.remaining >= charge.limit.room()
+        })
     }
 
     pub async fn settle(
@@ -94,7 +107,7 @@ impl Shared {
         if self.any_unreported.load(Relaxed) {
             Box::pin(self.report(&order.buckets, deadline)).await?;
         }
-        let mut found = self.redis.charge(order, deadline).await?;
+        let mut found = self.redis.charge(order, || !self.expects_room(order), deadline).await?;
         let settlement = settle(&order.charges, &mut found.states, found.now);
 
         let now = self.clock.now();
@@ -157,7 +170,7 @@ impl Shared {
             };
             let cost = Bucket::new(&limit, Some(&state), self.clock.now()).in_use();
             let charge = Charge::new(Limit { replicas: 1, ..limit }, Action::Overdraw, cost);
-            let result = self.redis.charge(&Order::of(bucket, charge), deadline).await;
+            let result = self.redis.charge(&Order::of(bucket, charge), || false, deadline).await;
             if let Err(Unavailable { maybe_done: false }) = result {
                 self.unreported.insert(bucket, (limit, state));
             }

@@ -15,6 +15,7 @@ const MAGIC: &[u8; 8] = b"tollbar\n";
 const VERSION: u32 = 1;
 /// A fixed name, so that crashes leave at most one unfinished file behind.
 const UNFINISHED: &str = ".tmp";
+const SYNC_EVERY_BYTES: usize = 2 << 20;
 const LEVEL: u8 = 0;
 /// Far above any shard, and low enough that a damaged length cannot exhaust memory.
 const LARGEST_BLOCK: usize = 64 << 20;
@@ -51,12 +52,33 @@ impl From<TryGetError> for LoadError {
 /// Replaces `path` atomically. `pause` runs between shards, with no lock held.
 pub fn save(table: &Table, clock: &Clock, path: &Path, pause: impl FnMut()) -> io::Result<()> {
     let unfinished = with_suffix(path, UNFINISHED);
-    let mut file = BufWriter::new(File::create(&unfinished)?);
+    let file = Steady { file: File::create(&unfinished)?, unsynced: 0 };
+    let mut file = BufWriter::new(file);
     write(table, clock.now(), &mut file, pause)?;
-    file.into_inner()?.sync_all()?;
+    file.into_inner().map_err(io::IntoInnerError::into_error)?.file.sync_all()?;
     fs::rename(&unfinished, path)?;
     let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
     File::open(folder.unwrap_or(".".as_ref()))?.sync_all()
+}
+
+/// Syncs as it goes: writing back hundreds of megabytes at once stalls the whole machine.
+struct Steady {
+    file: File,
+    unsynced: usize,
+}
+
+impl Write for Steady {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.unsynced >= SYNC_EVERY_BYTES {
+            self.unsynced = 0;
+            self.file.sync_data()?;
+        }
+        self.file.write(bytes).inspect(|written| self.unsynced += written)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.file.flush()
+    }
 }
 
 pub fn check_writable(path: &Path) -> io::Result<()> {

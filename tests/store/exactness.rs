@@ -8,7 +8,7 @@ use tollbar::limiter::Options;
 
 use super::groups::{Cluster, Watched};
 use super::{degraded, wait_until_counting};
-use crate::behaviour::world::{Store, World};
+use crate::behaviour::world::{START, Store, World};
 use crate::support::{Answer, Tollbar, Valkey, at_once};
 
 const RULES: &str = "
@@ -76,6 +76,29 @@ fn in_a_cluster_whose_nodes_all_hold_keys() {
     let client = super::replica(&cluster.url()).start();
     (0..60).for_each(|user| drop(client.client().ask("edge", &[&format!("user={user}")])));
     assert!(cluster.nodes.iter().all(|node| node.cli(&["dbsize"]).parse::<u32>().unwrap() >= 10));
+}
+
+#[test]
+#[ignore = "needs valkey-server"]
+fn a_request_across_slots_gives_back_what_it_took() {
+    let cluster = Cluster::start();
+    for algorithm in [Algorithm::TokenBucket, Algorithm::FixedWindow, Algorithm::SlidingWindow] {
+        let rules =
+            format!("[{{key: user, rate_limit: {{rate: 4/hour, algorithm: {algorithm}}}}}]");
+        let replica = || {
+            World::new(
+                Store(Some(&cluster.url())),
+                "",
+                Options::DEFAULT,
+                Clock::manual(START),
+                &rules,
+            )
+        };
+        assert_eq!(replica().tally(4, "user=spent"), "++++");
+        // This replica has not seen the spent bucket, so it charges both slots at once.
+        assert_eq!(replica().tally(1, "user=other user=spent"), "-");
+        assert_eq!(replica().tally(5, "user=other"), "++++-", "{algorithm}");
+    }
 }
 
 #[test]

@@ -107,10 +107,20 @@ impl Redis {
     }
 
     /// Checks and charges. [`settle`](crate::algorithm::settle) on the result gives the outcome.
-    pub async fn charge(&self, order: &Order, deadline: Instant) -> Result<Found, Unavailable> {
+    /// `reads_first` is asked only about an order that spans Cluster slots.
+    pub async fn charge(
+        &self,
+        order: &Order,
+        reads_first: impl FnOnce() -> bool,
+        deadline: Instant,
+    ) -> Result<Found, Unavailable> {
         if self.spans_slots(order) {
             // A task of its own, so that a cancelled call still gives back what it took.
-            let task = tokio::spawn(self.clone().charge_across_slots(order.clone(), deadline));
+            let task = tokio::spawn(self.clone().charge_across_slots(
+                order.clone(),
+                reads_first(),
+                deadline,
+            ));
             return task.await.unwrap_or(Err(Unavailable { maybe_done: true }));
         }
         self.run(order, Mode::Settle { leaves_in: 0 }, deadline).await

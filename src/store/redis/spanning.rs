@@ -1,8 +1,7 @@
 //! A request whose buckets lie in several Cluster slots, which no one script call can cover.
 //!
-//! It reads first, so that a request that is going to be refused takes nothing even for a moment.
-//! Then each slot checks and charges its part, and if another request got in between and one part
-//! is refused, the others are given back.
+//! Each slot checks and charges its part, and if one part is refused, the others are given back.
+//! Where a refusal is likely it reads first, so that such a request takes nothing even for a moment.
 
 use std::collections::BTreeMap;
 
@@ -51,22 +50,25 @@ impl Redis {
     pub(super) async fn charge_across_slots(
         self,
         whole: Order,
+        reads_first: bool,
         deadline: Instant,
     ) -> Result<Found, Unavailable> {
         let parts = self.parts(&whole);
-        let seen = self.peek_parts(&parts, deadline).await?;
-        let expected = settle(&whole.charges, &mut seen.states.clone(), seen.now);
-        if !expected.admitted {
-            let applies_anyway = |part: &&Part| {
-                part.order.charges.iter().any(|charge| charge.action != Action::Take)
-            };
-            self.run_parts(parts.iter().filter(applies_anyway), Mode::Refused, deadline).await;
-            return Ok(seen);
+        let mut leaves_in = 0;
+        if reads_first {
+            let seen = self.peek_parts(&parts, deadline).await?;
+            let expected = settle(&whole.charges, &mut seen.states.clone(), seen.now);
+            if !expected.admitted {
+                let applies_anyway = |part: &&Part| {
+                    part.order.charges.iter().any(|charge| charge.action != Action::Take)
+                };
+                self.run_parts(parts.iter().filter(applies_anyway), Mode::Refused, deadline).await;
+                return Ok(seen);
+            }
+            leaves_in = expected.leaves_in;
         }
 
-        let results = self
-            .run_parts(parts.iter(), Mode::Settle { leaves_in: expected.leaves_in }, deadline)
-            .await;
+        let results = self.run_parts(parts.iter(), Mode::Settle { leaves_in }, deadline).await;
         let found = join(&parts, &results);
         let is_admitted =
             |found: &Found| settle(&whole.charges, &mut found.states.clone(), found.now).admitted;
