@@ -49,7 +49,7 @@ impl Rules {
             options,
         )?);
         tracing::warn!(
-            "no --rules given, so the demo rules apply; try: tollbar ask demo user=ann --server {grpc}"
+            "no --rules given, so the demo rules apply; try: tollbar ask demo user=u1 --server {grpc}"
         );
         Ok(Self::Demo)
     }

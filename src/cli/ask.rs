@@ -29,7 +29,7 @@ const OVER_LIMIT: u8 = 3;
 Exits with 0 for OK, 3 for OVER_LIMIT, and 1 if the call fails.
 
 Examples:
-  tollbar ask demo user=ann
+  tollbar ask demo user=u1
   tollbar ask edge remote_address=192.0.2.7 plan=free,path=/search --cost 5")]
 pub struct Args {
     /// The domain whose rules apply

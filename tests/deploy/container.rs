@@ -76,7 +76,10 @@ fn the_demos_settings_start_the_image() {
 
     assert_enforces_the_shipped_rules(&tollbar);
     assert_ne!(valkey.cli(&["dbsize"]), "0");
-    assert_eq!(http::get(&tollbar.admin_url("/rlconfig")).status, 200);
+    assert_eq!(
+        ["/", "/rlconfig"].map(|path| http::get(&tollbar.admin_url(path)).status),
+        [200, 401]
+    );
 }
 
 #[test]

@@ -14,7 +14,7 @@ fn the_demo_rules_limit_the_command_that_the_log_suggests() {
     let suggested: Vec<_> = hint.split("try: tollbar ").nth(1).unwrap().split(' ').collect();
     assert_eq!(
         stdout_of(Tollbar::command().args(&suggested)),
-        "OK\n  user=ann: OK, 4 left of 5 per minute, resets in 12s\n"
+        "OK\n  user=u1: OK, 4 left of 5 per minute, resets in 12s\n"
     );
 
     let server = tollbar.grpc_address();

@@ -62,14 +62,33 @@ fn requests_past_the_limits_are_refused_clearly_in_little_memory() {
 }
 
 #[test]
-fn a_declared_length_past_the_limit_is_refused_before_the_body() {
+fn a_huge_declared_length_or_a_malformed_body_fails_only_its_own_call() {
     let tollbar = Tollbar::start(RULES);
     let mut raw = Raw::connect(tollbar.grpc_address());
-    let streams =
-        [raw.call(&[0, 0xff, 0xff, 0xff, 0xff], false), raw.call(b"\0\0\0\0\x02\xff\xff", true)];
-    assert!(streams.into_iter().all(|stream| raw.answer(stream).is_none()));
+    for (body, is_whole) in [
+        (&b"\0\xff\xff\xff\xff"[..], false),
+        (b"\0\0\0\0\x02\xff\xff", true),
+        (b"\0\0\0\0\x09", true),
+    ] {
+        let stream = raw.call(body, is_whole);
+        assert!(raw.answer(stream).is_none());
+    }
     let stream = raw.call(&frames::grpc_body(&request("edge", &["user=a"])), true);
     assert!(raw.answer(stream).unwrap().is_ok(), "the connection lives on");
+}
+
+#[test]
+fn unfinished_bodies_take_bounded_memory() {
+    let tollbar = Tollbar::start(RULES);
+    let mut raw = Raw::connect(tollbar.grpc_address());
+    let declaring_4_mib = [0, 0, 0x40, 0, 0];
+    (0..1_000).for_each(|_| _ = raw.call(&declaring_4_mib, false));
+    eventually("those past the budget are refused", || {
+        tollbar.metric("tollbar_errors_total", &[("kind", "invalid_request")])
+            >= 1_000.0 - 96.0 / 4.0
+    });
+    assert!(peak_megabytes(&tollbar) < 200);
+    assert!(tollbar.client().ask("edge", &["user=a"]).is_ok());
 }
 
 #[test]

@@ -1,7 +1,5 @@
 //! Starts real programs for tests, and talks to them. Everything stops when its handle is dropped.
 
-#![allow(dead_code, unused_imports, reason = "a general toolkit: not every part is in use")]
-
 pub mod backend;
 pub mod envoy;
 pub mod grpc;

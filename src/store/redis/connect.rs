@@ -78,6 +78,16 @@ fn certificates(tls: &Tls) -> anyhow::Result<TlsCertificates> {
     Ok(TlsCertificates { client_tls, root_cert: tls.ca.as_deref().map(read).transpose()? })
 }
 
+/// A sign in an error's text, and what it means.
+const COMMON_MISTAKES: [(&str, &str); 5] = [
+    ("NOAUTH", BAD_LOGIN),
+    ("WRONGPASS", BAD_LOGIN),
+    ("Authentication", BAD_LOGIN),
+    ("Moved", "it is a Cluster node, which needs redis+cluster://"),
+    ("unexpected symbol near '#'", "it is older than Redis 7"),
+];
+const BAD_LOGIN: &str = "the user or password is wrong or missing";
+
 /// Logs a lasting fault once, and again only when it changes or ends.
 #[derive(Debug, Default)]
 pub struct Fault(Option<String>);
@@ -85,11 +95,8 @@ pub struct Fault(Option<String>);
 impl Fault {
     pub fn report(&mut self, server: &dyn std::fmt::Display, error: &anyhow::Error) {
         let mut cause = error.to_string();
-        if ["NOAUTH", "WRONGPASS", "Authentication"].iter().any(|word| cause.contains(word)) {
-            cause = format!("the user or password is wrong or missing ({cause})");
-        }
-        if cause.contains("Moved") {
-            cause = "it is a Cluster node, which needs redis+cluster://".into();
+        if let Some((_, plainly)) = COMMON_MISTAKES.iter().find(|(sign, _)| cause.contains(sign)) {
+            cause = format!("{plainly} ({cause})");
         }
         if self.0.as_ref() != Some(&cause) {
             tracing::error!(%server, %cause, "cannot use the store");
