@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use metrics::{Counter, Gauge, Histogram, Key, Label, Level, Metadata, Recorder};
-use metrics_exporter_prometheus::{Matcher, PrometheusBuilder, PrometheusRecorder};
+use metrics::{Counter, Gauge, Histogram};
 
 use super::latency::{self, Latencies};
+use super::registry::Registry;
 use super::series::{Reason, Ruling, Series, Tally};
 use crate::rules::OnStoreFailure;
 
@@ -17,71 +17,6 @@ const PACING_BUCKETS: [f64; 11] = [0.0, 0.005, 0.02, 0.05, 0.1, 0.25, 0.5, 1.0, 
 const BATCH_BUCKETS: [f64; 8] = [1.0, 2.0, 4.0, 8.0, 16.0, 32.0, 64.0, 128.0];
 /// With more series than this, those that have counted nothing are left out of a scrape.
 pub const MOST_IDLE_SERIES: usize = 1_000;
-
-/// Registers metrics with a recorder of its own, so that several limiters can share a process.
-pub struct Registry(PrometheusRecorder);
-
-impl Registry {
-    pub fn new(buckets: &[(&str, &[f64])]) -> Self {
-        let mut builder = PrometheusBuilder::new();
-        for (name, bounds) in buckets {
-            builder = (builder.set_buckets_for_metric(Matcher::Full((*name).into()), bounds))
-                .expect("bucket lists are not empty");
-        }
-        Self(builder.build_recorder())
-    }
-
-    /// A counter without `help` keeps the help that its name already has.
-    pub fn counter(
-        &self,
-        name: &'static str,
-        help: &'static str,
-        labels: &[(&'static str, &str)],
-    ) -> Counter {
-        if !help.is_empty() {
-            self.0.describe_counter(name.into(), None, help.into());
-        }
-        self.0.register_counter(&key(name, labels), &METADATA)
-    }
-
-    pub fn gauge(
-        &self,
-        name: &'static str,
-        help: &'static str,
-        labels: &[(&'static str, &str)],
-    ) -> Gauge {
-        self.0.describe_gauge(name.into(), None, help.into());
-        self.0.register_gauge(&key(name, labels), &METADATA)
-    }
-
-    pub fn histogram(
-        &self,
-        name: &'static str,
-        help: &'static str,
-        labels: &[(&'static str, &str)],
-    ) -> Histogram {
-        self.0.describe_histogram(name.into(), None, help.into());
-        self.0.register_histogram(&key(name, labels), &METADATA)
-    }
-
-    pub fn render(&self) -> String {
-        self.0.handle().render()
-    }
-
-    /// Folds queued histogram samples into their buckets. Without it they pile up until a scrape.
-    pub fn upkeep(&self) {
-        self.0.handle().run_upkeep();
-    }
-}
-
-const METADATA: Metadata<'static> = Metadata::new("tollbar", Level::INFO, None);
-
-fn key(name: &'static str, labels: &[(&'static str, &str)]) -> Key {
-    // The exporter takes a backslash for an escape that is already made, and would merge or drop it.
-    let label =
-        |&(name, value): &(&'static str, &str)| Label::new(name, value.replace('\\', r"\\"));
-    Key::from_parts(name, labels.iter().map(label).collect::<Vec<_>>())
-}
 
 /// How a call can fail.
 #[derive(Debug, Default)]

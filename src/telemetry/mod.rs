@@ -3,6 +3,7 @@
 pub mod latency;
 pub mod logs;
 pub mod metrics;
+mod registry;
 pub mod series;
 pub mod traces;
 pub mod upstream;

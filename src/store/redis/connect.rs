@@ -83,7 +83,7 @@ const COMMON_MISTAKES: [(&str, &str); 5] = [
     ("NOAUTH", BAD_LOGIN),
     ("WRONGPASS", BAD_LOGIN),
     ("Authentication", BAD_LOGIN),
-    ("Moved", "it is a Cluster node, which needs redis+cluster://"),
+    ("CrossSlot", "it is a Cluster node, which needs redis+cluster://"),
     ("unexpected symbol near '#'", "it is older than Redis 7"),
 ];
 const BAD_LOGIN: &str = "the user or password is wrong or missing";

@@ -5,7 +5,7 @@ use std::time::Duration;
 use redis::FromRedisValue;
 use tokio::time::Instant;
 
-use super::link::{Answer, Work};
+use super::exchange::{Answer, Work};
 use super::{PATIENCE, Redis, Unavailable};
 use crate::descriptor::DescriptorId;
 

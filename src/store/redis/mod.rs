@@ -4,6 +4,7 @@
 //! connection, which would charge twice. So this module routes over its plain connections.
 
 mod connect;
+mod exchange;
 mod lifts;
 mod link;
 mod spanning;
@@ -25,8 +26,8 @@ use crate::clock::Clock;
 use crate::descriptor::BucketId;
 use crate::telemetry::metrics::StoreMetrics;
 pub use connect::PATIENCE;
+use exchange::{Answer, Setback, Ticket, Work};
 pub use lifts::StoredLift;
-use link::{Answer, Setback, Ticket, Work};
 pub use target::{Address, Login, Servers, Target, Tls};
 use topology::Topology;
 use wire::{Keys, Mode};
