@@ -5,10 +5,10 @@ mod peer;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rustls::pki_types::PrivateKeyDer;
 use tollbar::bench::{self, Length, Order, Plan, Tls};
 
 use self::peer::{Peer, Reply};
+use crate::support::certificates::Authority;
 use crate::support::grpc::Code;
 use crate::support::{PATIENCE, Tollbar, free_address, run, stdout_of};
 
@@ -133,20 +133,10 @@ fn unix_sockets_work() {
 
 #[test]
 fn tls_checks_the_servers_name() {
-    let identity = rcgen::generate_simple_self_signed(["rls.test".to_owned()]).unwrap();
-    let ca = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&ca, identity.cert.pem()).unwrap();
-    let key = PrivateKeyDer::Pkcs8(identity.signing_key.serialize_der().into());
-    let provider = rustls::crypto::aws_lc_rs::default_provider();
-    let config = rustls::ServerConfig::builder_with_provider(provider.into())
-        .with_safe_default_protocol_versions()
-        .unwrap()
-        .with_no_client_auth()
-        .with_single_cert(vec![identity.cert.der().clone()], key)
-        .unwrap();
-    let address = Peer::new(always_ok).listen(Some(Arc::new(config).into()));
+    let files = Authority::named("authority").issue("rls.test");
+    let address = Peer::new(always_ok).listen(Some(Arc::new(files.server()).into()));
     let named = |name: &str| Plan {
-        tls: Some(Tls { ca: ca.path().into(), name: Some(name.into()) }),
+        tls: Some(Tls { ca: files.ca(), name: Some(name.into()) }),
         value_bytes: Some(60_000),
         ..plan(address.clone(), 100)
     };

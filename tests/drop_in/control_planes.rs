@@ -9,9 +9,9 @@ use std::process::Command;
 use serde_json::json;
 use tempfile::TempDir;
 
-use super::certificates::Authority;
 use super::pairs;
 use crate::rules::ads::{Ads, RateLimitDescriptor, RateLimitUnit, config, limited};
+use crate::support::certificates::Authority;
 use crate::support::tollbar::BINARY;
 use crate::support::{
     Backend, Envoy, EnvoyConfig, Metrics, Process, Valkey, eventually, free_address, free_port,

@@ -1,7 +1,6 @@
 //! Standing in for envoyproxy/ratelimit: its variables, TLS, xDS, stats and traces.
 
 mod behaviours;
-mod certificates;
 mod control_planes;
 mod redis;
 mod stats;

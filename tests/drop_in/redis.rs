@@ -1,7 +1,7 @@
 //! Upstream's Redis variables, against real servers.
 
-use super::certificates::Authority;
 use super::{Ratelimit, wait_for_health};
+use crate::support::certificates::Authority;
 use crate::support::{Valkey, free_port, http};
 
 /// Two replicas must share one limit.

@@ -10,7 +10,7 @@ use tollbar::tls::client_config;
 use tonic::transport::Endpoint;
 
 use super::Ratelimit;
-use super::certificates::{Authority, Mounted};
+use crate::support::certificates::{Authority, Mounted};
 use crate::support::grpc::runtime;
 use crate::support::{Client, Tollbar, eventually, request};
 

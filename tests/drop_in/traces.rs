@@ -20,7 +20,7 @@ use tokio_util::task::AbortOnDropHandle;
 use tonic::IntoRequest;
 
 use super::Ratelimit;
-use super::certificates::{Authority, Mounted};
+use crate::support::certificates::{Authority, Mounted};
 use crate::support::grpc::runtime;
 use crate::support::{PATIENCE, Tollbar, free_address, request};
 

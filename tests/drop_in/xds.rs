@@ -2,9 +2,9 @@
 
 use tonic::Code;
 
-use super::certificates::Authority;
 use super::{Ratelimit, wait_for_health};
 use crate::rules::ads::{Ads, RateLimitConfig, RateLimitUnit, config, limited};
+use crate::support::certificates::Authority;
 use crate::support::{Answer, Tollbar, http, request};
 
 fn following(ads: &Ads, variables: &str) -> Ratelimit {

@@ -22,7 +22,7 @@ fn assert_a_clump_arrives_evenly(pacing: &str, headers: &[(&str, &str)]) -> Stac
     assert_eq!(at_once(CLUMP, || stack.envoy.get("/export", headers).status), [200; CLUMP]);
     assert_eq!(stack.envoy.stat(FAILED_CHECKS), 0);
 
-    let times: Vec<_> = stack.backend.arrivals().iter().map(|arrival| arrival.at - start).collect();
+    let times: Vec<_> = stack.backend.arrivals().iter().map(|arrival| *arrival - start).collect();
     assert_eq!(times.len(), CLUMP);
     for (slot, time) in (0..).zip(&times) {
         assert!(*time + TIMER_GRAIN >= INTERVAL * slot, "one came early: {times:?}");

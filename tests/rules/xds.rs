@@ -7,8 +7,6 @@ use std::time::{Duration, Instant};
 use envoy_types::pb::envoy::service::discovery::v3::DiscoveryResponse;
 use envoy_types::pb::google::protobuf::{Any, Struct, Value, value::Kind};
 use prost::Name;
-use rustls::pki_types::PrivateKeyDer;
-use rustls::server::WebPkiClientVerifier;
 use tollbar::algorithm::Algorithm;
 use tollbar::rules::{Options, Policy};
 use tollbar::source::xds::{self, Client, Config};
@@ -17,6 +15,7 @@ use super::ads::RateLimitUnit::{self, Hour};
 use super::ads::{Ads, RateLimitConfig, RateLimitDescriptor, RateLimitPolicy, RateLimitReplace};
 use super::ads::{config, limited};
 use super::{Outcomes, find, matched};
+use crate::support::certificates::Authority;
 
 fn settings(ads: &Ads) -> Config {
     Config {
@@ -207,37 +206,25 @@ fn the_client_backs_off_from_a_server_that_closes_every_stream() {
 
 #[test]
 fn mutual_tls_takes_fresh_certificates_on_each_connection() {
-    let identity = |name: &str| {
-        let made = rcgen::generate_simple_self_signed([name.to_owned()]).unwrap();
-        let mut roots = rustls::RootCertStore::empty();
-        roots.add(made.cert.der().clone()).unwrap();
-        let key = PrivateKeyDer::try_from(made.signing_key.serialize_der()).unwrap();
-        (vec![made.cert.der().clone()], key, Arc::new(roots))
-    };
-    let (server, client, stranger) = (identity("control"), identity("client"), identity("client"));
-    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-    let verifier = WebPkiClientVerifier::builder_with_provider(client.2.clone(), provider.clone());
-    let tls = rustls::ServerConfig::builder_with_provider(provider.clone())
-        .with_protocol_versions(&[&rustls::version::TLS13])
-        .unwrap()
-        .with_client_cert_verifier(verifier.build().unwrap());
-    let ads = Ads::start(Some(tls.with_single_cert(server.0, server.1).unwrap()));
+    let authority = Authority::named("ours");
+    let (server, client) = (authority.issue("control"), authority.issue("client"));
+    let stranger = Authority::named("theirs").issue("client");
+    let ads = Ads::start(Some(server.mutual_server()));
     ads.publish("1", &one_rule("secured"));
 
     // Unreadable files, then a server that is not trusted, then a client that is not, then success.
     let attempts = Arc::new(AtomicUsize::new(0));
     let counter = attempts.clone();
     let connector = move || {
-        let (roots, own) = match counter.fetch_add(1, Ordering::Relaxed) {
+        let (trusted, own) = match counter.fetch_add(1, Ordering::Relaxed) {
             0 => anyhow::bail!("no such file"),
-            1 => (&stranger.2, &client),
-            2 => (&server.2, &stranger),
-            _ => (&server.2, &client),
+            1 => (&stranger, &client),
+            2 => (&server, &stranger),
+            _ => (&server, &client),
         };
-        let tls = rustls::ClientConfig::builder_with_provider(provider.clone())
-            .with_safe_default_protocol_versions()?
-            .with_root_certificates(roots.clone());
-        Ok(Arc::new(tls.with_client_auth_cert(own.0.clone(), own.1.clone_key())?).into())
+        // Without ALPN, which the xDS client must add itself.
+        let tls = tollbar::tls::client_config(Some(&trusted.ca()), Some(&own.identity()))?;
+        Ok(Arc::new(tls).into())
     };
     let (_client, outcomes) = subscribe(Config {
         tls: Some(Arc::new(connector)),

@@ -1,11 +1,11 @@
-//! The application behind Envoy: it answers 200 to everything, and records what arrives.
+//! The application behind Envoy: it answers 200 to everything, and records when it arrives.
 
 use std::convert::Infallible;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Instant;
 
-use http::{HeaderMap, Request, Response};
+use http::{Request, Response};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
@@ -19,14 +19,7 @@ use super::grpc::runtime;
 /// A request header `reply-NAME` comes back as the response header `NAME`.
 const REPLY_PREFIX: &str = "reply-";
 
-#[derive(Clone, Debug)]
-pub struct Arrival {
-    pub at: Instant,
-    pub path: String,
-    pub headers: HeaderMap,
-}
-
-type Arrivals = Arc<Mutex<Vec<Arrival>>>;
+type Arrivals = Arc<Mutex<Vec<Instant>>>;
 
 pub struct Backend {
     address: SocketAddr,
@@ -47,8 +40,8 @@ impl Backend {
         self.address
     }
 
-    /// Every request so far, oldest first.
-    pub fn arrivals(&self) -> Vec<Arrival> {
+    /// When each request so far arrived, oldest first.
+    pub fn arrivals(&self) -> Vec<Instant> {
         self.arrivals.lock().clone()
     }
 }
@@ -65,13 +58,12 @@ async fn serve(listener: TcpListener, arrivals: Arrivals) {
 }
 
 fn answer<B>(request: &Request<B>, arrivals: &Arrivals) -> Response<String> {
-    let headers = request.headers().clone();
     let mut response = Response::builder();
-    for (name, value) in &headers {
+    for (name, value) in request.headers() {
         if let Some(name) = name.as_str().strip_prefix(REPLY_PREFIX) {
             response = response.header(name, value);
         }
     }
-    arrivals.lock().push(Arrival { at: Instant::now(), path: request.uri().to_string(), headers });
+    arrivals.lock().push(Instant::now());
     response.body("ok".into()).unwrap()
 }

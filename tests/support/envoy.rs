@@ -38,7 +38,7 @@ impl EnvoyConfig {
         config
     }
 
-    pub fn connection_manager(&mut self) -> &mut Value {
+    fn connection_manager(&mut self) -> &mut Value {
         &mut self.listener()["filter_chains"][0]["filters"][0]["typed_config"]
     }
 
@@ -48,7 +48,7 @@ impl EnvoyConfig {
         &mut named(filters, "envoy.filters.http.ratelimit")["typed_config"]
     }
 
-    pub fn virtual_host(&mut self) -> &mut Value {
+    fn virtual_host(&mut self) -> &mut Value {
         &mut self.connection_manager()["route_config"]["virtual_hosts"][0]
     }
 

@@ -1,6 +1,7 @@
 //! Starts real programs for tests, and talks to them. Everything stops when its handle is dropped.
 
 pub mod backend;
+pub mod certificates;
 pub mod envoy;
 pub mod grpc;
 pub mod http;

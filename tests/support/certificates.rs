@@ -8,7 +8,7 @@ use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, 
 use tempfile::TempDir;
 use tollbar::tls::{Identity, ServerFiles};
 
-use crate::support::stdout_of;
+use super::stdout_of;
 
 pub struct Authority(CertifiedIssuer<'static, KeyPair>);
 
@@ -77,13 +77,17 @@ impl Mounted {
         newer.copy_to(self.0.path());
     }
 
+    /// For a server that takes any client.
+    pub fn server(&self) -> rustls::ServerConfig {
+        self.server_trusting(None)
+    }
+
     /// For a server that demands a client certificate from the same authority.
     pub fn mutual_server(&self) -> rustls::ServerConfig {
-        let files = ServerFiles {
-            identity: self.identity(),
-            client_ca: Some(self.ca()),
-            client_name: None,
-        };
-        files.load().unwrap()
+        self.server_trusting(Some(self.ca()))
+    }
+
+    fn server_trusting(&self, client_ca: Option<PathBuf>) -> rustls::ServerConfig {
+        ServerFiles { identity: self.identity(), client_ca, client_name: None }.load().unwrap()
     }
 }
