@@ -9,8 +9,8 @@
 //! | [`server`], [`source`], [`simulate`], [`bench`] | listeners and protocols; rule files and xDS; the two offline tools |
 //! | [`limiter`] | match, charge, then shadow, quota and failure policy |
 //! | [`store`] | the table in memory, Valkey or Redis, the state file |
-//! | [`telemetry`], [`tls`], [`clock`], [`background`], [`proto`] | what the layers above share |
-//! | [`rules`], [`descriptor`], [`pairs`], [`text`], [`algorithm`] | pure: no I/O, clock, protobuf or metrics |
+//! | [`telemetry`], [`tls`], [`dial`], [`clock`], [`background`], [`proto`] | what the layers above share |
+//! | [`rules`], [`descriptor`], [`pairs`], [`text`], [`durations`], [`algorithm`] | pure: no I/O, clock, protobuf or metrics |
 
 pub mod algorithm;
 pub mod app;
@@ -19,6 +19,8 @@ pub mod bench;
 pub mod cli;
 pub mod clock;
 pub mod descriptor;
+pub mod dial;
+pub mod durations;
 pub mod limiter;
 pub mod pairs;
 pub mod proto;

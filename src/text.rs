@@ -48,8 +48,16 @@ pub fn masked(key: &[u8], value: &[u8]) -> String {
 
 /// `key=value,key=value` with [`masked`] values.
 pub fn masked_entries(entries: &[Entry]) -> String {
-    let pair =
-        |entry: &Entry| format!("{}={}", escaped(&entry.key), masked(&entry.key, &entry.value));
+    joined(entries, |entry| masked(&entry.key, &entry.value))
+}
+
+/// `key=value,key=value` with secrets shown.
+pub fn escaped_entries(entries: &[Entry]) -> String {
+    joined(entries, |entry| escaped(&entry.value))
+}
+
+fn joined(entries: &[Entry], value: impl Fn(&Entry) -> String) -> String {
+    let pair = |entry: &Entry| format!("{}={}", escaped(&entry.key), value(entry));
     entries.iter().map(pair).collect::<Vec<_>>().join(",")
 }
 

@@ -12,14 +12,14 @@ pub const WINDOW_UPDATE: u8 = 8;
 
 pub const END_STREAM: u8 = 0x1;
 pub const ACK: u8 = 0x1;
-pub const END_HEADERS: u8 = 0x4;
+const END_HEADERS: u8 = 0x4;
 pub const PADDED: u8 = 0x8;
 
 pub const HEADER_TABLE_SIZE: u16 = 1;
-pub const ENABLE_PUSH: u16 = 2;
+const ENABLE_PUSH: u16 = 2;
 pub const MAX_CONCURRENT_STREAMS: u16 = 3;
 pub const INITIAL_WINDOW_SIZE: u16 = 4;
-pub const ENABLE_CONNECT_PROTOCOL: u16 = 8;
+const ENABLE_CONNECT_PROTOCOL: u16 = 8;
 
 /// What Envoy resets a call with when it times out.
 pub const INTERNAL_ERROR: u32 = 2;

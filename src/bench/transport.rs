@@ -6,12 +6,12 @@ use std::task::{Context, Poll};
 use anyhow::{Context as _, ensure};
 use rustls::pki_types::ServerName;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::net::{TcpStream, UnixStream};
 use tokio_rustls::TlsConnector;
 
 use super::connection::{Connection, Ending};
 use super::frames::{HeaderBlocks, LARGEST_PAYLOAD};
 use super::{Plan, Tls};
+use crate::dial;
 
 /// Holds the largest frame that the server may send, or a few hundred answers.
 const INPUT_BYTES: usize = 2 * LARGEST_PAYLOAD;
@@ -40,14 +40,7 @@ impl<'a> Dialer<'a> {
     }
 
     async fn handshake(&self) -> anyhow::Result<Link> {
-        let mut socket: Box<dyn Socket> = match self.plan.address.strip_prefix("unix:") {
-            Some(path) => Box::new(UnixStream::connect(path).await?),
-            None => {
-                let socket = TcpStream::connect(&self.plan.address).await?;
-                socket.set_nodelay(true)?;
-                Box::new(socket)
-            }
-        };
+        let mut socket: Box<dyn Socket> = Box::new(dial::connect(&self.plan.address).await?);
         if let Some((connector, name)) = &self.tls {
             socket = Box::new(connector.connect(name.clone(), socket).await.context("TLS failed")?);
         }
@@ -65,8 +58,7 @@ impl<'a> Dialer<'a> {
 }
 
 fn tls_client(tls: &Tls, address: &str) -> anyhow::Result<(TlsConnector, ServerName<'static>)> {
-    let host = address.rsplit_once(':').map_or(address, |(host, _)| host.trim_matches(['[', ']']));
-    let name = tls.name.as_deref().unwrap_or(host);
+    let name = tls.name.as_deref().unwrap_or(dial::host(address));
     let name = ServerName::try_from(name.to_owned())
         .with_context(|| format!("`{name}` is not a valid TLS name: set --tls-name"))?;
     Ok((crate::tls::connector(Some(&tls.ca), None)?, name))

@@ -7,7 +7,6 @@ use std::time::Duration;
 use anyhow::{Context, anyhow};
 use hyper_util::rt::TokioIo;
 use rustls::pki_types::ServerName;
-use tokio::net::{TcpStream, UnixStream};
 use tokio_util::either::Either;
 use tonic::transport::Channel;
 
@@ -17,9 +16,9 @@ use crate::proto::descriptor::rate_limit_descriptor::Entry;
 use crate::proto::rls::rate_limit_response::{Code, DescriptorStatus};
 use crate::proto::rls::rate_limit_service_client::RateLimitServiceClient;
 use crate::proto::rls::{RateLimitRequest, RateLimitResponse};
-use crate::settings::duration;
 use crate::text::masked_entries;
 use crate::tls::{self, Identity};
+use crate::{dial, durations};
 
 /// Apart from 1, an error, and 2, a bad flag.
 const OVER_LIMIT: u8 = 3;
@@ -47,7 +46,7 @@ pub struct Args {
     #[arg(long, value_name = "ADDR", env = "TOLLBAR_GRPC", default_value = "127.0.0.1:8081")]
     server: String,
     /// How long to wait for the answer
-    #[arg(long, value_name = "DURATION", value_parser = duration, default_value = "10s")]
+    #[arg(long, value_name = "DURATION", value_parser = durations::parse, default_value = "10s")]
     timeout: Duration,
     /// Use TLS, trusting these authorities
     #[arg(long, value_name = "PATH")]
@@ -106,23 +105,12 @@ async fn call(args: &Args) -> anyhow::Result<RateLimitResponse> {
 }
 
 async fn connect(args: &Args) -> anyhow::Result<Channel> {
-    let (stream, host) = match args.server.strip_prefix("unix:") {
-        Some(path) => (Either::Right(UnixStream::connect(path).await?), "localhost"),
-        None => {
-            let host =
-                args.server.rsplit_once(':').map_or("", |(host, _)| host.trim_matches(['[', ']']));
-            (Either::Left(TcpStream::connect(&args.server).await?), host)
-        }
-    };
+    let stream = dial::connect(&args.server).await?;
     let mut stream = Some(match &args.tls_ca {
         None => Either::Left(stream),
         Some(ca) => {
-            let identity = args
-                .tls_cert
-                .clone()
-                .zip(args.tls_key.clone())
-                .map(|(certificate, key)| Identity { certificate, key });
-            let name = ServerName::try_from(host.to_owned())?;
+            let identity = Identity::of(&args.tls_cert, &args.tls_key);
+            let name = ServerName::try_from(dial::host(&args.server).to_owned())?;
             Either::Right(tls::connector(Some(ca), identity.as_ref())?.connect(name, stream).await?)
         }
     });

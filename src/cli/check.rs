@@ -6,9 +6,8 @@ use std::process::ExitCode;
 
 use serde_json::{Value, json};
 
-use crate::algorithm::Algorithm;
-use crate::rules::{Diagnostics, Options, Policy, Rule, RuleLimit, RuleSet};
-use crate::source::files::{self, Scan};
+use super::rule_flags::RuleFlags;
+use crate::rules::{Diagnostics, Policy, Rule, RuleLimit, RuleSet};
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
@@ -27,20 +26,12 @@ pub struct Args {
     #[arg(long)]
     json: bool,
 
-    /// The algorithm of limits written with `unit` and `requests_per_unit`
-    #[arg(
-        long,
-        env = "TOLLBAR_DEFAULT_ALGORITHM",
-        value_name = "NAME",
-        default_value_t = Options::default().default_algorithm,
-        value_parser = crate::settings::algorithm(),
-    )]
-    default_algorithm: Algorithm,
+    #[command(flatten)]
+    rule_flags: RuleFlags,
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let options = Options { default_algorithm: args.default_algorithm };
-    let outcome = match files::load(&args.paths, Scan::Yaml, options) {
+    let outcome = match args.rule_flags.load(&args.paths) {
         Ok(rules) => Ok(rules),
         Err(error) => match error.downcast::<Diagnostics>() {
             Ok(diagnostics) => Err(diagnostics),

@@ -6,13 +6,10 @@ use std::process::ExitCode;
 
 use serde_json::json;
 
-use crate::algorithm::Algorithm;
+use super::admin_client::AdminClient;
+use super::rule_flags::RuleFlags;
 use crate::pairs::Pairs;
-use crate::rules::Options;
-use crate::server::admin::client::AdminClient;
 use crate::server::admin::explanation::{Explanation, RuleSummary};
-use crate::settings::algorithm;
-use crate::source::files::{self, Scan};
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
@@ -32,9 +29,8 @@ pub struct Args {
     /// Explain from this rule file or folder, without a server; may be repeated
     #[arg(long, value_name = "PATH")]
     rules: Vec<PathBuf>,
-    /// With --rules, the algorithm of limits written with `unit` and `requests_per_unit`
-    #[arg(long, value_name = "NAME", env = "TOLLBAR_DEFAULT_ALGORITHM", value_parser = algorithm())]
-    default_algorithm: Option<Algorithm>,
+    #[command(flatten)]
+    rule_flags: RuleFlags,
     /// Print a JSON list, with one explanation for each descriptor
     #[arg(long)]
     json: bool,
@@ -67,8 +63,7 @@ fn from_server(args: &Args) -> anyhow::Result<Vec<Explanation>> {
 }
 
 fn from_files(args: &Args) -> anyhow::Result<Vec<Explanation>> {
-    let default_algorithm = args.default_algorithm.unwrap_or(Options::default().default_algorithm);
-    let rules = files::load(&args.rules, Scan::Yaml, Options { default_algorithm })?;
+    let rules = args.rule_flags.load(&args.rules)?;
     Ok(args.descriptors.iter().map(|pairs| Explanation::new(&rules, &args.domain, pairs)).collect())
 }
 

@@ -8,10 +8,10 @@ use anyhow::ensure;
 use serde::Serialize;
 use serde_json::json;
 
+use super::admin_client::AdminClient;
+use crate::durations;
 use crate::pairs::Pairs;
-use crate::server::admin::client::AdminClient;
 use crate::server::admin::lifts::{LiftList, LiftSummary, Revoked};
-use crate::settings::duration;
 
 #[derive(Debug, clap::Args)]
 #[command(
@@ -36,7 +36,7 @@ pub struct Args {
     #[arg(required_unless_present_any = ["list", "revoke"])]
     descriptor: Option<Pairs>,
     /// How long the lift lasts, up to a year: 90s, 30m, 2h, 7d
-    #[arg(long = "for", value_name = "DURATION", value_parser = duration)]
+    #[arg(long = "for", value_name = "DURATION", value_parser = durations::parse)]
     #[arg(required_unless_present_any = ["list", "revoke"])]
     duration: Option<Duration>,
     /// Why, for the log and the list

@@ -1,10 +1,12 @@
 //! The command line: one file for each subcommand.
 
+mod admin_client;
 mod ask;
 mod bench;
 mod check;
 mod explain;
 mod lift;
+mod rule_flags;
 mod schema;
 mod serve;
 mod simulate;

@@ -17,6 +17,7 @@ use rustls::pki_types::ServerName;
 use tracing::level_filters::LevelFilter;
 
 use crate::algorithm::Algorithm;
+use crate::durations;
 use crate::limiter::Options;
 use crate::server::listener::Endpoint;
 use crate::server::{AnswerOptions, LimitHeaders};
@@ -26,7 +27,7 @@ use crate::tls::{Identity, ServerFiles};
 pub use stats::StatsSettings;
 pub use store::StoreSettings;
 pub use traces::TraceSettings;
-pub use values::{Secret, algorithm, duration};
+pub use values::{Secret, algorithm};
 use values::{header_name, one_of, positive_duration, ratio};
 pub use xds::XdsSettings;
 
@@ -229,10 +230,10 @@ pub struct ProcessSettings {
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=1_024))]
     pub workers: Option<u16>,
     /// On SIGTERM, fail health checks but keep answering for this long
-    #[arg(long, value_name = "DURATION", value_parser = duration, default_value = "2s")]
+    #[arg(long, value_name = "DURATION", value_parser = durations::parse, default_value = "2s")]
     pub drain: Duration,
     /// After that, how long open calls may take before the process exits
-    #[arg(long, value_name = "DURATION", value_parser = duration, default_value = "10s")]
+    #[arg(long, value_name = "DURATION", value_parser = durations::parse, default_value = "10s")]
     pub shutdown_timeout: Duration,
     /// Also fail health checks without this; never use it behind a liveness probe
     #[arg(long, value_name = "WHAT", value_delimiter = ',')]

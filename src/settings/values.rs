@@ -7,9 +7,7 @@ use anyhow::{Context, ensure};
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 
 use crate::algorithm::Algorithm;
-
-/// Far enough to mean never, and near enough to add to any instant.
-pub const LONGEST: Duration = Duration::from_secs(100 * 365 * 86_400);
+use crate::durations;
 
 /// Text that must not reach a log, a panic message or `--help`.
 #[derive(Clone, PartialEq, Eq)]
@@ -45,14 +43,8 @@ impl std::fmt::Debug for Secret {
     }
 }
 
-pub fn duration(text: &str) -> Result<Duration, String> {
-    let duration = humantime::parse_duration(text)
-        .map_err(|_| "expected a duration such as 250ms, 5s or 1h")?;
-    Ok(duration.min(LONGEST))
-}
-
 pub fn positive_duration(text: &str) -> Result<Duration, String> {
-    Some(duration(text)?)
+    Some(durations::parse(text)?)
         .filter(|duration| !duration.is_zero())
         .ok_or_else(|| "expected more than 0".into())
 }

@@ -16,7 +16,7 @@ use crate::descriptor::Entry;
 use crate::limiter::{Decision, Descriptor, Limiter, Request};
 use crate::rules::Rule;
 use crate::telemetry::series::Ruling;
-use crate::text::{escaped, masked_entries};
+use crate::text::{escaped_entries, masked_entries};
 
 pub struct Replay {
     clock: Arc<Clock>,
@@ -116,13 +116,7 @@ impl Replay {
     }
 
     pub fn report(self, roster: &Roster, flaws: Flaws, options: &Options) -> Report {
-        let name = |entries: &[Entry]| {
-            if !options.show_secrets {
-                return masked_entries(entries);
-            }
-            let pair = |entry: &Entry| format!("{}={}", escaped(&entry.key), escaped(&entry.value));
-            entries.iter().map(pair).collect::<Vec<_>>().join(",")
-        };
+        let name = if options.show_secrets { escaped_entries } else { masked_entries };
         let top = self.clients.top(roster, options.top).map(|(entries, counts)| ClientReport {
             client: name(&entries),
             scenarios: counts.to_vec(),

@@ -1,13 +1,12 @@
 //! What the rules do with a descriptor, in words. The command line, API and page all show this.
 
-use std::time::Duration;
-
 use serde::{Deserialize, Serialize};
 
 use super::exchange::Subject;
 use super::lifts::LiftSummary;
 use crate::algorithm::{MILLISECOND, Micros};
 use crate::descriptor::{DescriptorId, Entry};
+use crate::durations::span_in_words;
 use crate::limiter::{Limiter, Reading};
 use crate::pairs::Pairs;
 use crate::rules::{Ending, MatchKind, Policy, Rule, RuleLimit, RuleSet, Trace};
@@ -254,13 +253,4 @@ impl From<&Reading> for BucketState {
         }
         Self { summary: parts.join(", "), room, in_use, remaining, fresh_in_ms, wait_ms }
     }
-}
-
-/// `250ms` or `1h 5m`: the two largest units, from whole seconds rounded up.
-pub fn span_in_words(milliseconds: u64) -> String {
-    let span = match milliseconds {
-        ..1_000 => Duration::from_millis(milliseconds),
-        _ => Duration::from_secs(milliseconds.div_ceil(1_000)),
-    };
-    humantime::format_duration(span).to_string().split(' ').take(2).collect::<Vec<_>>().join(" ")
 }

@@ -7,11 +7,10 @@ use axum::extract::State;
 use serde::{Deserialize, Serialize};
 
 use super::exchange::{Failure, JsonBody, Reply, Subject};
-use super::explanation::span_in_words;
 use crate::descriptor::DescriptorId;
+use crate::durations::{self, span_in_words};
 use crate::limiter::{Lift, LiftError, LiftNote, Limiter};
 use crate::pairs::Pairs;
-use crate::settings::duration;
 use crate::text::escaped;
 
 /// In characters. Every replica reads every reason each second.
@@ -82,7 +81,7 @@ pub(super) async fn lift(
     State(limiter): State<Arc<Limiter>>,
     JsonBody(change): JsonBody<Change>,
 ) -> Reply<LiftSummary> {
-    let left = duration(change.duration.as_deref().unwrap_or_default())
+    let left = durations::parse(change.duration.as_deref().unwrap_or_default())
         .map_err(|cause| Failure::bad_request(format!("`for`: {cause}")))?;
     let reason = change.reason.as_deref().unwrap_or_default().trim();
     if reason.chars().count() > LONGEST_REASON {

@@ -1,7 +1,6 @@
 //! The routes of `--admin`: the page, and the JSON API that it and the command line call.
 
 mod buckets;
-pub mod client;
 mod exchange;
 pub mod explanation;
 mod guard;

@@ -7,8 +7,8 @@ use serde_json::json;
 
 use super::environment::{Environment, Variable};
 use super::table::TRACING_PROTOCOL;
+use crate::durations::LONGEST;
 use crate::settings::traces::TRACES_PATH;
-use crate::settings::values::LONGEST;
 
 /// `None` leaves the flag out.
 pub type Value = anyhow::Result<Option<String>>;

@@ -12,9 +12,9 @@ use http_body_util::{BodyExt, Full, Limited};
 use hyper_util::rt::TokioIo;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use tokio::net::{TcpStream, UnixStream};
 
-use crate::server::listener::{Endpoint, Stream};
+use crate::dial;
+use crate::server::listener::Endpoint;
 use crate::settings::Secret;
 use crate::text::escaped;
 
@@ -114,10 +114,7 @@ async fn exchange(
     endpoint: Endpoint,
     request: Request<Full<Bytes>>,
 ) -> anyhow::Result<Response<Bytes>> {
-    let stream = match endpoint {
-        Endpoint::Tcp(address) => Stream::Left(TcpStream::connect(address).await?),
-        Endpoint::Unix(path) => Stream::Right(UnixStream::connect(path).await?),
-    };
+    let stream = dial::connect(&endpoint.to_string()).await?;
     let (mut sender, connection) =
         hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
     tokio::spawn(connection);
