@@ -4,6 +4,7 @@
 mod admin;
 mod behaviour;
 mod bench;
+mod closed_pipe;
 mod deploy;
 mod drop_in;
 mod fuzz;

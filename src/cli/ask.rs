@@ -10,6 +10,7 @@ use rustls::pki_types::ServerName;
 use tokio_util::either::Either;
 use tonic::transport::Channel;
 
+use super::output;
 use crate::pairs::Pairs;
 use crate::proto::descriptor::RateLimitDescriptor;
 use crate::proto::descriptor::rate_limit_descriptor::Entry;
@@ -67,11 +68,12 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let answer = runtime.block_on(async { tokio::time::timeout(args.timeout, call(&args)).await });
     let answer = answer.map_err(|_| anyhow!("{} did not answer in time", args.server))??;
     if args.json {
-        println!("{}", crate::server::json::write_response(&answer)?);
+        output::print_line(crate::server::json::write_response(&answer)?)?;
     } else {
-        println!("{}", headline(&answer));
+        output::print_line(headline(&answer))?;
         for (descriptor, status) in args.descriptors.iter().zip(&answer.statuses) {
-            println!("  {}: {}", masked_entries(&descriptor.0), describe(status));
+            let entries = masked_entries(&descriptor.0);
+            output::print_line(format_args!("  {entries}: {}", describe(status)))?;
         }
     }
     Ok(if answer.overall_code() == Code::OverLimit { OVER_LIMIT.into() } else { ExitCode::SUCCESS })

@@ -1,12 +1,12 @@
 //! `tollbar bench`
 
-use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::ensure;
 
+use super::output;
 use crate::bench::{self, Length, Order, Plan, Tls};
 
 const EXAMPLES: &str = "\
@@ -123,9 +123,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     ensure!(report.decisions() + report.errors > 0, "the server stopped answering in the warm-up");
     ensure!(report.decisions() > 0, "every call failed: {}", report.error_causes());
     if args.json {
-        writeln!(std::io::stdout(), "{}", serde_json::to_string_pretty(&report)?)?;
+        output::print_json(&report)?;
     } else {
-        write!(std::io::stdout(), "{report}")?;
+        output::print(report)?;
     }
     Ok(ExitCode::SUCCESS)
 }

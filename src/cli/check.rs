@@ -1,11 +1,12 @@
 //! `tollbar check`.
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use serde_json::{Value, json};
 
+use super::output;
 use super::rule_flags::RuleFlags;
 use crate::rules::{Diagnostics, Policy, Rule, RuleLimit, RuleSet};
 
@@ -50,20 +51,23 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 fn print_text(rules: Option<&RuleSet>, diagnostics: &Diagnostics) -> io::Result<()> {
-    let mut stderr = io::stderr();
     if !diagnostics.is_empty() {
         let no_colour = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
-        writeln!(stderr, "{}\n", diagnostics.for_terminal(stderr.is_terminal() && !no_colour))?;
+        let colour = io::stderr().is_terminal() && !no_colour;
+        output::complain(diagnostics.for_terminal(colour) + "\n");
     }
     let warnings = match diagnostics.warnings {
         0 => String::new(),
         count => format!(", {}", counted(count, "warning")),
     };
     let Some(rules) = rules else {
-        return writeln!(stderr, "invalid: {}{warnings}", counted(diagnostics.errors, "error"));
+        let errors = counted(diagnostics.errors, "error");
+        output::complain(format_args!("invalid: {errors}{warnings}"));
+        return Ok(());
     };
     let domains = counted(rules.domains().len(), "domain");
-    writeln!(io::stdout(), "ok: {} in {domains}{warnings}", counted(rules.rules().len(), "rule"))
+    let rules = counted(rules.rules().len(), "rule");
+    output::print_line(format_args!("ok: {rules} in {domains}{warnings}"))
 }
 
 fn counted(count: usize, noun: &str) -> String {
@@ -74,16 +78,14 @@ fn print_json(rules: Option<&RuleSet>, diagnostics: &Diagnostics) -> io::Result<
     let mut report = json!(diagnostics);
     report["valid"] = rules.is_some().into();
     report["rules"] = rules.iter().flat_map(|set| set.rules()).map(rule_json).collect();
-    let mut stdout = io::BufWriter::new(io::stdout().lock());
-    writeln!(stdout, "{report:#}")?;
-    stdout.flush()
+    output::print_line(format_args!("{report:#}"))
 }
 
 /// A script gets the same shape of report when no file could be read.
 fn print_unreadable(error: &anyhow::Error) -> anyhow::Result<ExitCode> {
     let diagnostics = [json!({ "severity": "error", "message": format!("{error:#}") })];
     let report = json!({ "valid": false, "errors": 1, "warnings": 0, "diagnostics": diagnostics, "rules": [] });
-    writeln!(io::stdout(), "{report:#}")?;
+    output::print_json(&report)?;
     Ok(ExitCode::FAILURE)
 }
 

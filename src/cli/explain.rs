@@ -1,12 +1,13 @@
 //! `tollbar explain`.
 
-use std::io::{self, Write};
+use std::fmt::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use serde_json::json;
 
 use super::admin_client::AdminClient;
+use super::output;
 use super::rule_flags::RuleFlags;
 use crate::pairs::Pairs;
 use crate::server::admin::explanation::{Explanation, RuleSummary};
@@ -40,17 +41,18 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let explanations = if args.rules.is_empty() { from_server(&args)? } else { from_files(&args)? };
-    let out = &mut io::stdout().lock();
     if args.json {
-        writeln!(out, "{}", serde_json::to_string_pretty(&explanations)?)?;
+        output::print_json(&explanations)?;
         return Ok(ExitCode::SUCCESS);
     }
-    for (index, explanation) in explanations.iter().enumerate() {
-        if index > 0 {
-            writeln!(out)?;
+    let mut text = String::new();
+    for explanation in &explanations {
+        if !text.is_empty() {
+            text.push('\n');
         }
-        print(out, explanation)?;
+        describe(&mut text, explanation)?;
     }
+    output::print(text)?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -67,17 +69,17 @@ fn from_files(args: &Args) -> anyhow::Result<Vec<Explanation>> {
     Ok(args.descriptors.iter().map(|pairs| Explanation::new(&rules, &args.domain, pairs)).collect())
 }
 
-fn print(out: &mut impl Write, explanation: &Explanation) -> io::Result<()> {
+fn describe(out: &mut impl Write, explanation: &Explanation) -> fmt::Result {
     writeln!(out, "{} {}\n{}", explanation.domain, explanation.descriptor, explanation.summary)?;
     for step in &explanation.steps {
         writeln!(out, "  matched  {} by {} at {}", step.entry, step.by, step.origin)?;
     }
     if let Some(rule) = &explanation.rule {
-        print_limits(out, rule)?;
+        describe_limits(out, rule)?;
     }
     if let Some(nearest) = &explanation.nearest {
         writeln!(out, "  nearest  {} at {}", nearest.path, nearest.origin)?;
-        print_limits(out, nearest)?;
+        describe_limits(out, nearest)?;
     }
     if let Some(lift) = &explanation.lift {
         writeln!(out, "  lifted   for {} more{}", lift.left, super::lift::because(lift))?;
@@ -85,7 +87,7 @@ fn print(out: &mut impl Write, explanation: &Explanation) -> io::Result<()> {
     explanation.notes.iter().try_for_each(|note| writeln!(out, "  note     {note}"))
 }
 
-fn print_limits(out: &mut impl Write, rule: &RuleSummary) -> io::Result<()> {
+fn describe_limits(out: &mut impl Write, rule: &RuleSummary) -> fmt::Result {
     for limit in &rule.limits {
         let name = limit.name.as_ref().map(|name| format!("{name}: ")).unwrap_or_default();
         writeln!(out, "  limit    {name}{}", limit.description)?;

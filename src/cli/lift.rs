@@ -1,6 +1,5 @@
 //! `tollbar lift`.
 
-use std::io::{self, Write};
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -9,6 +8,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::admin_client::AdminClient;
+use super::output;
 use crate::durations;
 use crate::pairs::Pairs;
 use crate::server::admin::lifts::{LiftList, LiftSummary, Revoked};
@@ -85,8 +85,11 @@ impl Args {
         answer: &Answer,
         in_words: impl Fn(&Answer) -> String,
     ) -> anyhow::Result<ExitCode> {
-        let text = if self.json { serde_json::to_string_pretty(answer)? } else { in_words(answer) };
-        writeln!(io::stdout(), "{text}")?;
+        if self.json {
+            output::print_json(answer)?;
+        } else {
+            output::print_line(in_words(answer))?;
+        }
         Ok(ExitCode::SUCCESS)
     }
 }

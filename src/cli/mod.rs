@@ -6,6 +6,7 @@ mod bench;
 mod check;
 mod explain;
 mod lift;
+mod output;
 mod rule_flags;
 mod schema;
 mod serve;
@@ -57,7 +58,14 @@ fn parse(arguments: impl IntoIterator<Item = OsString>) -> Result<Command, clap:
     Command::from_arg_matches(&command().try_get_matches_from(arguments)?)
 }
 
-pub fn run() -> anyhow::Result<ExitCode> {
+pub fn run() -> ExitCode {
+    dispatch().unwrap_or_else(|error| {
+        output::complain(format_args!("error: {error:#}"));
+        ExitCode::FAILURE
+    })
+}
+
+fn dispatch() -> anyhow::Result<ExitCode> {
     let arguments: Vec<_> = std::env::args_os().collect();
     let is_upstream = arguments.first().is_some_and(|path| Path::new(path).ends_with(PROGRAM));
     if is_upstream && arguments.len() == 1 {
@@ -81,7 +89,7 @@ pub fn run() -> anyhow::Result<ExitCode> {
         Ok(Command::Completions { shell }) => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut command(), "tollbar", &mut script);
-            std::io::Write::write_all(&mut std::io::stdout(), &script)?;
+            output::print(String::from_utf8(script)?)?;
             Ok(ExitCode::SUCCESS)
         }
         Err(error)
@@ -91,7 +99,7 @@ pub fn run() -> anyhow::Result<ExitCode> {
             error.exit()
         }
         Err(error) => {
-            eprintln!("{}", one_line(&error));
+            output::complain(one_line(&error));
             Ok(BAD_USAGE.into())
         }
     }

@@ -1,7 +1,8 @@
 //! `tollbar schema`.
 
-use std::io::Write;
 use std::process::ExitCode;
+
+use super::output;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
@@ -11,6 +12,6 @@ Save the output, and name it on the first line of a rule file:
 pub struct Args {}
 
 pub fn run(_args: Args) -> anyhow::Result<ExitCode> {
-    writeln!(std::io::stdout(), "{:#}", crate::rules::schema())?;
+    output::print_json(&crate::rules::schema())?;
     Ok(ExitCode::SUCCESS)
 }

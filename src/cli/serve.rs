@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, anyhow, bail};
 
-use super::{BAD_USAGE, Command, command, one_line, parse};
+use super::{BAD_USAGE, Command, command, one_line, output, parse};
 use crate::rules::Diagnostics;
 use crate::settings::{Settings, upstream};
 
@@ -23,7 +23,7 @@ pub fn as_upstream() -> anyhow::Result<ExitCode> {
             Ok(Command::Serve(settings)) => settings,
             Ok(_) => bail!("the arguments are not those of serve"),
             Err(error) => {
-                eprintln!("{}", translation.in_own_words(&one_line(&error)));
+                output::complain(translation.in_own_words(&one_line(&error)));
                 return Ok(BAD_USAGE.into());
             }
         };

@@ -1,7 +1,7 @@
 //! `tollbar simulate`
 
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -9,6 +9,7 @@ use anyhow::{Context, ensure};
 use clap::ArgGroup;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
+use super::output;
 use crate::algorithm::Algorithm;
 use crate::clock::micros;
 use crate::simulate::{
@@ -144,9 +145,11 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         fs::write(path, Picture::of(&report).to_string())
             .with_context(|| format!("cannot write {}", path.display()))?;
     }
-    let text =
-        if args.json { serde_json::to_string_pretty(&report)? + "\n" } else { report.to_string() };
-    io::stdout().write_all(text.as_bytes())?;
+    if args.json {
+        output::print_json(&report)?;
+    } else {
+        output::print(report)?;
+    }
     Ok(ExitCode::SUCCESS)
 }
 

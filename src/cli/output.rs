@@ -1,0 +1,27 @@
+//! Printing for a reader that may leave early, as `head` does.
+//!
+//! That is no failure: the rest is dropped, and the exit status still tells the command's result.
+
+use std::fmt::Display;
+use std::io::{self, BufWriter, ErrorKind, Write};
+
+pub fn print(text: impl Display) -> io::Result<()> {
+    let mut stdout = BufWriter::new(io::stdout().lock());
+    match write!(stdout, "{text}").and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        outcome => outcome,
+    }
+}
+
+pub fn print_line(text: impl Display) -> io::Result<()> {
+    print(format_args!("{text}\n"))
+}
+
+pub fn print_json(value: &impl serde::Serialize) -> io::Result<()> {
+    print_line(serde_json::to_string_pretty(value)?)
+}
+
+/// A line on standard error. If that fails, there is nowhere left to say so.
+pub fn complain(text: impl Display) {
+    let _ = writeln!(io::stderr(), "{text}");
+}
