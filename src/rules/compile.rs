@@ -13,20 +13,21 @@ use super::rule::MetricDetail;
 use super::selector::{Selector, path_segment};
 use super::spec::{Place, Placed, RuleSpec};
 use super::{
-    Diagnostic, Diagnostics, Domain, Location, MAX_DEPTH, MatchKind, Options, Origin, Rule,
-    RuleSet, policy,
+    Diagnostic, Diagnostics, Domain, Location, MAX_DEPTH, MOST_RULES, MatchKind, Options, Origin,
+    Rule, RuleSet, policy,
 };
 use crate::text;
 
-const MOST_RULES: usize = 1_000_000;
 /// A path repeats those above it, so a small file can ask for a great deal of text.
 const ALL_PATH_BYTES: usize = 128 << 20;
 
 /// What a rule is nested in.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Parent {
+pub struct Parent {
     domain: usize,
     rule: Option<usize>,
+    /// 0 for a domain.
+    depth: usize,
 }
 
 #[derive(Default)]
@@ -60,29 +61,33 @@ impl Compiler {
         self.problems.error(place, message);
     }
 
-    /// The index of a domain, which may have come up before.
-    pub fn domain(&mut self, name: Placed<&str>) -> usize {
+    /// The top level of a domain, which may have come up before.
+    pub fn domain(&mut self, name: Placed<&str>) -> Parent {
         if name.value.is_empty() {
             self.error(name.place, "`domain` is missing or empty");
         }
         let domains = &mut self.set.domains;
-        *self.set.domain_indexes.entry(name.value.as_bytes().into()).or_insert_with(|| {
-            domains.push(Domain { name: name.value.into(), index: domains.len() });
-            domains.len() - 1
-        })
+        let domain =
+            *self.set.domain_indexes.entry(name.value.as_bytes().into()).or_insert_with(|| {
+                domains.push(Domain { name: name.value.into(), index: domains.len() });
+                domains.len() - 1
+            });
+        Parent { domain, rule: None, depth: 0 }
     }
 
-    /// Adds a top-level rule and those nested in it.
-    pub fn add(&mut self, domain: usize, spec: RuleSpec) {
-        self.add_under(Parent { domain, rule: None }, 1, spec);
+    /// Adds one rule. Unless it is past a limit, returns the parent for those nested in it.
+    pub fn add(&mut self, parent: Parent, spec: RuleSpec) -> Option<Parent> {
+        let index = self.compile(parent, spec);
         self.problems.current_rule = None;
+        Some(Parent { rule: Some(index?), depth: parent.depth + 1, ..parent })
     }
 
-    fn add_under(&mut self, parent: Parent, depth: usize, spec: RuleSpec) {
-        let Some(path) = self.path(parent, &spec) else { return };
+    fn compile(&mut self, parent: Parent, spec: RuleSpec) -> Option<usize> {
+        let path = self.path(parent, &spec)?;
         self.problems.current_rule = Some(path.clone());
-        if depth > MAX_DEPTH {
-            return self.error(spec.place, format!("rules may nest at most {MAX_DEPTH} deep"));
+        if parent.depth >= MAX_DEPTH {
+            self.error(spec.place, format!("rules may nest at most {MAX_DEPTH} deep"));
+            return None;
         }
         let selector = self.selector(parent, &spec);
         let replaces = self.note_names(&spec);
@@ -107,9 +112,7 @@ impl Compiler {
         };
         self.set.rules.push(rule);
         self.members.entry(parent).or_default().push(index);
-        for nested in spec.descriptors {
-            self.add_under(Parent { rule: Some(index), ..parent }, depth + 1, nested);
-        }
+        Some(index)
     }
 
     /// None once there are too many rules.

@@ -15,15 +15,17 @@ mod rule;
 mod selector;
 mod set;
 pub mod spec;
+mod tally;
 mod trace;
 mod yaml;
 
-pub use compile::Compiler;
+pub use compile::{Compiler, Parent};
 pub use diagnostics::{Diagnostic, Diagnostics, Location, Severity};
 pub use rate::parse_rate;
 pub use rule::{OnStoreFailure, Origin, Pacing, Policy, Rule, RuleLimit, Spelling};
 pub use selector::MatchKind;
 pub use set::{Domain, RuleSet};
+pub use tally::Tally;
 pub use trace::{Ending, Step, Trace};
 pub use yaml::{load, schema};
 
@@ -34,6 +36,8 @@ pub const DEMO: &str = include_str!("demo.yaml");
 
 /// The size of all rule files together, or of one xDS snapshot.
 pub const MAX_BYTES: usize = 64 << 20;
+/// In all domains, nested ones included.
+pub const MOST_RULES: usize = 1_000_000;
 /// How deep `descriptors` may nest.
 pub const MAX_DEPTH: usize = 32;
 

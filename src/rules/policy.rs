@@ -9,7 +9,7 @@ use super::{Options, Policy, RuleLimit, Spelling};
 use crate::algorithm::{Algorithm, Limit, MAX_COUNT, Period};
 
 /// Each limit costs every call a bucket.
-const MOST_LIMITS: usize = 32;
+pub const MOST_LIMITS: usize = 32;
 
 pub fn compile(specs: &[LimitSpec], options: Options, problems: &mut Problems) -> Policy {
     if let Some(extra) = specs.get(MOST_LIMITS) {

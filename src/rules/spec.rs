@@ -31,7 +31,7 @@ pub struct Placed<T> {
     pub place: Place,
 }
 
-/// One item of `descriptors`.
+/// One item of `descriptors`, without those nested in it.
 #[derive(Default)]
 pub struct RuleSpec<'a> {
     pub place: Place,
@@ -50,7 +50,6 @@ pub struct RuleSpec<'a> {
     pub detailed_metric: bool,
     pub value_to_metric: bool,
     pub metadata: Option<serde_json::Map<String, serde_json::Value>>,
-    pub descriptors: Vec<RuleSpec<'a>>,
 }
 
 #[derive(Clone, Copy)]

@@ -2,7 +2,7 @@
 
 use tollbar::descriptor::Entry;
 
-use super::{errors, find, load, load_all, matched};
+use super::{errors, file_of, find, load, load_all, matched};
 
 fn lines(count: usize, line: impl Fn(usize) -> String) -> String {
     (0..count).map(|number| line(number) + "\n").collect()
@@ -64,6 +64,29 @@ fn alias_bombs_are_refused_before_they_expand() {
     assert_refused(&format!("x-0: &a0 [a]\n{layers}"), "100 times larger");
     let copies = "*big, ".repeat(100);
     assert_refused(&format!("x-a: &big {}\nx-b: [{copies}]", "a".repeat(1 << 20)), "64 MiB");
+}
+
+#[test]
+fn too_many_rules_are_refused_before_any_is_read() {
+    let thousand = format!("x-a: &a [{}]\n", "{},".repeat(1_000));
+    let padding = format!("x-b: [{}]\n", "0,".repeat(10_000));
+    let rules = lines(1_000, |_| "- {descriptors: *a}".into());
+    let report = load_all(&[&format!("{padding}{thousand}{}", file_of(&rules))]).unwrap_err();
+    assert_eq!(report.to_string(), "error: 1.yaml: there may be at most 1000000 rules");
+}
+
+#[test]
+fn metadata_is_counted_with_its_aliases_expanded() {
+    let thousand = format!("x-a: &a {{list: [{}]}}\n", "{},".repeat(1_000));
+    let padding = format!("x-b: [{}]\n", "0,".repeat(10_000));
+    let rules = lines(1_000, |n| format!("- {{key: k{n}, metadata: *a}}"));
+    assert_refused(&format!("{padding}{thousand}{}", file_of(&rules)), "all `metadata` may hold");
+}
+
+#[test]
+fn a_list_of_limits_is_read_no_further_than_its_bound() {
+    let report = errors(&format!("- {{key: k, rate_limit: [{}{{typo: 1}}]}}", "{},".repeat(33)));
+    assert!(report.errors == 1 && report.to_string().contains("at most 32 limits"), "{report}");
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use envoy_types::pb::envoy::service::discovery::v3::DiscoveryResponse;
-use envoy_types::pb::google::protobuf::{Any, Struct, Value, value::Kind};
+use envoy_types::pb::google::protobuf::{Any, ListValue, Struct, Value, value::Kind};
 use prost::Name;
 use tollbar::algorithm::Algorithm;
 use tollbar::rules::{Options, Policy};
@@ -186,6 +186,63 @@ fn a_snapshot_over_4_mib_loads_and_one_over_64_mib_is_refused() {
     assert_ne!(matched(&outcomes.next().unwrap(), &format!("user={:01000}", 4_999)), "-");
     ads.publish("2", &one_rule(&"k".repeat(64 << 20)));
     assert!(outcomes.next().unwrap_err().contains("at most 64 MiB"));
+}
+
+/// Protobuf's encoding of `content` nested in fields with these numbers, the outermost first.
+fn nested(numbers: &[u32], content: Vec<u8>) -> Vec<u8> {
+    numbers.iter().rfold(content, |content, number| {
+        let mut field = Vec::new();
+        prost::encoding::bytes::encode(*number, &content, &mut field);
+        field
+    })
+}
+
+#[test]
+fn floods_of_empty_messages_are_counted_and_refused_before_they_are_decoded() {
+    let flood = |within: &[u32], item: &[u32], count| {
+        let value = nested(within, nested(item, Vec::new()).repeat(count));
+        vec![Any { type_url: RateLimitConfig::type_url(), value }]
+    };
+    let (ads, _client, outcomes) = connected();
+    for (version, (resources, cause)) in (1..).zip([
+        (flood(&[], &[3], 1_000_001), "at most 1000000 rules"),
+        (flood(&[3, 4], &[4], 999_999), "at most 1000000 rules"),
+        ([flood(&[], &[3], 500_000), flood(&[], &[3], 500_001)].concat(), "at most 1000000 rules"),
+        (flood(&[3, 3], &[5], 4_000_001), "at most 4000000 items of `replaces`"),
+        (flood(&[3, 8, 1, 2, 6], &[1, 5], 1_000_000), "all `metadata` may hold"),
+        (vec![Any::default(); 1_000_002], "at most 1000000 resources"),
+    ]) {
+        ads.publish_response(DiscoveryResponse {
+            version_info: format!("{version}"),
+            type_url: RateLimitConfig::type_url(),
+            resources,
+            ..Default::default()
+        });
+        let report = outcomes.next().unwrap_err();
+        assert!(report.starts_with("error: xDS snapshot: ") && report.contains(cause), "{report}");
+        assert_eq!(ads.next_answer().error_detail.unwrap().message, report);
+    }
+}
+
+#[test]
+fn metadata_of_every_kind_becomes_json_unless_a_number_is_not_finite() {
+    let snapshot = |number| {
+        let kinds = [
+            None,
+            Some(Kind::BoolValue(true)),
+            Some(Kind::NumberValue(number)),
+            Some(Kind::StructValue(text_struct("tier", "gold"))),
+        ];
+        let list = Kind::ListValue(ListValue { values: kinds.map(|kind| Value { kind }).into() });
+        let metadata = Some(Struct { fields: [("all".into(), Value { kind: Some(list) })].into() });
+        [config("d", vec![RateLimitDescriptor { metadata, ..limited("k", "", 1, Hour) }])]
+    };
+    let (ads, _client, outcomes) = connected();
+    ads.publish("1", &snapshot(2.0));
+    let metadata = outcomes.next().unwrap().rules()[0].metadata.clone().unwrap();
+    assert_eq!(metadata["all"], serde_json::json!([null, true, 2.0, { "tier": "gold" }]));
+    ads.publish("2", &snapshot(f64::NAN));
+    assert!(outcomes.next().unwrap_err().contains("invalid `metadata`"));
 }
 
 #[test]

@@ -2,6 +2,7 @@
 //!
 //! They are read from the parser's events and not through serde, which stops at the first error.
 
+mod count;
 mod excerpt;
 mod fields;
 mod parse;
@@ -12,13 +13,14 @@ mod tree;
 
 pub use schema::schema;
 
-use super::{Compiler, Diagnostics, MAX_BYTES, Options, RuleSet, SourceFile};
+use super::{Compiler, Diagnostics, MAX_BYTES, Options, RuleSet, SourceFile, Tally};
 use excerpt::Quoter;
 
 /// Validates `files` together, and reports every error in them.
 pub fn load(files: &[SourceFile], options: Options) -> Result<RuleSet, Diagnostics> {
     let mut compiler = Compiler::new(options);
     let mut budget = parse::Budget::default();
+    let mut tally = Tally::default();
     let mut quoters = Vec::new();
     let mut bytes = 0;
     for file in files {
@@ -32,9 +34,13 @@ pub fn load(files: &[SourceFile], options: Options) -> Result<RuleSet, Diagnosti
         let tree = parse::parse(text, whole.source, &mut budget)
             .map_err(|error| compiler.error(error.place, error.value))
             .ok();
-        for document in tree.iter().flat_map(tree::Tree::documents) {
-            read::document(document, &mut compiler);
+        let documents = || tree.iter().flat_map(tree::Tree::documents);
+        documents().for_each(|document| count::rules(document, &mut tally));
+        if let Err(message) = tally.check() {
+            compiler.error(whole, message);
+            break;
         }
+        documents().for_each(|document| read::document(document, &mut compiler));
         quoters.push(Quoter::new(text, tree));
     }
     compiler.finish_quoting(|place| quoters.get(place.source as usize)?.quote(place))

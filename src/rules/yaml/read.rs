@@ -4,9 +4,10 @@ use super::fields::{DOCUMENT, Fields, IP_PREFIX, LIMIT, REPLACED, RULE, Shape};
 use super::scalars::Reader;
 use super::tree::Node;
 use crate::algorithm::Algorithm;
+use crate::rules::policy::MOST_LIMITS;
 use crate::rules::problems::Problems;
 use crate::rules::spec::{IpPrefixSpec, LimitSpec, Placed, RuleSpec};
-use crate::rules::{Compiler, OnStoreFailure, Pacing};
+use crate::rules::{Compiler, OnStoreFailure, Pacing, Parent};
 
 fn open<'a, 'p>(
     node: Node<'a>,
@@ -32,13 +33,24 @@ pub fn document(node: Node, compiler: &mut Compiler) {
         None => compiler.domain(node.place().holds("")),
     };
     for node in rules {
-        if let Some(spec) = rule(node, &mut compiler.problems) {
-            compiler.add(domain, spec);
-        }
+        add(node, domain, compiler);
     }
 }
 
-fn rule<'a>(node: Node<'a>, problems: &mut Problems) -> Option<RuleSpec<'a>> {
+/// One rule at a time, since a spec is far larger than the text it comes from.
+fn add(node: Node, parent: Parent, compiler: &mut Compiler) {
+    let Some((spec, nested)) = rule(node, &mut compiler.problems) else { return };
+    let Some(parent) = compiler.add(parent, spec) else { return };
+    for node in nested {
+        add(node, parent, compiler);
+    }
+}
+
+/// The rule, and those nested in it.
+fn rule<'a>(
+    node: Node<'a>,
+    problems: &mut Problems,
+) -> Option<(RuleSpec<'a>, impl Iterator<Item = Node<'a>> + use<'a>)> {
     let mut reader = open(node, &RULE, problems)?;
     let spec = RuleSpec {
         place: node.place(),
@@ -55,14 +67,12 @@ fn rule<'a>(node: Node<'a>, problems: &mut Problems) -> Option<RuleSpec<'a>> {
         detailed_metric: reader.is_set("detailed_metric"),
         value_to_metric: reader.is_set("value_to_metric"),
         metadata: reader.object("metadata"),
-        descriptors: (reader.list("descriptors"))
-            .filter_map(|nested| rule(nested, reader.problems))
-            .collect(),
     };
+    let nested = reader.list("descriptors");
     if !spec.unreadable {
         report_surprises(&spec, &mut reader);
     }
-    Some(spec)
+    Some((spec, nested))
 }
 
 /// Things that parse, and would not do what they seem to.
@@ -120,7 +130,9 @@ fn limits<'a>(reader: &mut Reader<'a, '_>) -> Vec<LimitSpec<'a>> {
         reader.problems.error(node.place(), "the list of limits is empty");
     }
     let mut limits = Vec::with_capacity(1);
-    limits.extend(node.one_or_many().filter_map(|item| limit(item, reader.problems)));
+    let written = node.one_or_many().filter_map(|item| limit(item, reader.problems));
+    // One too many is enough for the compiler to refuse the list.
+    limits.extend(written.take(MOST_LIMITS + 1));
     limits
 }
 

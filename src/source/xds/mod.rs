@@ -1,6 +1,8 @@
 //! Rules from a control plane, over state-of-the-world ADS.
 
 mod backoff;
+mod count;
+mod response;
 mod snapshot;
 mod subscription;
 mod transport;

@@ -1,19 +1,27 @@
 //! xDS resources to specs, for the validator that files use.
 
 use prost::Message;
-use prost_reflect::ReflectMessage;
-use prost_types::Any;
-use serde_json::Value;
+use prost_types::value::Kind;
+use prost_types::{Any, Struct};
+use serde_json::{Map, Number, Value};
 
+use super::count;
 use crate::proto::ratelimit::config::ratelimit::v3 as wire;
 use crate::rules::spec::{LimitSpec, Place, RuleSpec};
-use crate::rules::{Compiler, Diagnostics, Options, RuleSet};
+use crate::rules::{Compiler, Diagnostics, MOST_RULES, Options, Parent, RuleSet, Tally};
 use crate::text;
 
 pub const TYPE_URL: &str = "type.googleapis.com/ratelimit.config.ratelimit.v3.RateLimitConfig";
+/// Enough for each rule to come in its own.
+pub const MOST_RESOURCES: usize = MOST_RULES;
 
 pub fn compile(resources: &[Any], options: Options) -> Result<RuleSet, Diagnostics> {
     let mut compiler = Compiler::new(options);
+    if let Err(message) = check_counts(resources) {
+        let whole = compiler.source("xDS snapshot");
+        compiler.error(whole, message);
+        return compiler.finish();
+    }
     for (position, resource) in resources.iter().enumerate() {
         let decoded = decode(resource);
         let place = compiler.source(&match &decoded {
@@ -24,12 +32,29 @@ pub fn compile(resources: &[Any], options: Options) -> Result<RuleSet, Diagnosti
             continue;
         };
         let domain = compiler.domain(place.holds(&config.domain));
-        for top_level in &config.descriptors {
-            let spec = rule(top_level, place, &mut compiler);
-            compiler.add(domain, spec);
-        }
+        add(&config.descriptors, domain, place, &mut compiler);
     }
     compiler.finish()
+}
+
+fn check_counts(resources: &[Any]) -> Result<(), String> {
+    if resources.len() > MOST_RESOURCES {
+        return Err(format!("there may be at most {MOST_RESOURCES} resources"));
+    }
+    let mut tally = Tally::default();
+    for resource in resources.iter().filter(|resource| resource.type_url == TYPE_URL) {
+        count::resource(&resource.value, &mut tally);
+    }
+    tally.check()
+}
+
+fn add(rules: &[wire::Rule], parent: Parent, place: Place, compiler: &mut Compiler) {
+    for sent in rules {
+        let spec = rule(sent, place, compiler);
+        if let Some(parent) = compiler.add(parent, spec) {
+            add(&sent.descriptors, parent, place, compiler);
+        }
+    }
 }
 
 fn decode(resource: &Any) -> Result<wire::RateLimitConfig, String> {
@@ -46,9 +71,11 @@ fn present(text: &str) -> Option<&str> {
 
 fn rule<'a>(sent: &'a wire::Rule, place: Place, compiler: &mut Compiler) -> RuleSpec<'a> {
     let metadata = sent.metadata.as_ref().and_then(|metadata| {
-        let object = serde_json::to_value(metadata.transcode_to_dynamic())
-            .and_then(serde_json::from_value::<serde_json::Map<String, Value>>);
-        object.map_err(|error| compiler.error(place, format!("invalid `metadata`: {error}"))).ok()
+        let object = json_object(metadata);
+        if object.is_none() {
+            compiler.error(place, "invalid `metadata`: a number is not finite");
+        }
+        object
     });
     RuleSpec {
         place,
@@ -59,9 +86,24 @@ fn rule<'a>(sent: &'a wire::Rule, place: Place, compiler: &mut Compiler) -> Rule
         quota_mode: sent.quota_mode,
         detailed_metric: sent.detailed_metric,
         metadata,
-        descriptors: sent.descriptors.iter().map(|nested| rule(nested, place, compiler)).collect(),
         ..RuleSpec::default()
     }
+}
+
+/// None if a number is not finite. Going through reflection would build a map for each value.
+fn json_object(sent: &Struct) -> Option<Map<String, Value>> {
+    sent.fields.iter().map(|(name, value)| Some((name.clone(), json(value)?))).collect()
+}
+
+fn json(sent: &prost_types::Value) -> Option<Value> {
+    Some(match &sent.kind {
+        None | Some(Kind::NullValue(_)) => Value::Null,
+        Some(Kind::BoolValue(flag)) => (*flag).into(),
+        Some(Kind::NumberValue(number)) => Number::from_f64(*number)?.into(),
+        Some(Kind::StringValue(text)) => text.as_str().into(),
+        Some(Kind::ListValue(list)) => list.values.iter().map(json).collect::<Option<_>>()?,
+        Some(Kind::StructValue(object)) => json_object(object)?.into(),
+    })
 }
 
 fn limit(sent: &wire::Limit, place: Place) -> LimitSpec<'_> {

@@ -4,25 +4,30 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow};
+use http::uri::PathAndQuery;
 use prost_reflect::{DynamicMessage, ReflectMessage};
 use prost_types::{Any, Struct};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
+use tonic::client::Grpc;
 use tonic::metadata::{AsciiMetadataKey, AsciiMetadataValue, MetadataMap};
 use tonic::{Code, Extensions, Request};
+use tonic_prost::ProstCodec;
 
 use super::Config;
 use super::backoff::Backoff;
+use super::response::BoundedResponse;
 use super::snapshot::{self, TYPE_URL};
 use super::transport::Transport;
 use crate::proto::envoy::config::core::v3::Node;
-use crate::proto::envoy::service::discovery::v3::aggregated_discovery_service_client::AggregatedDiscoveryServiceClient;
 use crate::proto::envoy::service::discovery::v3::{DiscoveryRequest, DiscoveryResponse};
 use crate::proto::google::rpc::Status;
 use crate::rules::{MAX_BYTES, Options};
 use crate::source::Sink;
 use crate::text;
 
+const METHOD: &str =
+    "/envoy.service.discovery.v3.AggregatedDiscoveryService/StreamAggregatedResources";
 /// A stream must last this long to reset the back-off. Being accepted is not enough, since a
 /// server may accept and close every stream.
 const HEALTHY_STREAM: Duration = Duration::from_secs(30);
@@ -87,8 +92,8 @@ impl Subscription {
     }
 
     async fn follow_stream(&mut self) -> anyhow::Result<()> {
-        let mut client = AggregatedDiscoveryServiceClient::new(self.transport.connect().await?)
-            .max_decoding_message_size(MAX_BYTES);
+        let mut client =
+            Grpc::new(self.transport.connect().await?).max_decoding_message_size(MAX_BYTES);
         // Each stream starts with no version. A restarted server counts from the beginning, and
         // would withhold a different snapshot that has the number of ours.
         let mut request = DiscoveryRequest {
@@ -100,9 +105,11 @@ impl Subscription {
         requests.send(request.clone()).await?;
         let outgoing = ReceiverStream::new(outgoing);
         let call = Request::from_parts(self.headers.clone(), Extensions::new(), outgoing);
-        let call = client.stream_aggregated_resources(call).await;
+        client.ready().await?;
+        let call =
+            client.streaming(call, PathAndQuery::from_static(METHOD), ProstCodec::default()).await;
         let mut responses = call.map_err(|status| self.failure(&status))?.into_inner();
-        while let Some(response) =
+        while let Some(BoundedResponse(response)) =
             responses.message().await.map_err(|status| self.failure(&status))?
         {
             let DiscoveryResponse { version_info, resources, type_url, nonce } = response;
