@@ -111,7 +111,7 @@ async fn serve(settings: &Settings) -> anyhow::Result<()> {
     serve_http(admin_listener, Balancer::over([Handle::current()]), admin_routes);
     if let Some(listener) = prometheus_listener {
         let (path, mapper) = (&settings.stats.prometheus_path, settings.stats.prometheus_mapper());
-        let routes = upstream::prometheus_routes(limiter, path.clone(), mapper);
+        let routes = upstream::prometheus_routes(limiter.clone(), path.clone(), mapper);
         serve_http(listener, Balancer::over([Handle::current()]), routes);
     }
     tracing::info!(
@@ -143,6 +143,7 @@ async fn serve(settings: &Settings) -> anyhow::Result<()> {
     // The buckets come first: a collector that is away holds up the rest for seconds.
     let saved = state_file.map_or(Ok(()), StateFile::close);
     tokio::join!(
+        limiter.close(),
         OptionFuture::from(statsd.map(Statsd::close)),
         OptionFuture::from(tracer.map(Tracer::close))
     );

@@ -7,6 +7,7 @@ mod degraded;
 mod holds;
 mod inspect;
 mod lifts;
+mod looks;
 mod most_refused;
 mod plan;
 mod request;
@@ -213,6 +214,18 @@ impl Limiter {
         }
     }
 
+    /// Tries once more to tell the store what was admitted without it.
+    pub async fn close(&self) {
+        let Some(SharedStore { store, .. }) = &self.shared else { return };
+        let _ = tokio::time::timeout(PATIENCE, store.upkeep()).await;
+        if store.unreported() > 0 {
+            tracing::warn!(
+                buckets = store.unreported(),
+                "the store never learnt of usage from its outage"
+            );
+        }
+    }
+
     #[inline]
     pub async fn decide(&self, request: &Request) -> Result<Decision, Error> {
         match &self.shared {
@@ -258,6 +271,9 @@ impl Limiter {
                 .timeout
                 .map_or(PATIENCE, |timeout| Duration::from_micros(timeout / 2).min(PATIENCE));
             let asked = Instant::now();
+            if plan.lines.iter().any(|line| line.follows_looks) {
+                Box::pin(self.exchange_looks(&mut plan, shared, asked + patience)).await;
+            }
             match shared.store.settle(&plan.order, asked + patience).await {
                 Ok(settlement) => settlement,
                 Err(failure) => {

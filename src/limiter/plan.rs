@@ -7,6 +7,7 @@ use smallvec::SmallVec;
 
 use super::active::Active;
 use super::holds::Permit;
+use super::looks::turn_overdraft_on;
 use super::{Descriptor, Limiter, Override, Request};
 use crate::algorithm::{Action, Algorithm, Charge, LONGEST_WAIT, Limit, MILLISECOND, Micros, Role};
 use crate::descriptor::DescriptorId;
@@ -32,6 +33,8 @@ pub struct Plan<'a> {
 pub struct Line<'a> {
     pub series: &'a Arc<Series>,
     pub is_named: bool,
+    /// Whether this is a look or an own cost, on a limit that leaves `overdraft` unset.
+    pub follows_looks: bool,
     pub limit: Limit,
     pub pacing: Pacing,
     pub on_store_failure: OnStoreFailure,
@@ -83,7 +86,10 @@ impl Limiter {
                 Some(rule @ Rule { policy: Policy::Limits(limits), .. }) => {
                     (&limits[..], active.series(rule))
                 }
-                Some(Rule { policy: Policy::Unlimited { .. }, .. }) => continue,
+                Some(Rule { policy: Policy::Unlimited { .. }, quota, .. }) => {
+                    quota_is_open |= quota;
+                    continue;
+                }
                 _ => (&[][..], &[][..]),
             };
             let added = (descriptor.limit)
@@ -123,7 +129,19 @@ impl Limiter {
                 {
                     limit.count = changed.count.into();
                 }
-                let action = action(descriptor, configured, series, observe);
+                let follows_looks = observe
+                    && descriptor.cost.is_some()
+                    && !descriptor.refund
+                    && configured.overdraft.is_none()
+                    && configured.spelling == Spelling::Rate;
+                if follows_looks && matched.cost == 0 {
+                    turn_overdraft_on(series);
+                }
+                let action = match descriptor.cost {
+                    _ if descriptor.refund => Action::Refund,
+                    Some(1..) if overdraws(configured, series) => Action::Overdraw,
+                    _ => Action::Take,
+                };
                 let mut charge = Charge::new(limit, action, matched.cost);
                 if matched.cost == 0 && configured.spelling == Spelling::Rate {
                     charge.need = 1;
@@ -134,6 +152,7 @@ impl Limiter {
                 plan.lines.push(Line {
                     series,
                     is_named: configured.name.is_some(),
+                    follows_looks,
                     limit,
                     pacing: configured.pacing,
                     on_store_failure: configured
@@ -243,33 +262,9 @@ fn find<'a>(
     }
 }
 
-fn action(descriptor: &Descriptor, limit: &RuleLimit, series: &Series, observe: bool) -> Action {
-    let is_automatic = limit.overdraft.is_none() && limit.spelling == Spelling::Rate;
-    match descriptor.cost {
-        _ if descriptor.refund => Action::Refund,
-        None => Action::Take,
-        Some(0) => {
-            if observe
-                && is_automatic
-                && !series.looked_at.load(Relaxed)
-                && !series.looked_at.swap(true, Relaxed)
-            {
-                let (domain, rule) = (&*series.name.domain, &*series.name.rule);
-                tracing::info!(
-                    domain,
-                    rule,
-                    "overdraft is now on, because the rule received a look; set `overdraft` to decide it yourself"
-                );
-            }
-            Action::Take
-        }
-        Some(_)
-            if limit
-                .overdraft
-                .unwrap_or_else(|| !is_automatic || series.looked_at.load(Relaxed)) =>
-        {
-            Action::Overdraw
-        }
-        Some(_) => Action::Take,
-    }
+/// Whether a descriptor's own cost is recorded even when refused.
+fn overdraws(limit: &RuleLimit, series: &Series) -> bool {
+    limit
+        .overdraft
+        .unwrap_or_else(|| limit.spelling == Spelling::Upstream || series.looks.seen.load(Relaxed))
 }

@@ -87,6 +87,14 @@ struct Counts {
     others_hits: Tally,
 }
 
+/// Whether a rule has received a look, which turns its overdraft on.
+#[derive(Debug, Default)]
+pub struct Looks {
+    pub seen: AtomicBool,
+    /// When to tell or ask the store next.
+    pub next_exchange: AtomicU64,
+}
+
 #[derive(Debug)]
 pub struct Series {
     pub name: SeriesName,
@@ -94,14 +102,14 @@ pub struct Series {
     refusals: [Tally; Reason::ALL.len()],
     /// Admitted hits that took a bucket above the near-limit ratio.
     pub near_limit: Tally,
-    /// Whether the rule has received a look. It lives here because it must outlast reloads too.
-    pub looked_at: AtomicBool,
+    /// It lives here because it must outlast reloads too.
+    pub looks: Looks,
 }
 
 impl Series {
     pub fn new(name: SeriesName) -> Self {
-        let (by_ruling, refusals, near_limit, looked_at) = Default::default();
-        Self { name, by_ruling, refusals, near_limit, looked_at }
+        let (by_ruling, refusals, near_limit, looks) = Default::default();
+        Self { name, by_ruling, refusals, near_limit, looks }
     }
 
     #[inline]

@@ -141,7 +141,7 @@ fn global_shadow_charges_nothing_for_a_would_be_refusal(store: Store) {
 fn quotas_refuse_only_when_all_are_over(store: Store) {
     let world = store.world(
         "[{key: small, quota_mode: true, rate_limit: {rate: 1/hour}}, {key: large, quota_mode: true, rate_limit: {rate: 3/min}},
-          {key: user, rate_limit: {rate: 1/hour}}]",
+          {key: user, rate_limit: {rate: 1/hour}}, {key: vip, quota_mode: true, rate_limit: {unlimited: true}}]",
     );
     assert_eq!(world.tally(2, "small=a large=a user=a"), "+-", "an ordinary limit still refuses");
     let partly = world.ask("small=a large=a");
@@ -156,8 +156,9 @@ fn quotas_refuse_only_when_all_are_over(store: Store) {
         "the first quota to open decides"
     );
 
-    let world = store
-        .world_with("[{key: user, rate_limit: {rate: 1/hour}}]", |options| options.quota = true);
+    assert!(world.ask("small=a large=a vip=a").is_ok());
+
+    let world = store.world_with("[{key: user, rate_limit: {rate: 1/hour}}]", |options| options.quota = true);
     assert_eq!([world.tally(2, "user=a"), world.tally(2, "user=a user=b")], ["+-", "+-"]);
 }
 

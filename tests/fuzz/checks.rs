@@ -102,7 +102,9 @@ fn traffic(input: &[u8]) {
     let descriptors = ["user", "remote_address"].map(|key| key.parse().unwrap()).into();
     let mapping = Mapping { descriptors, cost_column: Some("cost".into()), ..Mapping::default() };
     let rows = read_rows(input, &mapping).into_iter().flatten();
-    assert!(rows.take(input.len() + 1).count() <= input.len(), "reading ends");
+    // Each of the four columns may add an error at the end.
+    let most = input.len() + 4;
+    assert!(rows.take(most + 1).count() <= most, "reading ends");
 }
 
 /// Sends the input as a request several times over, as JSON if it is not protobuf.

@@ -9,6 +9,7 @@ use tollbar::limiter::Options;
 use super::groups::{Cluster, Watched};
 use super::{degraded, wait_until_counting};
 use crate::behaviour::world::{START, Store, World};
+use crate::support::grpc::costing;
 use crate::support::{Answer, Tollbar, Valkey, at_once};
 
 const RULES: &str = "
@@ -99,6 +100,37 @@ fn a_request_across_slots_gives_back_what_it_took() {
         assert_eq!(replica().tally(1, "user=other user=spent"), "-");
         assert_eq!(replica().tally(5, "user=other"), "++++-", "{algorithm}");
     }
+}
+
+#[test]
+#[ignore = "needs valkey-server"]
+fn leaky_buckets_in_different_slots_keep_their_spacing_under_concurrent_calls() {
+    let cluster = Cluster::start();
+    let world = Store(Some(&cluster.url())).world(
+        "[{key: fast, rate_limit: {rate: 10/s, queue: 100, pacing: proxy}}, {key: slow, rate_limit: {rate: 1/s, queue: 9, pacing: proxy}},
+          {key: once, rate_limit: {rate: 1/day}}]",
+    );
+    let turn = AtomicUsize::new(0);
+    let mut delays = at_once(12, || world.ask(&format!("fast=a slow={}", turn.fetch_add(1, Relaxed) % 4)).decision.delay);
+    delays.sort_unstable();
+    assert!(delays.windows(2).all(|pair| pair[1] - pair[0] >= SECOND / 10), "{delays:?}");
+
+    assert_eq!(at_once(30, || world.ask("once=a slow=shared").is_ok()).into_iter().filter(|&ok| ok).count(), 1);
+    assert_eq!(world.ask("slow=shared").decision.delay, SECOND, "refused calls took no slot");
+}
+
+#[test]
+#[ignore = "needs valkey-server"]
+fn looks_on_one_replica_turn_overdraft_on_for_charges_on_another() {
+    let (valkey, rules) = (Valkey::start(), "[{key: user, rate_limit: {rate: 25/hour}}]");
+    let [looker, charger] = [(); 2].map(|()| World::new(Store(Some(&valkey.url())), "", Options::DEFAULT, Clock::manual(START), rules));
+    let look_then_charge = |()| {
+        let passed = looker.send([costing("user=a", 0)]).is_ok();
+        charger.send([costing("user=a", 10)]);
+        passed
+    };
+    assert_eq!([(); 4].map(look_then_charge), [true, true, true, false]);
+    assert!(valkey.cli(&["keys", "*"]).lines().all(|key| valkey.cli(&["ttl", key]) != "-1"));
 }
 
 #[test]

@@ -6,6 +6,7 @@ mod failover;
 mod formats;
 pub mod groups;
 mod outage;
+mod recovery;
 mod traffic;
 
 use crate::support::{Answer, Tollbar, TollbarBuilder, Valkey, eventually};

@@ -54,6 +54,14 @@ descriptors:
 }
 
 #[test]
+fn usage_that_the_store_never_learnt_is_logged_at_shutdown() {
+    let tollbar = replica(&format!("redis://{}", free_address())).flag("--drain", "0s").start();
+    assert!(tollbar.client().ask("edge", &["user=a", "user=b"]).is_ok());
+    assert!(tollbar.terminate().success());
+    assert_eq!(tollbar.wait_for_log("never learnt")["buckets"], 2);
+}
+
+#[test]
 #[ignore = "needs valkey-server"]
 fn a_store_that_starts_late_learns_what_was_admitted_without_it() {
     let mut valkey = Valkey::stopped("valkey-server", "", &[]);

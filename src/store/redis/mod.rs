@@ -16,14 +16,16 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use redis::Value;
+use smallvec::SmallVec;
 use tokio::runtime::Handle;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::{Order, States};
-use crate::algorithm::Now;
+use crate::algorithm::{Action, Charge, Limit, Now};
 use crate::clock::Clock;
-use crate::descriptor::BucketId;
+use crate::descriptor::{BucketId, DescriptorId};
 use crate::telemetry::metrics::StoreMetrics;
 pub use connect::PATIENCE;
 use exchange::{Answer, Setback, Ticket, Work};
@@ -36,6 +38,9 @@ use wire::{Keys, Mode};
 const TRY_AGAIN_AFTER: Duration = Duration::from_millis(1);
 /// Nodes that disagree about a slot would otherwise pass a call back and forth at full speed.
 const REDIRECTS_WITHOUT_PAUSE: u32 = 2;
+
+/// Longer than any response takes, and a replica that gets looks renews it.
+const REMEMBER_LOOKS_FOR: Duration = Duration::from_secs(3_600);
 
 /// The store gave no answer in time.
 #[derive(Clone, Copy, Debug, thiserror::Error)]
@@ -60,6 +65,7 @@ struct Context {
     runtime: Handle,
     /// Asks the topology to look again.
     reroute: Notify,
+    turns: spanning::Turns,
 }
 
 impl Context {
@@ -90,8 +96,15 @@ impl Redis {
         };
         connect::client(&target, any_address, connect::Kind::Data)?;
         let keys = Keys::new(&target.prefix);
-        let context =
-            Arc::new(Context { target, keys, clock, metrics, runtime, reroute: Notify::new() });
+        let context = Arc::new(Context {
+            target,
+            keys,
+            clock,
+            metrics,
+            runtime,
+            reroute: Notify::new(),
+            turns: Default::default(),
+        });
         anyhow::ensure!(
             !(context.is_cluster() && context.target.prefix.contains(['{', '}'])),
             "braces in the key prefix would put every key on one Cluster node"
@@ -129,6 +142,40 @@ impl Redis {
 
     pub async fn peek(&self, order: &Order, deadline: Instant) -> Result<Found, Unavailable> {
         self.peek_parts(&self.parts(order), deadline).await
+    }
+
+    /// Adds usage from an outage: units, each with the age of the slice that they belong in.
+    pub async fn add_late(
+        &self,
+        bucket: BucketId,
+        limit: Limit,
+        usage: &[(usize, u64)],
+        deadline: Instant,
+    ) -> Result<(), Unavailable> {
+        let (mut buckets, mut packed) = (SmallVec::new(), Vec::new());
+        for &(age, units) in usage {
+            let order = Order::of(bucket, Charge::new(limit, Action::Overdraw, units));
+            packed.extend(wire::encode(&order, Mode::Late { age }, &self.context.clock));
+            buckets.push(bucket);
+        }
+        self.submit(Work::Order { buckets, packed }, self.slot(bucket), deadline).await.map(drop)
+    }
+
+    /// Records that this rule has received a look if `seen`, and returns whether any replica has.
+    pub async fn share_look(
+        &self,
+        rule: DescriptorId,
+        seen: bool,
+        deadline: Instant,
+    ) -> Result<bool, Unavailable> {
+        let (key, slot) = self.context.keys.look(rule);
+        let mut command = redis::cmd(if seen { "SET" } else { "MGET" });
+        command.arg(key);
+        if seen {
+            command.arg(1).arg("EX").arg(REMEMBER_LOOKS_FOR.as_secs());
+        }
+        let answer = self.submit(Work::Command(command), slot, deadline).await?;
+        Ok(seen || matches!(answer, Answer::Command(Value::Array(found)) if found != [Value::Nil]))
     }
 
     pub async fn delete(&self, bucket: BucketId, deadline: Instant) -> Result<(), Unavailable> {

@@ -124,7 +124,7 @@ local function level(key, passes, leaves_in, leaky, action, most, cost, ceiling,
   end
 end
 
-local function slices(key, passes, sliding, action, most, cost, ceiling, origin, step)
+local function slices(key, passes, into_age, sliding, action, most, cost, ceiling, origin, step)
   local value, length = values[key], sliding and SLIDING_SLICES or 1
   local counts, total, ends = sliding and { 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0 } or { 0 }, 0, nil
   if #value == 17 + 8 * length then
@@ -151,7 +151,7 @@ local function slices(key, passes, sliding, action, most, cost, ceiling, origin,
       counts[age], owed = counts[age] - taken, owed - taken
     end
   elseif total < ceiling then
-    counts[1] = counts[1] + math.min(cost, ceiling - total)
+    counts[1 + into_age] = counts[1 + into_age] + math.min(cost, ceiling - total)
   end
   if not ends then
     local into = fmod(now - origin, step)
@@ -161,14 +161,14 @@ local function slices(key, passes, sliding, action, most, cost, ceiling, origin,
   save(key, value, ends - now + (length - 1) * step)
 end
 
-local function visit(key, position, passes, leaves_in)
+local function visit(key, position, passes, leaves_in, into_age)
   local algorithm, action, paces, role, most, cost, ceiling, count, period, patience, origin =
     unpack_at('<BBBi4ddddddd', batch, position)
   local fits, slot
   if algorithm < FIXED then
     fits, slot = level(key, passes, leaves_in, algorithm == LEAKY, action, most, cost, ceiling, count, period, patience)
   else
-    fits, slot = slices(key, passes, algorithm ~= FIXED, action, most, cost, ceiling, origin, period)
+    fits, slot = slices(key, passes, into_age, algorithm ~= FIXED, action, most, cost, ceiling, origin, period)
   end
   if action == REFUND then return true, 0, role end
   return fits, fits and paces == 1 and cost > 0 and slot or 0, role
@@ -181,7 +181,8 @@ while at <= #batch do
   for index = done + 1, done + charges do found[index + 1] = values[keys[index]] end
 
   if mode ~= PEEK and now < lapses then
-    local admitted = mode ~= REFUSE
+    -- A refused order waits for no slot. Its offset is the age of the slice that it counts in.
+    local admitted, into_age = mode ~= REFUSE, mode == REFUSE and leaves_in or 0
     if admitted and charges == 1 then
       fitted[1] = IF_IT_FITS -- a lone charge needs no separate check
     elseif admitted then
@@ -201,7 +202,7 @@ while at <= #batch do
       admitted = admitted and (not group or quota_open or group_fits)
     end
     for index = 1, charges do
-      visit(keys[done + index], at + (index - 1) * CHARGE_BYTES, admitted and fitted[index], leaves_in)
+      visit(keys[done + index], at + (index - 1) * CHARGE_BYTES, admitted and fitted[index], leaves_in, into_age)
     end
   end
   done, at = done + charges, at + charges * CHARGE_BYTES

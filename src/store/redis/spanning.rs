@@ -1,17 +1,22 @@
 //! A request whose buckets lie in several Cluster slots, which no one script call can cover.
 //!
 //! Each slot checks and charges its part, and if one part is refused, the others are given back.
+//! A leaky bucket cannot give a slot back, so those parts go last.
 //! Where a refusal is likely it reads first, so that such a request takes nothing even for a moment.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::future::join_all;
+use tokio::sync::{Mutex, MutexGuard};
 use tokio::time::Instant;
 
 use super::wire::Mode;
 use super::{Found, PATIENCE, Redis, Unavailable};
-use crate::algorithm::{Action, Charge, Micros, Now, Role, State, settle};
+use crate::algorithm::{Action, Algorithm, Charge, Micros, Now, Role, State, settle};
+use crate::descriptor::BucketId;
 use crate::store::Order;
+
+const NOT_DONE: Unavailable = Unavailable { maybe_done: false };
 
 /// One slot's charges.
 #[derive(Default)]
@@ -19,6 +24,55 @@ pub struct Part {
     order: Order,
     /// Where each charge stands in the whole order.
     positions: Vec<usize>,
+}
+
+impl Part {
+    fn leaky_buckets(&self) -> impl Iterator<Item = BucketId> {
+        let books =
+            |charge: &Charge| charge.limit.algorithm == Algorithm::LeakyBucket && charge.cost > 0;
+        self.order.iter().filter(move |(_, charge)| books(charge)).map(|(bucket, _)| bucket)
+    }
+
+    fn is_leaky(&self) -> bool {
+        self.leaky_buckets().next().is_some()
+    }
+
+    /// Overdrafts and refunds apply to a refused request too.
+    fn if_refused(&self) -> Option<Mode> {
+        self.order
+            .charges
+            .iter()
+            .any(|charge| charge.action != Action::Take)
+            .then_some(Mode::Refused)
+    }
+}
+
+/// Requests with leaky buckets in several slots take turns for those buckets. Each books from the
+/// latest slot that it read, so another in between would make them leave together.
+pub struct Turns([Mutex<()>; 256]);
+
+impl Default for Turns {
+    fn default() -> Self {
+        Self(std::array::from_fn(|_| Mutex::new(())))
+    }
+}
+
+impl Turns {
+    async fn take(&self, parts: &[Part]) -> Vec<MutexGuard<'_, ()>> {
+        let mut guards = Vec::new();
+        if parts.iter().filter(|part| part.is_leaky()).count() > 1 {
+            // Ascending order rules out deadlock.
+            let locks: BTreeSet<_> = parts
+                .iter()
+                .flat_map(Part::leaky_buckets)
+                .map(|bucket| bucket.0[0] as usize % self.0.len())
+                .collect();
+            for lock in locks {
+                guards.push(self.0[lock].lock().await);
+            }
+        }
+        guards
+    }
 }
 
 impl Redis {
@@ -43,8 +97,9 @@ impl Redis {
         parts: &[Part],
         deadline: Instant,
     ) -> Result<Found, Unavailable> {
-        let results = self.run_parts(parts.iter(), Mode::Peek, deadline).await;
-        join(parts, &results).ok_or(Unavailable { maybe_done: false })
+        let mut results = vec![Err(NOT_DONE); parts.len()];
+        self.run_parts(parts, &mut results, |_| Some(Mode::Peek), deadline).await;
+        join(parts, &results).ok_or(NOT_DONE)
     }
 
     pub(super) async fn charge_across_slots(
@@ -54,47 +109,72 @@ impl Redis {
         deadline: Instant,
     ) -> Result<Found, Unavailable> {
         let parts = self.parts(&whole);
-        let mut leaves_in = 0;
-        if reads_first {
-            let seen = self.peek_parts(&parts, deadline).await?;
+        let is_admitted =
+            |found: &Found| settle(&whole.charges, &mut found.states.clone(), found.now).admitted;
+        let _turns = tokio::time::timeout_at(deadline, self.context.turns.take(&parts))
+            .await
+            .map_err(|_| NOT_DONE)?;
+
+        let (mut results, mut leaves_in) = (vec![Err(NOT_DONE); parts.len()], 0);
+        if reads_first || parts.iter().any(Part::is_leaky) {
+            self.run_parts(&parts, &mut results, |_| Some(Mode::Peek), deadline).await;
+            let seen = join(&parts, &results).ok_or(NOT_DONE)?;
             let expected = settle(&whole.charges, &mut seen.states.clone(), seen.now);
             if !expected.admitted {
-                let applies_anyway = |part: &&Part| {
-                    part.order.charges.iter().any(|charge| charge.action != Action::Take)
-                };
-                self.run_parts(parts.iter().filter(applies_anyway), Mode::Refused, deadline).await;
+                self.run_parts(&parts, &mut results, Part::if_refused, deadline).await;
                 return Ok(seen);
             }
             leaves_in = expected.leaves_in;
         }
 
-        let results = self.run_parts(parts.iter(), Mode::Settle { leaves_in }, deadline).await;
-        let found = join(&parts, &results);
-        let is_admitted =
-            |found: &Found| settle(&whole.charges, &mut found.states.clone(), found.now).admitted;
+        let charge = Mode::Settle { leaves_in };
+        self.run_parts(&parts, &mut results, |part| (!part.is_leaky()).then_some(charge), deadline)
+            .await;
+        let may_book = join(&parts, &results).as_ref().is_some_and(is_admitted);
+        let last = |part: &Part| if may_book { Some(charge) } else { part.if_refused() };
+        let expected = join(&parts, &results);
+        self.run_parts(
+            &parts,
+            &mut results,
+            |part| last(part).filter(|_| part.is_leaky()),
+            deadline,
+        )
+        .await;
+
+        let found = if may_book { join(&parts, &results) } else { expected };
         if !found.as_ref().is_some_and(is_admitted) {
-            let answered = parts
-                .iter()
-                .zip(&results)
-                .filter_map(|(part, result)| Some((part, result.as_ref().ok()?)));
-            let taken: Vec<_> = answered.flat_map(|(part, found)| refunds(part, found)).collect();
+            let charged =
+                parts.iter().zip(&results).filter(|(part, _)| !part.is_leaky() || may_book);
+            let taken = charged
+                .flat_map(|(part, result)| result.iter().flat_map(|found| refunds(part, found)))
+                .collect();
             // The refunds go on past the caller's deadline, if they must.
-            let _ = tokio::time::timeout_at(deadline, tokio::spawn(self.give_back(taken))).await;
+            let _ = tokio::time::timeout_at(deadline, tokio::spawn(self.clone().give_back(taken)))
+                .await;
         }
-        found.ok_or(Unavailable { maybe_done: true })
+        let left_a_trace = |(part, result): (&Part, &Result<Found, Unavailable>)| match result {
+            Ok(_) => part.if_refused().is_some(),
+            Err(failure) => failure.maybe_done,
+        };
+        found
+            .ok_or_else(|| Unavailable { maybe_done: parts.iter().zip(&results).any(left_a_trace) })
     }
 
+    /// Runs the parts that `mode_of` gives a mode, all at once, and replaces their results.
     async fn run_parts(
         &self,
-        parts: impl Iterator<Item = &Part>,
-        mode: Mode,
+        parts: &[Part],
+        results: &mut [Result<Found, Unavailable>],
+        mode_of: impl Fn(&Part) -> Option<Mode>,
         deadline: Instant,
-    ) -> Vec<Result<Found, Unavailable>> {
+    ) {
         let mut runs = Vec::new();
-        for part in parts {
-            runs.push(self.run(&part.order, mode, deadline));
+        for (part, result) in parts.iter().zip(results) {
+            if let Some(mode) = mode_of(part) {
+                runs.push(async move { *result = self.run(&part.order, mode, deadline).await });
+            }
         }
-        join_all(runs).await
+        join_all(runs).await;
     }
 
     async fn give_back(self, refunds: Vec<(Order, Micros)>) {

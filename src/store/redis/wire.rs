@@ -9,7 +9,7 @@ use crate::algorithm::{
     Action, Algorithm, Charge, Level, Micros, Role, SLIDING_SLICES, Slices, State, sliding_step,
 };
 use crate::clock::Clock;
-use crate::descriptor::BucketId;
+use crate::descriptor::{BucketId, DescriptorId};
 use crate::store::{Order, States};
 
 pub const SCRIPT: &str = include_str!("settle.lua");
@@ -31,6 +31,8 @@ pub enum Mode {
     Peek,
     /// The request is refused elsewhere: apply only overdrafts and refunds.
     Refused,
+    /// Apply overdrafts, and count a window's in the slice of this age.
+    Late { age: usize },
     /// Apply refunds, unless the server's clock has reached `lapses`.
     GiveBack { lapses: Micros },
 }
@@ -50,6 +52,11 @@ impl Keys {
             key.extend_from_slice(piece);
         }
         key
+    }
+
+    pub fn look(&self, rule: DescriptorId) -> (Vec<u8>, u16) {
+        let tag = rule.to_string();
+        ([&self.0, format!("look:{{{tag}}}").as_bytes()].concat(), slot_of_tag(tag.as_bytes()))
     }
 
     pub fn lifts(&self) -> (Vec<u8>, u16) {
@@ -78,16 +85,17 @@ pub fn batch_header(manual_time: Option<Micros>) -> Vec<u8> {
 }
 
 pub fn encode(order: &Order, mode: Mode, clock: &Clock) -> Vec<u8> {
-    let (mode, leaves_in, lapses) = match mode {
+    let (mode, offset, lapses) = match mode {
         Mode::Settle { leaves_in } => (0, leaves_in, Micros::MAX),
         Mode::Peek => (1, 0, Micros::MAX),
         Mode::Refused => (2, 0, Micros::MAX),
+        Mode::Late { age } => (2, age as u64, Micros::MAX),
         Mode::GiveBack { lapses } => (2, 0, lapses),
     };
     let mut packed = Vec::with_capacity(21 + 63 * order.charges.len());
     packed.put_u8(mode);
     packed.put_u32_le(order.charges.len() as u32);
-    packed.put_f64_le(leaves_in as f64);
+    packed.put_f64_le(offset as f64);
     packed.put_f64_le(lapses as f64);
     for charge in &order.charges {
         encode_charge(&mut packed, charge, clock);
