@@ -58,7 +58,7 @@ impl Options {
         max_keys: 5_000_000,
         max_held: 128,
         replicas: 1,
-        default_algorithm: Algorithm::FixedWindow,
+        default_algorithm: crate::rules::Options::DEFAULT.default_algorithm,
         shadow: false,
         quota: false,
         near_limit_ratio: 0.8,

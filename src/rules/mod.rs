@@ -47,9 +47,14 @@ pub struct Options {
     pub default_algorithm: Algorithm,
 }
 
+impl Options {
+    /// Upstream has only fixed windows.
+    pub const DEFAULT: Self = Self { default_algorithm: Algorithm::FixedWindow };
+}
+
 impl Default for Options {
     fn default() -> Self {
-        Self { default_algorithm: Algorithm::FixedWindow }
+        Self::DEFAULT
     }
 }
 

@@ -158,7 +158,8 @@ fn quotas_refuse_only_when_all_are_over(store: Store) {
 
     assert!(world.ask("small=a large=a vip=a").is_ok());
 
-    let world = store.world_with("[{key: user, rate_limit: {rate: 1/hour}}]", |options| options.quota = true);
+    let world = store
+        .world_with("[{key: user, rate_limit: {rate: 1/hour}}]", |options| options.quota = true);
     assert_eq!([world.tally(2, "user=a"), world.tally(2, "user=a user=b")], ["+-", "+-"]);
 }
 

@@ -2,9 +2,8 @@
 
 use std::fs;
 
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
-
 use super::{replica, wait_for_store};
+use crate::support::certificates::Authority;
 use crate::support::{Answer, TollbarBuilder, Valkey, free_port};
 
 #[track_caller]
@@ -64,23 +63,9 @@ fn a_unix_socket_works() {
 #[test]
 #[ignore = "needs redis-server"]
 fn tls_checks_both_sides() {
-    let folder = tempfile::tempdir().unwrap();
-    let write = |name: &str, pem: String| {
-        fs::write(folder.path().join(name), pem).unwrap();
-        folder.path().join(name).display().to_string()
-    };
-    let mut authority = CertificateParams::default();
-    authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-    authority.distinguished_name.push(rcgen::DnType::CommonName, "authority");
-    let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate().unwrap()).unwrap();
-    let key = KeyPair::generate().unwrap();
-    let leaf =
-        CertificateParams::new(["localhost".into()]).unwrap().signed_by(&key, &authority).unwrap();
-    let (ca, certificate, key) = (
-        write("ca", authority.pem()),
-        write("certificate", leaf.pem()),
-        write("key", key.serialize_pem()),
-    );
+    let mounted = Authority::named("authority").issue("localhost");
+    let [ca, certificate, key] =
+        [mounted.ca(), mounted.certificate(), mounted.key()].map(|path| path.display().to_string());
 
     let port = free_port();
     let config = format!(

@@ -111,11 +111,19 @@ fn leaky_buckets_in_different_slots_keep_their_spacing_under_concurrent_calls() 
           {key: once, rate_limit: {rate: 1/day}}]",
     );
     let turn = AtomicUsize::new(0);
-    let mut delays = at_once(12, || world.ask(&format!("fast=a slow={}", turn.fetch_add(1, Relaxed) % 4)).decision.delay);
+    let mut delays = at_once(12, || {
+        world.ask(&format!("fast=a slow={}", turn.fetch_add(1, Relaxed) % 4)).decision.delay
+    });
     delays.sort_unstable();
     assert!(delays.windows(2).all(|pair| pair[1] - pair[0] >= SECOND / 10), "{delays:?}");
 
-    assert_eq!(at_once(30, || world.ask("once=a slow=shared").is_ok()).into_iter().filter(|&ok| ok).count(), 1);
+    assert_eq!(
+        at_once(30, || world.ask("once=a slow=shared").is_ok())
+            .into_iter()
+            .filter(|&ok| ok)
+            .count(),
+        1
+    );
     assert_eq!(world.ask("slow=shared").decision.delay, SECOND, "refused calls took no slot");
 }
 
@@ -123,7 +131,9 @@ fn leaky_buckets_in_different_slots_keep_their_spacing_under_concurrent_calls() 
 #[ignore = "needs valkey-server"]
 fn looks_on_one_replica_turn_overdraft_on_for_charges_on_another() {
     let (valkey, rules) = (Valkey::start(), "[{key: user, rate_limit: {rate: 25/hour}}]");
-    let [looker, charger] = [(); 2].map(|()| World::new(Store(Some(&valkey.url())), "", Options::DEFAULT, Clock::manual(START), rules));
+    let [looker, charger] = [(); 2].map(|()| {
+        World::new(Store(Some(&valkey.url())), "", Options::DEFAULT, Clock::manual(START), rules)
+    });
     let look_then_charge = |()| {
         let passed = looker.send([costing("user=a", 0)]).is_ok();
         charger.send([costing("user=a", 10)]);

@@ -13,7 +13,8 @@ use crate::support::{Valkey, eventually};
 
 fn enforcing_locally(url: &str, limit: &str) -> World {
     let rules = format!("[{{key: user, rate_limit: {{{limit}}}}}]");
-    let world = Store(Some(url)).world_with(&rules, |options| options.on_store_failure = OnStoreFailure::Local);
+    let world = Store(Some(url))
+        .world_with(&rules, |options| options.on_store_failure = OnStoreFailure::Local);
     eventually("the store is found", || world.limiter.store_is_up() == Some(true));
     world
 }
@@ -30,10 +31,21 @@ fn every_algorithm_carries_on_as_if_nothing_had_happened() {
     let valkey = Valkey::start();
     for algorithm in Algorithm::ALL {
         let limit = format!("rate: 10/10s, algorithm: {algorithm}");
-        let (world, undisturbed) = (enforcing_locally(&valkey.url(), &limit), Store(None).world(&format!("[{{key: user, rate_limit: {{{limit}}}}}]")));
-        for (second, calls, up) in [(0, 8, true), (3, 4, false), (6, 9, false), (8, 9, false), (9, 12, true), (11, 12, true)] {
+        let (world, undisturbed) = (
+            enforcing_locally(&valkey.url(), &limit),
+            Store(None).world(&format!("[{{key: user, rate_limit: {{{limit}}}}}]")),
+        );
+        for (second, calls, up) in [
+            (0, 8, true),
+            (3, 4, false),
+            (6, 9, false),
+            (8, 9, false),
+            (9, 12, true),
+            (11, 12, true),
+        ] {
             set_up(&valkey, &world, up);
-            let [disturbed, expected] = [&world, &undisturbed].map(|world| world.at(second.into()).tally(calls, "user=a"));
+            let [disturbed, expected] =
+                [&world, &undisturbed].map(|world| world.at(second.into()).tally(calls, "user=a"));
             assert_eq!(disturbed, expected, "{algorithm} at {second} s");
         }
     }
@@ -47,7 +59,10 @@ fn a_sliding_windows_usage_keeps_its_age() {
     set_up(&valkey, &world, false);
     assert_eq!(world.tally(11, "user=a"), "++++++++++-");
     set_up(&valkey, &world, true);
-    assert_eq!([8.0, 10.9, 12.0].map(|second| world.at(second).ask("user=a").is_ok()), [false, false, true]);
+    assert_eq!(
+        [8.0, 10.9, 12.0].map(|second| world.at(second).ask("user=a").is_ok()),
+        [false, false, true]
+    );
 }
 
 #[test]
@@ -58,7 +73,11 @@ fn a_call_that_is_cancelled_loses_no_usage() {
     set_up(&valkey, &world, false);
     assert_eq!(world.tally(4, "user=a"), "+++-");
     set_up(&valkey, &world, true);
-    let request = Request { domain: DOMAIN.into(), descriptors: vec![vec![Entry::new("user", "a")].into()], ..Request::default() };
+    let request = Request {
+        domain: DOMAIN.into(),
+        descriptors: vec![vec![Entry::new("user", "a")].into()],
+        ..Request::default()
+    };
     let world = runtime().spawn(async move {
         assert!(world.limiter.decide(&request).now_or_never().is_none());
         world
