@@ -18,7 +18,7 @@ const OVERRIDE: &str = "(override)";
 
 pub struct Active {
     pub rules: RuleSet,
-    /// For each rule, one for each limit. A rule without limits has one, for overrides.
+    /// For each rule, one for each limit. An unlimited rule has one, and an exempt rule none.
     by_rule: Vec<SmallVec<[Arc<Series>; 1]>>,
     by_domain: Vec<DomainCounters>,
     distinct: Vec<Arc<Series>>,

@@ -73,8 +73,6 @@ struct SharedStore {
 
 pub struct Limiter {
     options: Options,
-    /// What divides the limits in normal running: with a store, nothing does.
-    own_replicas: u32,
     clock: Arc<Clock>,
     metrics: Arc<Metrics>,
     active: ArcSwapOption<Active>,
@@ -90,7 +88,6 @@ impl Limiter {
     /// A limiter in memory, with no rules yet.
     pub fn new(options: Options, clock: Arc<Clock>, metrics: Arc<Metrics>) -> Self {
         Self {
-            own_replicas: options.replicas,
             table: Arc::new(Table::new(options.max_keys)),
             holds: Holds::new(options.max_held),
             options,
@@ -122,7 +119,6 @@ impl Limiter {
             metrics.remembered_refusals.clone(),
         );
         self.shared = Some(SharedStore { store, metrics });
-        self.own_replicas = 1;
         Ok(self)
     }
 

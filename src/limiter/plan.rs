@@ -75,6 +75,8 @@ impl Limiter {
         }
         replaced.sort_unstable();
 
+        // A store holds the whole limit, so nothing divides it until the store fails.
+        let replicas = if self.has_store() { 1 } else { self.options.replicas };
         let is_lifted = self.lifts.covering(&self.clock);
         let mut quota_is_open = false;
         for (index, descriptor) in request.descriptors.iter().enumerate() {
@@ -123,7 +125,7 @@ impl Limiter {
             };
             let added = added.as_ref().map(|limit| (limit, matched.override_series));
             for (configured, series) in limits.iter().zip(series).filter(is_kept).chain(added) {
-                let mut limit = Limit { replicas: self.own_replicas, ..configured.limit };
+                let mut limit = Limit { replicas, ..configured.limit };
                 if let Some(changed) =
                     descriptor.limit.filter(|changed| changed.period == limit.period)
                 {

@@ -20,7 +20,7 @@ pub struct StoredLift {
 impl Redis {
     /// Whether the server that holds the lifts is up.
     pub fn keeps_lifts(&self) -> bool {
-        self.topology.known_owner(self.context.keys.lifts().1).is_some_and(|link| link.is_up())
+        self.topology.is_up_for(self.context.keys.lifts().1)
     }
 
     /// Applies `change`, if any, and returns every lift in force.

@@ -117,7 +117,7 @@ impl Redis {
     }
 
     pub fn is_up_for(&self, bucket: BucketId) -> bool {
-        self.topology.known_owner(self.slot(bucket)).is_some_and(|link| link.is_up())
+        self.topology.is_up_for(self.slot(bucket))
     }
 
     /// Checks and charges. [`settle`](crate::algorithm::settle) on the result gives the outcome.

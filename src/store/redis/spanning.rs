@@ -130,9 +130,9 @@ impl Redis {
         let charge = Mode::Settle { leaves_in };
         self.run_parts(&parts, &mut results, |part| (!part.is_leaky()).then_some(charge), deadline)
             .await;
-        let may_book = join(&parts, &results).as_ref().is_some_and(is_admitted);
-        let last = |part: &Part| if may_book { Some(charge) } else { part.if_refused() };
         let expected = join(&parts, &results);
+        let may_book = expected.as_ref().is_some_and(is_admitted);
+        let last = |part: &Part| if may_book { Some(charge) } else { part.if_refused() };
         self.run_parts(
             &parts,
             &mut results,

@@ -56,7 +56,7 @@ impl Topology {
         self.known_owner(slot)
     }
 
-    pub fn known_owner(&self, slot: u16) -> Option<Arc<Link>> {
+    fn known_owner(&self, slot: u16) -> Option<Arc<Link>> {
         let routes = self.routes.load();
         let (first, _, link) = routes.get(routes.partition_point(|&(_, last, _)| last < slot))?;
         (*first <= slot).then(|| link.clone())
@@ -71,6 +71,10 @@ impl Topology {
     pub fn is_up(&self) -> bool {
         let routes = self.routes.load();
         !routes.is_empty() && routes.iter().all(|(_, _, link)| link.is_up())
+    }
+
+    pub fn is_up_for(&self, slot: u16) -> bool {
+        self.known_owner(slot).is_some_and(|link| link.is_up())
     }
 
     fn publish(&self, owners: Ranges<Address>) {
