@@ -17,7 +17,7 @@ const PURGE_DELAY_MILLISECONDS: std::ffi::c_long = 3_600_000;
 pub fn start_purging() {
     let purge = || {
         mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, PURGE_DELAY_MILLISECONDS);
-        tollbar::background::lower_priority();
+        tollbar::background::let_calls_go_first();
         loop {
             thread::sleep(PURGE_EVERY);
             mimalloc::collect(true);

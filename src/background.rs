@@ -10,8 +10,9 @@ type Job = Box<dyn FnOnce() + Send>;
 #[cfg(target_os = "linux")]
 const NICENESS: i32 = 10;
 
-/// Only Linux keeps a priority for each thread.
-pub fn lower_priority() {
+/// Makes this thread take breaks and, where threads have priorities of their own, lowers its priority.
+pub fn let_calls_go_first() {
+    crate::breaks::start_taking();
     #[cfg(target_os = "linux")]
     let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), NICENESS);
 }
@@ -21,7 +22,7 @@ pub async fn run<Output: Send + 'static>(job: impl FnOnce() -> Output + Send + '
     static QUEUE: LazyLock<mpsc::Sender<Job>> = LazyLock::new(|| {
         let (queue, jobs) = mpsc::channel::<Job>();
         let work = move || {
-            lower_priority();
+            let_calls_go_first();
             jobs.into_iter().for_each(|job| job());
         };
         std::thread::Builder::new()

@@ -11,11 +11,13 @@
 //! | [`store`] | the table in memory, Valkey or Redis, the state file |
 //! | [`telemetry`], [`tls`], [`dial`], [`clock`], [`background`], [`proto`] | what the layers above share |
 //! | [`rules`], [`descriptor`], [`pairs`], [`text`], [`durations`], [`algorithm`] | pure: no I/O, clock, protobuf or metrics |
+//! | [`breaks`] | lets any long loop make way for calls |
 
 pub mod algorithm;
 pub mod app;
 pub mod background;
 pub mod bench;
+pub mod breaks;
 pub mod cli;
 pub mod clock;
 pub mod descriptor;

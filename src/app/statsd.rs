@@ -37,14 +37,16 @@ async fn keep_pushing(config: Arc<Config>, limiter: Arc<Limiter>, stop: Cancella
         })
         .await;
         // What could not be sent goes with the next push.
-        match config.send(&lines).await {
-            Ok(()) => (sent, was_failing) = (now.into(), false),
+        let mut spare = Arc::new(now);
+        match config.send(lines).await {
+            Ok(()) => (sent, spare, was_failing) = (spare, sent, false),
             Err(_) if was_failing => {}
             Err(error) => {
                 was_failing = true;
                 tracing::warn!(server = config.server, %error, "cannot send to StatsD");
             }
         }
+        background::run(move || drop(spare)).await;
         if is_last {
             return;
         }

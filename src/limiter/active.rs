@@ -7,6 +7,7 @@ use foldhash::quality::RandomState;
 use foldhash::{HashMap, HashMapExt};
 use smallvec::SmallVec;
 
+use crate::breaks::{self, WithBreaks};
 use crate::descriptor::Entry;
 use crate::rules::{Policy, Rule, RuleSet};
 use crate::telemetry::series::{Series, SeriesName, Tally};
@@ -36,13 +37,20 @@ struct Detailed {
     made: Tally,
 }
 
+impl Drop for Active {
+    fn drop(&mut self) {
+        breaks::drop_each(self.by_rule.drain(..));
+        breaks::drop_each(self.distinct.drain(..));
+    }
+}
+
 impl Active {
     /// Rules that `previous` also had keep their counters.
     pub fn new(rules: RuleSet, previous: Option<&Self>) -> Self {
-        let kept: HashMap<_, _> = (previous.iter().flat_map(|previous| &previous.distinct))
-            .map(|series| (&series.name, series))
-            .collect();
-        let mut made = HashMap::with_capacity(rules.rules().len());
+        let old_series = previous.map_or(&[][..], |previous| &previous.distinct);
+        let kept: HashMap<_, _> =
+            old_series.iter().with_breaks().map(|series| (&series.name, series)).collect();
+        let mut made = HashMap::with_capacity(rules.rules().len() + rules.domains().len());
         let mut series = |domain: &Arc<str>, name: Option<&Arc<str>>, path: &Arc<str>| {
             let name = SeriesName {
                 domain: domain.clone(),
@@ -55,7 +63,7 @@ impl Active {
             };
             made.entry(name).or_insert_with_key(keep_or_make).clone()
         };
-        let by_rule = (rules.rules().iter())
+        let by_rule = (rules.rules().iter().with_breaks())
             .map(|rule| match &rule.policy {
                 Policy::Exempt => SmallVec::new(),
                 Policy::Unlimited { name } => {
@@ -80,7 +88,8 @@ impl Active {
             })
             .collect();
         let detailed = previous.map(|previous| previous.detailed.clone()).unwrap_or_default();
-        Self { rules, by_rule, by_domain, distinct: made.into_values().collect(), detailed }
+        let distinct = made.into_values().with_breaks().collect();
+        Self { rules, by_rule, by_domain, distinct, detailed }
     }
 
     pub fn series(&self, rule: &Rule) -> &[Arc<Series>] {
@@ -114,6 +123,7 @@ impl Active {
         let configured = self
             .distinct
             .iter()
+            .with_breaks()
             .filter(|series| &*series.name.path != OVERRIDE || !series.is_unused());
         configured
             .cloned()

@@ -14,8 +14,9 @@ use super::selector::{Selector, path_segment};
 use super::spec::{Place, Placed, RuleSpec};
 use super::{
     Diagnostic, Diagnostics, Domain, Location, MAX_DEPTH, MOST_RULES, MatchKind, Options, Origin,
-    Rule, RuleSet, policy,
+    Rule, RuleSet, Tally, policy,
 };
+use crate::breaks::{self, WithBreaks};
 use crate::text;
 
 /// A path repeats those above it, so a small file can ask for a great deal of text.
@@ -56,6 +57,13 @@ impl Compiler {
         Place { source: self.sources.len() as u32 - 1, ..Place::default() }
     }
 
+    /// For all the rules counted so far, because growing cannot take a break.
+    pub fn make_room(&mut self, tally: &Tally) {
+        let more = tally.rules.saturating_sub(self.set.rules.len());
+        self.set.rules.reserve(more);
+        self.written.reserve(more);
+    }
+
     /// Reports something that the source could not turn into a spec.
     pub fn error(&mut self, place: Place, message: impl Into<String>) {
         self.problems.error(place, message);
@@ -77,6 +85,7 @@ impl Compiler {
 
     /// Adds one rule. Unless it is past a limit, returns the parent for those nested in it.
     pub fn add(&mut self, parent: Parent, spec: RuleSpec) -> Option<Parent> {
+        breaks::offer();
         let index = self.compile(parent, spec);
         self.problems.current_rule = None;
         Some(Parent { rule: Some(index?), depth: parent.depth + 1, ..parent })
@@ -212,10 +221,12 @@ impl Compiler {
         if diagnostics.errors > 0 {
             return Err(diagnostics);
         }
+        breaks::drop_each(self.written);
+        breaks::drop_each(self.names);
         let mut set = self.set;
         set.warnings = diagnostics;
         set.top_levels.resize_with(set.domains.len(), Level::default);
-        set.nested_levels.resize_with(set.rules.len(), Level::default);
+        set.nested_levels = set.rules.iter().with_breaks().map(|_| Level::default()).collect();
         for (parent, members) in self.members {
             let level =
                 Level::new(&members, |index| &set.rules[index].selector, &mut self.patterns);

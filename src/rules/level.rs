@@ -6,6 +6,7 @@ use foldhash::HashMap;
 
 use super::patterns::{Pattern, PatternCompiler, Patterns};
 use super::selector::{MatchKind, Selector};
+use crate::breaks::{self, WithBreaks};
 use crate::descriptor::Entry;
 
 /// Rules are named by their index in the rule set.
@@ -22,6 +23,45 @@ struct RulesOfKey {
     any_value: Option<usize>,
 }
 
+impl RulesOfKey {
+    fn new<'a>(
+        members: &[usize],
+        selector: impl Fn(usize) -> &'a Selector,
+        compiler: &mut PatternCompiler,
+    ) -> Self {
+        let is_literal =
+            |index| matches!(selector(index).kind, MatchKind::Exact | MatchKind::Wildcard);
+        let mut rules = Self::default();
+        // Growing later could not take a break.
+        rules
+            .exact
+            .reserve(members.iter().with_breaks().filter(|&&index| is_literal(index)).count());
+        let mut patterns = Vec::new();
+        for &index in members.iter().with_breaks() {
+            let Selector { kind, text, .. } = selector(index);
+            if is_literal(index) {
+                rules.exact.insert(text.clone().into(), index);
+            }
+            match kind {
+                MatchKind::Exact => {}
+                MatchKind::AnyValue => rules.any_value = Some(index),
+                _ => {
+                    rules.pattern_rules.push(index);
+                    patterns.push(Pattern { kind: *kind, text: text.clone() });
+                }
+            }
+        }
+        rules.patterns = (!patterns.is_empty()).then(|| compiler.index(patterns));
+        rules
+    }
+}
+
+impl Drop for RulesOfKey {
+    fn drop(&mut self) {
+        breaks::drop_each(self.exact.drain());
+    }
+}
+
 /// Leaves out the values, which may be secrets.
 impl std::fmt::Debug for RulesOfKey {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
@@ -36,25 +76,14 @@ impl Level {
         selector: impl Fn(usize) -> &'a Selector,
         compiler: &mut PatternCompiler,
     ) -> Self {
-        let mut keys = HashMap::<Box<[u8]>, RulesOfKey>::default();
-        for &index in members {
-            let Selector { key, kind, text, .. } = selector(index);
-            let rules = keys.entry(key.as_bytes().into()).or_default();
-            if matches!(kind, MatchKind::Exact | MatchKind::Wildcard) {
-                rules.exact.insert(text.clone().into(), index);
-            }
-            match kind {
-                MatchKind::Exact => {}
-                MatchKind::AnyValue => rules.any_value = Some(index),
-                _ => rules.pattern_rules.push(index),
-            }
+        let mut by_key = HashMap::<&str, Vec<usize>>::default();
+        for &index in members.iter().with_breaks() {
+            by_key.entry(&selector(index).key).or_default().push(index);
         }
-        for rules in keys.values_mut().filter(|rules| !rules.pattern_rules.is_empty()) {
-            let selectors = rules.pattern_rules.iter().map(|index| selector(*index));
-            let list = selectors.map(|of| Pattern { kind: of.kind, text: of.text.clone() });
-            rules.patterns = Some(compiler.index(list.collect()));
-        }
-        Self(keys)
+        let indexed = by_key.into_iter().map(|(key, members)| {
+            (key.as_bytes().into(), RulesOfKey::new(&members, &selector, compiler))
+        });
+        Self(indexed.collect())
     }
 
     /// The exact value, else the first pattern that matches, else the bare key.

@@ -9,6 +9,7 @@ use super::level::Level;
 use super::rule::MetricDetail;
 use super::selector::{Selector, path_segment};
 use super::{Diagnostics, Rule};
+use crate::breaks;
 use crate::descriptor::{DescriptorId, Entry, IdBuilder};
 
 #[derive(Debug)]
@@ -27,6 +28,13 @@ pub struct RuleSet {
     pub(super) top_levels: Vec<Level>,
     pub(super) nested_levels: Vec<Level>,
     pub(super) warnings: Diagnostics,
+}
+
+impl Drop for RuleSet {
+    fn drop(&mut self) {
+        breaks::drop_each(self.rules.drain(..));
+        breaks::drop_each(self.nested_levels.drain(..));
+    }
 }
 
 impl RuleSet {

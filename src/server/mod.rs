@@ -10,6 +10,7 @@ pub mod http2;
 pub mod introspection;
 pub mod json;
 pub mod listener;
+mod long_text;
 pub mod public;
 pub mod service;
 mod span;

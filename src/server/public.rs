@@ -14,13 +14,10 @@ use tonic::{Code, Status};
 
 use super::admin::is_from_another_site;
 use super::call::{BODY_TIMEOUT, LARGEST_MESSAGE, too_large, too_slow};
-use super::json;
 use super::service::Service;
-use crate::background;
+use super::{json, long_text};
 use crate::proto::rls::RateLimitResponse;
 use crate::proto::rls::rate_limit_response::Code as Answer;
-
-pub const PROMETHEUS_TEXT: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 /// `Err` says why the process should get no traffic.
 pub type Health = Result<(), &'static str>;
@@ -39,11 +36,12 @@ pub fn routes(service: Arc<Service>, health: watch::Receiver<Health>) -> Router 
         .with_state(service)
 }
 
-async fn metrics(State(service): State<Arc<Service>>) -> impl IntoResponse {
-    let text =
-        background::run(move || service.limiter.metrics().render(&service.limiter.readings()))
-            .await;
-    ([(CONTENT_TYPE, PROMETHEUS_TEXT)], text)
+async fn metrics(State(service): State<Arc<Service>>) -> Response {
+    let limiter = service.limiter.clone();
+    long_text::respond(long_text::PROMETHEUS, move |page| {
+        limiter.metrics().render(&limiter.readings(), page)
+    })
+    .await
 }
 
 async fn decide(State(service): State<Arc<Service>>, request: Request) -> Response {

@@ -5,15 +5,14 @@ use std::sync::Arc;
 
 use axum::Router;
 use axum::extract::State;
-use axum::response::IntoResponse;
+use axum::response::{IntoResponse, Response};
 use axum::routing::get;
-use http::header::CONTENT_TYPE;
 use http::{StatusCode, Uri};
 
-use super::public::PROMETHEUS_TEXT;
-use crate::background;
+use super::long_text::{PLAIN, PROMETHEUS, respond};
 use crate::limiter::Limiter;
 use crate::rules::{Policy, RuleSet};
+use crate::telemetry::page::Page;
 use crate::telemetry::upstream::mapper::Mapper;
 use crate::telemetry::upstream::{counters, prometheus};
 
@@ -29,35 +28,39 @@ pub fn prometheus_routes(limiter: Arc<Limiter>, path: String, mapper: Mapper) ->
         if uri.path() != path {
             return StatusCode::NOT_FOUND.into_response();
         }
-        let text = background::run(move || {
+        respond(PROMETHEUS, move |page| {
             let (metrics, readings) = (limiter.metrics(), limiter.readings());
-            prometheus::render(&mapper, metrics, &readings) + &metrics.render(&readings)
-        });
-        ([(CONTENT_TYPE, PROMETHEUS_TEXT)], text.await).into_response()
+            prometheus::render(&mapper, metrics, &readings, page);
+            metrics.render(&readings, page);
+        })
+        .await
     }))
 }
 
-async fn stats(State(limiter): State<Arc<Limiter>>) -> String {
-    background::run(move || {
-        let counters = counters(limiter.metrics(), &limiter.readings());
-        counters.iter().map(|(name, count)| format!("{name}: {count}\n")).collect()
+async fn stats(State(limiter): State<Arc<Limiter>>) -> Response {
+    respond(PLAIN, move |page| {
+        for (name, count) in counters(limiter.metrics(), &limiter.readings()) {
+            let _ = writeln!(page.end(), "{name}: {count}");
+        }
     })
     .await
 }
 
-async fn rlconfig(State(limiter): State<Arc<Limiter>>) -> String {
-    background::run(move || limiter.active().map(|active| dump(&active.rules)).unwrap_or_default())
+async fn rlconfig(State(limiter): State<Arc<Limiter>>) -> Response {
+    respond(PLAIN, move |page| limiter.active().iter().for_each(|active| dump(&active.rules, page)))
         .await
 }
 
-fn dump(rules: &RuleSet) -> String {
-    let mut text = String::new();
+fn dump(rules: &RuleSet, page: &mut Page) {
     for rule in rules.rules() {
         let mut line = |unit: &str, count: u64| {
             let _ = writeln!(
-                text,
+                page.end(),
                 "{}.{}: unit={unit} requests_per_unit={count}, shadow_mode: {}, quota_mode: {}",
-                rule.domain, rule.path, rule.shadow, rule.quota
+                rule.domain,
+                rule.path,
+                rule.shadow,
+                rule.quota
             );
         };
         match &rule.policy {
@@ -70,5 +73,4 @@ fn dump(rules: &RuleSet) -> String {
             }
         }
     }
-    text
 }

@@ -61,7 +61,8 @@ pub fn save(table: &Table, clock: &Clock, path: &Path, pause: impl FnMut()) -> i
     File::open(folder.unwrap_or(".".as_ref()))?.sync_all()
 }
 
-/// Syncs as it goes: writing back hundreds of megabytes at once stalls the whole machine.
+/// Syncs as it goes and keeps nothing in the page cache. Writing back or freeing hundreds of
+/// megabytes at once stalls calls, and the cache counts towards a container's memory.
 struct Steady {
     file: File,
     unsynced: usize,
@@ -72,6 +73,8 @@ impl Write for Steady {
         if self.unsynced >= SYNC_EVERY_BYTES {
             self.unsynced = 0;
             self.file.sync_data()?;
+            #[cfg(target_os = "linux")]
+            let _ = rustix::fs::fadvise(&self.file, 0, None, rustix::fs::Advice::DontNeed);
         }
         self.file.write(bytes).inspect(|written| self.unsynced += written)
     }

@@ -4,9 +4,12 @@ use std::sync::Arc;
 
 use metrics::{Counter, Gauge, Histogram};
 
+use super::by_rule;
 use super::latency::{self, Latencies};
+use super::page::Page;
 use super::registry::Registry;
-use super::series::{Reason, Ruling, Series, Tally};
+use super::series::{Ruling, Series, Tally};
+use crate::breaks::{self, WithBreaks};
 use crate::rules::OnStoreFailure;
 
 const DECISION_SECONDS: &str = "tollbar_decision_duration_seconds";
@@ -16,7 +19,7 @@ const BATCH_SIZE: &str = "tollbar_store_batch_size";
 const PACING_BUCKETS: [f64; 11] = [0.0, 0.005, 0.02, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 60.0];
 const BATCH_BUCKETS: [f64; 8] = [1.0, 2.0, 4.0, 8.0, 16.0, 32.0, 64.0, 128.0];
 /// With more series than this, those that have counted nothing are left out of a scrape.
-pub const MOST_IDLE_SERIES: usize = 1_000;
+const MOST_IDLE_SERIES: usize = 1_000;
 
 /// How a call can fail.
 #[derive(Debug, Default)]
@@ -74,6 +77,23 @@ pub struct Readings {
     pub max_held: usize,
     pub lifts: usize,
     pub store_up: Option<bool>,
+}
+
+impl Readings {
+    pub fn shows_idle(&self) -> bool {
+        self.series.len() <= MOST_IDLE_SERIES
+    }
+
+    pub fn shown_series(&self) -> impl Iterator<Item = &Series> {
+        let all = self.series.iter().with_breaks().map(Arc::as_ref);
+        all.filter(|series| self.shows_idle() || !series.is_unused())
+    }
+}
+
+impl Drop for Readings {
+    fn drop(&mut self) {
+        breaks::drop_each(self.series.drain(..));
+    }
 }
 
 impl Default for Metrics {
@@ -174,14 +194,14 @@ impl Metrics {
     }
 
     /// The Prometheus text. It takes a while with many rules, so keep it off the workers.
-    pub fn render(&self, readings: &Readings) -> String {
+    pub fn render(&self, readings: &Readings, page: &mut Page) {
         let scrape = Registry::new(&[]);
         self.add_process(&scrape, readings);
-        add_rules(&scrape, readings);
         let help = "Time to decide a call, without pacing.";
-        self.decision_latencies.render(DECISION_SECONDS, help, &[], 1.0)
-            + &self.registry.render()
-            + &scrape.render()
+        *page.end() += &self.decision_latencies.render(DECISION_SECONDS, help, &[], 1.0);
+        *page.end() += &self.registry.render();
+        *page.end() += &scrape.render();
+        by_rule::render(readings, page);
     }
 
     fn add_process(&self, scrape: &Registry, readings: &Readings) {
@@ -240,50 +260,20 @@ impl Metrics {
     }
 }
 
-fn add_rules(scrape: &Registry, readings: &Readings) {
-    let mut described = std::collections::HashSet::new();
-    // Rules with the same name add up in one series.
-    let mut add = |name, help, labels: &[_], count| {
-        scrape
-            .counter(name, if described.insert(name) { help } else { "" }, labels)
-            .increment(count);
-    };
-    let show_idle = readings.series.len() <= MOST_IDLE_SERIES;
-    for series in readings.series.iter().filter(|series| show_idle || !series.is_unused()) {
-        let (domain, rule) = (("domain", &*series.name.domain), ("rule", &*series.name.rule));
-        for ruling in Ruling::ALL {
-            let count = series.decisions(ruling);
-            if count > 0 || show_idle && ruling != Ruling::Lifted {
-                let labels = [domain, rule, ("result", ruling.name())];
-                add("tollbar_decisions_total", "Descriptors decided by a rule.", &labels, count);
-            }
-        }
-        for reason in Reason::ALL.into_iter().filter(|&reason| series.refusals(reason).get() > 0) {
-            let labels = [domain, rule, ("reason", reason.name())];
-            add(
-                "tollbar_refusals_total",
-                "Refusals, shadow ones included.",
-                &labels,
-                series.refusals(reason).get(),
-            );
-        }
-        add(
-            "tollbar_hits_total",
-            "Summed costs asked of a rule.",
-            &[domain, rule],
-            series.total_hits(),
-        );
-        if show_idle || series.near_limit.get() > 0 {
-            let help = "Admitted hits above the near-limit ratio.";
-            add("tollbar_near_limit_total", help, &[domain, rule], series.near_limit.get());
-        }
-    }
-    for (domain, count) in &readings.unmatched {
-        add(
-            "tollbar_unmatched_total",
-            "Descriptors that no limit applies to.",
-            &[("domain", domain)],
-            *count,
-        );
-    }
+/// A counter whose series come and go with the rules.
+#[derive(Clone, Copy)]
+pub(super) struct Family {
+    pub name: &'static str,
+    pub help: &'static str,
+}
+
+pub(super) fn rule_families() -> [Family; 5] {
+    [
+        ("tollbar_decisions_total", "Descriptors decided by a rule."),
+        ("tollbar_refusals_total", "Refusals, shadow ones included."),
+        ("tollbar_hits_total", "Summed costs asked of a rule."),
+        ("tollbar_near_limit_total", "Admitted hits above the near-limit ratio."),
+        ("tollbar_unmatched_total", "Descriptors that no limit applies to."),
+    ]
+    .map(|(name, help)| Family { name, help })
 }

@@ -16,16 +16,13 @@ impl Registry {
         Self(builder.build_recorder())
     }
 
-    /// A counter without `help` keeps the help that its name already has.
     pub fn counter(
         &self,
         name: &'static str,
         help: &'static str,
         labels: &[(&'static str, &str)],
     ) -> Counter {
-        if !help.is_empty() {
-            self.0.describe_counter(name.into(), None, help.into());
-        }
+        self.0.describe_counter(name.into(), None, help.into());
         self.0.register_counter(&key(name, labels), &METADATA)
     }
 
@@ -61,7 +58,7 @@ impl Registry {
 
 const METADATA: Metadata<'static> = Metadata::new("tollbar", Level::INFO, None);
 
-fn key(name: &'static str, labels: &[(&'static str, &str)]) -> Key {
+pub fn key(name: &'static str, labels: &[(&'static str, &str)]) -> Key {
     // The exporter takes a backslash for an escape that is already made, and would merge or drop it.
     let label =
         |&(name, value): &(&'static str, &str)| Label::new(name, value.replace('\\', r"\\"));

@@ -125,7 +125,9 @@ impl World {
     }
 
     pub fn metrics(&self) -> Metrics {
-        Metrics::parse(self.limiter.metrics().render(&self.limiter.readings()))
+        let mut page = tollbar::telemetry::page::Page::default();
+        self.limiter.metrics().render(&self.limiter.readings(), &mut page);
+        Metrics::parse(page.into_pieces().concat())
     }
 }
 

@@ -1,11 +1,12 @@
 //! Tallies a document, with its aliases expanded.
 
 use super::tree::Node;
+use crate::breaks::WithBreaks;
 use crate::rules::Tally;
 
 /// Counts the rules under a document or a rule.
 pub fn rules(node: Node, tally: &mut Tally) {
-    for rule in items(node, "descriptors") {
+    for rule in items(node, "descriptors").with_breaks() {
         tally.rules += 1;
         for limit in items(rule, "rate_limit") {
             tally.replaced += items(limit, "replaces").count();

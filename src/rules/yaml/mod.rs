@@ -40,6 +40,7 @@ pub fn load(files: &[SourceFile], options: Options) -> Result<RuleSet, Diagnosti
             compiler.error(whole, message);
             break;
         }
+        compiler.make_room(&tally);
         documents().for_each(|document| read::document(document, &mut compiler));
         quoters.push(Quoter::new(text, tree));
     }

@@ -5,6 +5,7 @@ use foldhash::HashMap;
 use serde_saphyr::granit_parser::{Event, Marker, Parser, ScalarStyle, ScanError};
 
 use super::tree::{Kind, Slot, Tree};
+use crate::breaks::WithBreaks;
 use crate::rules::spec::{Place, Placed};
 use crate::rules::{MAX_BYTES, MAX_DEPTH};
 
@@ -15,6 +16,9 @@ const FREE_VALUES: usize = 500_000;
 const MOST_GROWTH: usize = 100;
 /// Each level of rules is a list and a mapping, and as much again is left for metadata and merges.
 const DEEPEST: usize = 4 * MAX_DEPTH;
+
+/// On the low side: room that stays unused costs nothing, and growing cannot take a break.
+const USUAL_BYTES_PER_VALUE: usize = 6;
 
 /// What all files so far amount to.
 #[derive(Clone, Copy, Default)]
@@ -60,12 +64,16 @@ pub fn parse(text: &str, source: u32, budget: &mut Budget) -> Result<Tree, Place
         end: offset(end),
     };
     let mut builder = Builder {
-        tree: Tree { source, ..Tree::default() },
+        tree: Tree {
+            source,
+            slots: Vec::with_capacity(text.len() / USUAL_BYTES_PER_VALUE),
+            texts: String::with_capacity(text.len()),
+        },
         budget: *budget,
         open: Vec::new(),
         anchors: HashMap::default(),
     };
-    for event in Parser::new_from_str(text) {
+    for event in Parser::new_from_str(text).with_breaks() {
         let (event, span) = event.map_err(|error| {
             place(error.marker(), error.marker()).holds(syntax_message(&error, text))
         })?;

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::exchange::{JsonBody, Search};
 use super::explanation::RuleSummary;
 use crate::background;
+use crate::breaks::WithBreaks;
 use crate::limiter::Limiter;
 use crate::rules::Rule;
 
@@ -41,8 +42,12 @@ fn page(limiter: &Limiter, query: &Query) -> Page {
         query.search.finds(names.chain([&rule.domain, &rule.path, &rule.origin.source]))
     };
     let active = limiter.active();
-    let found: Vec<_> =
-        active.iter().flat_map(|active| active.rules.rules()).filter(is_found).collect();
+    let found: Vec<_> = active
+        .iter()
+        .flat_map(|active| active.rules.rules())
+        .with_breaks()
+        .filter(is_found)
+        .collect();
     let shown = found.iter().skip(query.offset).take(PAGE_SIZE);
     Page {
         matching: found.len(),

@@ -15,6 +15,7 @@ use serde_json::{Value, json};
 use super::exchange::{JsonBody, Search};
 use crate::algorithm::{MILLISECOND, Micros, SECOND};
 use crate::background;
+use crate::breaks::{self, WithBreaks};
 use crate::limiter::Limiter;
 use crate::telemetry::series::{Ruling, Series, SeriesName};
 
@@ -33,9 +34,17 @@ pub struct Traffic {
     last: Mutex<Option<Sample>>,
 }
 
+type Ranked = (Activity, Arc<Series>);
+
 struct Sample {
     time: Micros,
     rules: HashMap<SeriesName, Activity>,
+}
+
+impl Drop for Sample {
+    fn drop(&mut self) {
+        breaks::drop_each(self.rules.drain());
+    }
 }
 
 /// The fields are in order of rank. Recent counts fade, and reach 0.
@@ -83,20 +92,25 @@ impl Traffic {
     }
 
     fn report(&self, search: &Search) -> Value {
-        let mut ranked = self.sample();
-        ranked.retain(|(_, series)| {
+        let is_found = |(_, series): &Ranked| {
             search.finds([&series.name.domain, &series.name.rule, &series.name.path])
-        });
-        ranked.sort_unstable_by(|(one, first), (other, second)| {
+        };
+        let rank = |(one, first): &Ranked, (other, second): &Ranked| {
             other.cmp(one).then_with(|| first.name.path.cmp(&second.name.path))
-        });
-        let rules: Value = ranked.iter().take(MOST_RULES).map(|(_, rule)| counters(rule)).collect();
+        };
+        let (mut busiest, mut matching) = (Vec::new(), 0);
+        for rule in self.sample().into_iter().with_breaks().filter(is_found) {
+            busiest.insert(busiest.partition_point(|other| rank(other, &rule).is_le()), rule);
+            busiest.truncate(MOST_RULES);
+            matching += 1;
+        }
+        let rules: Value = busiest.iter().map(|(_, rule)| counters(rule)).collect();
         let time_ms = self.limiter.clock().now().steady / MILLISECOND;
-        json!({ "time_ms": time_ms, "matching": ranked.len(), "rules": rules })
+        json!({ "time_ms": time_ms, "matching": matching, "rules": rules })
     }
 
     /// Every rule that has had a call.
-    fn sample(&self) -> Vec<(Activity, Arc<Series>)> {
+    fn sample(&self) -> Vec<Ranked> {
         let mut last = self.last.lock();
         let time = self.limiter.clock().now().steady;
         // What happened long ago, while nobody asked, is not recent.
@@ -110,9 +124,14 @@ impl Traffic {
             (activity, series)
         };
         let all = self.limiter.active().map(|active| active.all_series()).unwrap_or_default();
-        let used: Vec<_> =
-            all.into_iter().filter(|series| !series.is_unused()).map(measure).collect();
-        let rules = used.iter().map(|(activity, series)| (series.name.clone(), *activity));
+        let used: Vec<_> = all
+            .into_iter()
+            .with_breaks()
+            .filter(|series| !series.is_unused())
+            .map(measure)
+            .collect();
+        let rules =
+            used.iter().with_breaks().map(|(activity, series)| (series.name.clone(), *activity));
         *last = Some(Sample { time, rules: rules.collect() });
         used
     }

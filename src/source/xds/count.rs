@@ -5,6 +5,7 @@
 
 use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field};
 
+use crate::breaks;
 use crate::rules::Tally;
 
 /// prost refuses messages that nest deeper.
@@ -31,6 +32,7 @@ fn walk(message: Message, mut bytes: &[u8], depth: usize, tally: &mut Tally) {
     {
         let nested = match (message, number) {
             (Message::Config, 3) | (Message::Rule, 4) => {
+                breaks::offer();
                 tally.rules += 1;
                 Message::Rule
             }

@@ -1,11 +1,13 @@
 //! xDS resources to specs, for the validator that files use.
 
-use prost::Message;
+use prost::encoding::{DecodeContext, decode_key};
+use prost::{DecodeError, Message};
 use prost_types::value::Kind;
 use prost_types::{Any, Struct};
 use serde_json::{Map, Number, Value};
 
 use super::count;
+use crate::breaks;
 use crate::proto::ratelimit::config::ratelimit::v3 as wire;
 use crate::rules::spec::{LimitSpec, Place, RuleSpec};
 use crate::rules::{Compiler, Diagnostics, MOST_RULES, Options, Parent, RuleSet, Tally};
@@ -17,10 +19,13 @@ pub const MOST_RESOURCES: usize = MOST_RULES;
 
 pub fn compile(resources: &[Any], options: Options) -> Result<RuleSet, Diagnostics> {
     let mut compiler = Compiler::new(options);
-    if let Err(message) = check_counts(resources) {
-        let whole = compiler.source("xDS snapshot");
-        compiler.error(whole, message);
-        return compiler.finish();
+    match tally(resources) {
+        Ok(tally) => compiler.make_room(&tally),
+        Err(message) => {
+            let whole = compiler.source("xDS snapshot");
+            compiler.error(whole, message);
+            return compiler.finish();
+        }
     }
     for (position, resource) in resources.iter().enumerate() {
         let decoded = decode(resource);
@@ -32,12 +37,12 @@ pub fn compile(resources: &[Any], options: Options) -> Result<RuleSet, Diagnosti
             continue;
         };
         let domain = compiler.domain(place.holds(&config.domain));
-        add(&config.descriptors, domain, place, &mut compiler);
+        add(config.descriptors, domain, place, &mut compiler);
     }
     compiler.finish()
 }
 
-fn check_counts(resources: &[Any]) -> Result<(), String> {
+fn tally(resources: &[Any]) -> Result<Tally, String> {
     if resources.len() > MOST_RESOURCES {
         return Err(format!("there may be at most {MOST_RESOURCES} resources"));
     }
@@ -45,14 +50,15 @@ fn check_counts(resources: &[Any]) -> Result<(), String> {
     for resource in resources.iter().filter(|resource| resource.type_url == TYPE_URL) {
         count::resource(&resource.value, &mut tally);
     }
-    tally.check()
+    tally.check().map(|()| tally)
 }
 
-fn add(rules: &[wire::Rule], parent: Parent, place: Place, compiler: &mut Compiler) {
+/// Takes the rules, so that they are freed one at a time, between breaks.
+fn add(rules: Vec<wire::Rule>, parent: Parent, place: Place, compiler: &mut Compiler) {
     for sent in rules {
-        let spec = rule(sent, place, compiler);
+        let spec = rule(&sent, place, compiler);
         if let Some(parent) = compiler.add(parent, spec) {
-            add(&sent.descriptors, parent, place, compiler);
+            add(sent.descriptors, parent, place, compiler);
         }
     }
 }
@@ -62,7 +68,17 @@ fn decode(resource: &Any) -> Result<wire::RateLimitConfig, String> {
         let found = text::escaped(resource.type_url.as_bytes());
         return Err(format!("its type is `{found}`, and not RateLimitConfig"));
     }
-    wire::RateLimitConfig::decode(resource.value.as_slice()).map_err(|error| error.to_string())
+    decode_with_breaks(&resource.value).map_err(|error| error.to_string())
+}
+
+fn decode_with_breaks(mut bytes: &[u8]) -> Result<wire::RateLimitConfig, DecodeError> {
+    let mut config = wire::RateLimitConfig::default();
+    while !bytes.is_empty() {
+        breaks::offer();
+        let (number, wire_type) = decode_key(&mut bytes)?;
+        config.merge_field(number, wire_type, &mut bytes, DecodeContext::default())?;
+    }
+    Ok(config)
 }
 
 fn present(text: &str) -> Option<&str> {

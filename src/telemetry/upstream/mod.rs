@@ -9,7 +9,7 @@ use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
 
-use super::metrics::{MOST_IDLE_SERIES, Metrics, Readings};
+use super::metrics::{Metrics, Readings};
 use super::series::Ruling;
 
 /// The one timer, in milliseconds.
@@ -37,8 +37,7 @@ pub fn counters(metrics: &Metrics, readings: &Readings) -> Counters {
     ];
     let mut counters: Counters = of_process.map(|(name, count)| (name.into(), count)).into();
 
-    let show_idle = readings.series.len() <= MOST_IDLE_SERIES;
-    for series in readings.series.iter().filter(|series| show_idle || !series.is_unused()) {
+    for series in readings.shown_series() {
         let rule = stat_name(&format!("{}.{}", series.name.domain, series.name.path));
         let [ok, over, shadow, lifted] = Ruling::ALL.map(|ruling| series.hits(ruling));
         for (stat, count) in [

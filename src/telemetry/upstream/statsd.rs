@@ -9,8 +9,10 @@ use tokio::net::{TcpStream, UdpSocket, lookup_host};
 
 use super::mapper::{Kind, Mapper};
 use super::{Counters, RESPONSE_TIME, counters};
+use crate::breaks::{self, WithBreaks};
 use crate::telemetry::latency::{BOUNDS, Counts};
 use crate::telemetry::metrics::{Metrics, Readings};
+use crate::telemetry::page::Page;
 
 /// What fits in one Ethernet frame, with room for tunnels.
 const LARGEST_DATAGRAM: usize = 1_432;
@@ -50,10 +52,16 @@ impl Totals {
     }
 }
 
+impl Drop for Totals {
+    fn drop(&mut self) {
+        breaks::drop_each(std::mem::take(&mut self.counters));
+    }
+}
+
 impl Config {
     /// What was counted from `sent` to `now`.
-    pub fn lines(&self, sent: &Totals, now: &Totals) -> Vec<String> {
-        let counters = now.counters.iter().filter_map(|(stat, &total)| {
+    pub fn lines(&self, sent: &Totals, now: &Totals) -> Page {
+        let counters = now.counters.iter().with_breaks().filter_map(|(stat, &total)| {
             // A rule that was removed and added again starts from zero.
             let count = total.checked_sub(*sent.counters.get(stat).unwrap_or(&0)).unwrap_or(total);
             (count > 0).then(|| self.line(stat, Kind::Counter, &format!("{count}|c")))?
@@ -66,7 +74,9 @@ impl Config {
                 let rate = 1.0 / (now - sent) as f64;
                 self.line(RESPONSE_TIME, Kind::Timer, &format!("{milliseconds}|ms|@{rate}"))
             });
-        counters.chain(timers).collect()
+        let mut page = Page::default();
+        counters.chain(timers).for_each(|line| *page.end() += &line);
+        page
     }
 
     fn line(&self, stat: &str, kind: Kind, value: &str) -> Option<String> {
@@ -90,35 +100,41 @@ impl Config {
         Some(format!("{name}:{value}{}{tags}\n", if tags.is_empty() { "" } else { "|#" }))
     }
 
-    pub async fn send(&self, lines: &[String]) -> anyhow::Result<()> {
+    pub async fn send(&self, lines: Page) -> anyhow::Result<()> {
+        let pieces = lines.into_pieces();
         let send = async {
             match self.protocol {
-                _ if lines.is_empty() => Ok(()),
-                Protocol::Tcp => self.send_stream(lines).await,
-                Protocol::Udp | Protocol::Dogstatsd => self.send_datagrams(lines).await,
+                _ if pieces.iter().all(String::is_empty) => Ok(()),
+                Protocol::Tcp => self.send_stream(&pieces).await,
+                Protocol::Udp | Protocol::Dogstatsd => self.send_datagrams(&pieces).await,
             }
         };
         tokio::time::timeout(SEND_TIMEOUT, send).await.context("it took too long")?
     }
 
     /// A kept connection would swallow the first push after the server's restart.
-    async fn send_stream(&self, lines: &[String]) -> anyhow::Result<()> {
+    async fn send_stream(&self, pieces: &[String]) -> anyhow::Result<()> {
         let mut stream = TcpStream::connect(&self.server).await?;
-        Ok(stream.write_all(lines.concat().as_bytes()).await?)
+        for piece in pieces {
+            stream.write_all(piece.as_bytes()).await?;
+        }
+        Ok(())
     }
 
-    async fn send_datagrams(&self, lines: &[String]) -> anyhow::Result<()> {
+    async fn send_datagrams(&self, pieces: &[String]) -> anyhow::Result<()> {
         let server = lookup_host(&self.server).await?.min_by_key(SocketAddr::is_ipv6);
         let server = server.context("the host has no address")?;
         let socket = match server {
             SocketAddr::V4(_) => UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)).await?,
             SocketAddr::V6(_) => UdpSocket::bind((Ipv6Addr::UNSPECIFIED, 0)).await?,
         };
-        let mut datagram = String::new();
-        for (at, line) in lines.iter().enumerate() {
-            datagram += line;
-            if lines.get(at + 1).is_none_or(|next| datagram.len() + next.len() > LARGEST_DATAGRAM) {
-                socket.send_to(std::mem::take(&mut datagram).as_bytes(), server).await?;
+        for piece in pieces {
+            let (mut datagram, mut lines) = (String::new(), piece.split_inclusive('\n').peekable());
+            while let Some(line) = lines.next() {
+                datagram += line;
+                if lines.peek().is_none_or(|next| datagram.len() + next.len() > LARGEST_DATAGRAM) {
+                    socket.send_to(std::mem::take(&mut datagram).as_bytes(), server).await?;
+                }
             }
         }
         Ok(())
