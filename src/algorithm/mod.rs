@@ -16,7 +16,7 @@ pub use bucket::{Bucket, Shortfall, State};
 pub use level::Level;
 pub use limit::{Algorithm, Limit, MAX_COUNT};
 pub use period::{Grid, Period, Unit};
-pub use settle::{Action, Charge, Outcome, Role, Settlement, link_twins, settle};
+pub use settle::{Action, Charge, Outcome, Role, Settlement, USUAL_CHARGES, link_twins, settle};
 pub use slices::{SLIDING_SLICES, Slices, sliding_step};
 
 /// A span of time, or an instant counted from the Unix epoch. Lua's doubles hold either exactly.

@@ -4,6 +4,9 @@ use smallvec::SmallVec;
 
 use super::{Bucket, LONGEST_WAIT, Limit, MAX_COUNT, Micros, Now, Shortfall, State};
 
+/// A request with no more charges than this is settled without allocating.
+pub const USUAL_CHARGES: usize = 4;
+
 /// Larger than any ceiling, so a larger cost behaves the same.
 const SATURATED_COST: u64 = 4 * MAX_COUNT;
 
@@ -102,13 +105,13 @@ pub struct Settlement {
     /// When an admitted request may leave: the latest slot of the leaky buckets that pace it.
     pub leaves_in: Micros,
     /// One for each charge.
-    pub outcomes: SmallVec<[Outcome; 2]>,
+    pub outcomes: SmallVec<[Outcome; USUAL_CHARGES]>,
 }
 
 /// Checks every charge against `states`, then applies those that the verdict allows.
 /// A bucket's state is at the index of its first charge. `store/redis/settle.lua` must agree.
 pub fn settle(charges: &[Charge], states: &mut [Option<State>], now: Now) -> Settlement {
-    let mut outcomes: SmallVec<[Outcome; 2]> = SmallVec::with_capacity(charges.len());
+    let mut outcomes: SmallVec<[Outcome; USUAL_CHARGES]> = SmallVec::with_capacity(charges.len());
     let mut leaves_in = 0;
     for charge in charges {
         let bucket = Bucket::new(&charge.limit, states[charge.first].as_ref(), now);

@@ -4,47 +4,54 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use serde_json::{Map, Value};
-use smallvec::SmallVec;
 
-use super::active::Active;
-use super::plan::{Line, Match, Plan};
-use super::{Applied, Decision, Limiter, Request, Status};
+use super::matching::Match;
+use super::plan::{Line, Plan};
+use super::{Applied, Decision, Limiter, Status};
 use crate::algorithm::{Action, Algorithm, Micros, Outcome, SECOND, Settlement, Shortfall};
-use crate::rules::{Domain, Pacing, Policy, Rule};
-use crate::telemetry::series::{Reason, Ruling};
+use crate::rules::{Pacing, Policy, Rule};
+use crate::telemetry::series::{Reason, Ruling, Series};
 
 impl Limiter {
     #[inline]
-    pub(super) fn conclude(
-        &self,
-        plan: &mut Plan,
-        settlement: &Settlement,
-        active: &Active,
-        domain: &Domain,
-        request: &Request,
-    ) -> Decision {
+    pub(super) fn conclude(&self, plan: &mut Plan, settlement: &Settlement) -> Decision {
         let verdict = match (settlement.admitted, self.options.shadow) {
             (true, _) => Ruling::Ok,
             (false, false) => Ruling::OverLimit,
             (false, true) => Ruling::Shadow,
         };
+        self.metrics.requests(verdict).add(1);
         let wait = if settlement.admitted { None } else { settlement.wait(&plan.order.charges) };
-        let mut statuses = SmallVec::with_capacity(plan.matches.len());
-        let mut metadata = None;
-        for (matched, descriptor) in plan.matches.iter().zip(&request.descriptors) {
-            let status = match matched.rule {
+        let hold = self.count_pacing(plan, settlement);
+        let mut decision = Decision {
+            verdict,
+            statuses: Vec::with_capacity(plan.request.descriptors.len()),
+            retry_after: wait.filter(|_| verdict == Ruling::OverLimit),
+            delay: settlement.leaves_in,
+            hold,
+            permit: plan.permit.take().filter(|_| hold > 0),
+            metadata: None,
+        };
+        let Some(domain) = plan.domain else {
+            self.metrics.unknown_domain.add(1);
+            decision.statuses.resize(plan.request.descriptors.len(), Status::Unmatched);
+            return decision;
+        };
+        for (matched, descriptor) in plan.matches.iter().zip(&plan.request.descriptors) {
+            let detailed = || plan.active.detailed_series(matched.rule?, &descriptor.entries);
+            decision.statuses.push(match matched.rule {
                 Some(rule @ Rule { policy: Policy::Unlimited { .. }, .. }) => {
-                    let detailed = active.detailed_series(rule, &descriptor.entries);
-                    let series = detailed.as_ref().unwrap_or(&active.series(rule)[0]);
+                    let detailed = detailed();
+                    let series = detailed.as_ref().unwrap_or(&plan.active.series(rule)[0]);
                     series.count(Ruling::Ok, hits(matched, descriptor.refund));
                     Status::Unlimited
                 }
                 _ if matched.lines.is_empty() => {
-                    active.domain(domain.index).unmatched.add(1);
+                    plan.active.domain(domain.index).unmatched.add(1);
                     Status::Unmatched
                 }
                 rule => {
-                    let applied = self.apply(plan, matched, settlement, wait);
+                    let applied = self.apply(plan, matched, detailed(), settlement, wait);
                     if applied.ruling == Ruling::OverLimit && verdict == Ruling::OverLimit {
                         self.most_refused.record(
                             matched.id,
@@ -56,23 +63,13 @@ impl Limiter {
                     if let Some(own) =
                         rule.and_then(|rule| rule.metadata.as_ref()).filter(|_| !applied.is_over)
                     {
-                        merge(metadata.get_or_insert_default(), own);
+                        merge(decision.metadata.get_or_insert_default(), own);
                     }
                     Status::Limited(applied)
                 }
-            };
-            statuses.push(status);
+            });
         }
-        let hold = self.count_pacing(plan, settlement);
-        Decision {
-            verdict,
-            statuses,
-            retry_after: wait.filter(|_| verdict == Ruling::OverLimit),
-            delay: settlement.leaves_in,
-            hold,
-            permit: plan.permit.take().filter(|_| hold > 0),
-            metadata,
-        }
+        decision
     }
 
     /// Counts one descriptor's limits, and describes the one that speaks for it.
@@ -81,13 +78,14 @@ impl Limiter {
         &self,
         plan: &Plan,
         matched: &Match,
+        detailed: Option<Arc<Series>>,
         settlement: &Settlement,
         request_wait: Option<Micros>,
     ) -> Applied {
         let (lines, outcomes) =
             (&plan.lines[matched.lines.clone()], &settlement.outcomes[matched.lines.clone()]);
         let is_refund = plan.order.charges[matched.lines.start].action == Action::Refund;
-        let series_of = |at: usize| matched.detailed.as_ref().unwrap_or(lines[at].series);
+        let series_of = |at: usize| detailed.as_ref().unwrap_or(lines[at].series);
         let severity = |&at: &usize| {
             let outcome = &outcomes[at];
             (

@@ -80,14 +80,14 @@ impl Limiter {
         descriptor: &Descriptor,
     ) -> Result<Option<(DescriptorId, Order)>, Error> {
         let active = self.active().ok_or(Error::NoRules)?;
-        let Some(known) = active.rules.domain(domain) else { return Ok(None) };
         let request = Request {
             domain: Bytes::copy_from_slice(domain),
-            descriptors: vec![descriptor.clone()],
+            // A cost of 0 would count as a look.
+            descriptors: vec![Descriptor { cost: None, ..descriptor.clone() }],
             ..Request::default()
         };
-        let mut plan = Plan::default();
-        self.plan(&mut plan, &active, known, &request, false);
+        let mut plan = Plan::new(&request, &active);
+        self.plan(&mut plan);
         Ok((!plan.lines.is_empty()).then(|| (plan.matches[0].id, plan.order.clone())))
     }
 }

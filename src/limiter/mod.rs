@@ -8,6 +8,7 @@ mod holds;
 mod inspect;
 mod lifts;
 mod looks;
+mod matching;
 mod most_refused;
 mod plan;
 mod request;
@@ -20,14 +21,13 @@ use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::time::Instant;
 
-use crate::algorithm::Algorithm;
+use crate::algorithm::{Algorithm, Settlement};
 use crate::clock::Clock;
 use crate::rules::{OnStoreFailure, RuleSet};
 use crate::store::memory::Table;
 use crate::store::redis::{PATIENCE, Redis, Target};
 use crate::store::shared::Shared;
 use crate::telemetry::metrics::{Metrics, Readings, StoreMetrics};
-use crate::telemetry::series::Ruling;
 pub use active::Active;
 use holds::Holds;
 pub use inspect::Reading;
@@ -222,95 +222,79 @@ impl Limiter {
         }
     }
 
-    #[inline]
+    /// Decides with the store, if there is one.
     pub async fn decide(&self, request: &Request) -> Result<Decision, Error> {
-        match &self.shared {
-            None => self.decide_in_memory(request),
-            Some(shared) => self.counted(self.decide_shared(shared, request).await),
-        }
-    }
-
-    /// Decides on this process's table alone.
-    pub fn decide_in_memory(&self, request: &Request) -> Result<Decision, Error> {
-        let active = self.active.load();
-        let decision = validate(request, active.as_deref()).map(|active| {
-            let Some(domain) = active.rules.domain(&request.domain) else {
-                return self.unknown_domain(request);
-            };
-            let mut plan = Plan::default();
-            self.plan(&mut plan, active, domain, request, true);
-            let settlement = self.table.settle(&plan.order, self.clock.now());
-            self.conclude(&mut plan, &settlement, active, domain, request)
-        });
-        self.counted(decision)
-    }
-
-    async fn decide_shared(
-        &self,
-        shared: &SharedStore,
-        request: &Request,
-    ) -> Result<Decision, Error> {
+        let Some(shared) = &self.shared else { return self.decide_in_memory(request, || {}) };
         let active = self.active();
-        let active = validate(request, active.as_deref())?;
-        let Some(domain) = active.rules.domain(&request.domain) else {
-            return Ok(self.unknown_domain(request));
-        };
-        let mut plan = Plan::default();
-        self.plan(&mut plan, active, domain, request, true);
-        let settlement = if plan.lines.is_empty() {
-            self.table.settle(&plan.order, self.clock.now())
-        } else if let Some(remembered) = shared.store.recall(&plan.order) {
-            remembered
-        } else {
-            // The other half is for deciding without the store, and for the way back.
-            let patience = request
-                .timeout
-                .map_or(PATIENCE, |timeout| Duration::from_micros(timeout / 2).min(PATIENCE));
-            let asked = Instant::now();
-            if plan.lines.iter().any(|line| line.follows_looks) {
-                Box::pin(self.exchange_looks(&mut plan, shared, asked + patience)).await;
-            }
-            match shared.store.settle(&plan.order, asked + patience).await {
-                Ok(settlement) => settlement,
-                Err(failure) => {
-                    self.settle_degraded(&mut plan, shared, failure, asked.elapsed())?
-                }
-            }
-        };
-        Ok(self.conclude(&mut plan, &settlement, active, domain, request))
+        let mut plan = Plan::new(request, self.validate(request, active.as_deref())?);
+        self.plan(&mut plan);
+        self.bound_holds(&mut plan);
+        let settlement = self.settle_shared(&mut plan, shared).await;
+        let settlement = settlement.map_err(|error| self.counted(error))?;
+        Ok(self.conclude(&mut plan, &settlement))
     }
 
-    fn unknown_domain(&self, request: &Request) -> Decision {
-        self.metrics.unknown_domain.add(1);
-        Decision {
-            verdict: Ruling::Ok,
-            statuses: smallvec::smallvec![Status::Unmatched; request.descriptors.len()],
-            retry_after: None,
-            delay: 0,
-            hold: 0,
-            permit: None,
-            metadata: None,
+    /// Decides on this process's table alone. `meanwhile` is for other work that the caller has,
+    /// which costs nothing while the buckets come from memory.
+    #[inline]
+    pub fn decide_in_memory(
+        &self,
+        request: &Request,
+        meanwhile: impl FnOnce(),
+    ) -> Result<Decision, Error> {
+        let active = self.active.load();
+        let mut plan = Plan::new(request, self.validate(request, active.as_deref())?);
+        self.plan(&mut plan);
+        self.bound_holds(&mut plan);
+        meanwhile();
+        let settlement = self.table.settle(&plan.order, self.clock.now());
+        Ok(self.conclude(&mut plan, &settlement))
+    }
+
+    async fn settle_shared(
+        &self,
+        plan: &mut Plan<'_>,
+        shared: &SharedStore,
+    ) -> Result<Settlement, Error> {
+        if plan.lines.is_empty() {
+            return Ok(self.table.settle(&plan.order, self.clock.now()));
         }
+        if let Some(remembered) = shared.store.recall(&plan.order) {
+            return Ok(remembered);
+        }
+        // The other half is for deciding without the store, and for the way back.
+        let patience = (plan.request.timeout)
+            .map_or(PATIENCE, |timeout| Duration::from_micros(timeout / 2).min(PATIENCE));
+        let asked = Instant::now();
+        if plan.lines.iter().any(|line| line.follows_looks) {
+            Box::pin(self.exchange_looks(plan, shared, asked + patience)).await;
+        }
+        let settlement = shared.store.settle(&plan.order, asked + patience).await;
+        settlement.or_else(|failure| self.settle_degraded(plan, shared, failure, asked.elapsed()))
     }
 
     #[inline]
-    fn counted(&self, decision: Result<Decision, Error>) -> Result<Decision, Error> {
-        let tally = match &decision {
-            Ok(decision) => self.metrics.requests(decision.verdict),
-            Err(Error::NoRules) => &self.metrics.errors.no_rules,
-            Err(Error::Store) => &self.metrics.errors.store,
-            Err(_) => &self.metrics.errors.invalid_request,
+    fn validate<'a>(
+        &self,
+        request: &Request,
+        active: Option<&'a Active>,
+    ) -> Result<&'a Active, Error> {
+        match request.descriptors.len() {
+            _ if request.domain.is_empty() => Err(Error::EmptyDomain),
+            0 => Err(Error::NoDescriptors),
+            1..=MOST_DESCRIPTORS => active.ok_or(Error::NoRules),
+            _ => Err(Error::TooManyDescriptors),
+        }
+        .map_err(|error| self.counted(error))
+    }
+
+    fn counted(&self, error: Error) -> Error {
+        let tally = match error {
+            Error::NoRules => &self.metrics.errors.no_rules,
+            Error::Store => &self.metrics.errors.store,
+            _ => &self.metrics.errors.invalid_request,
         };
         tally.add(1);
-        decision
-    }
-}
-
-fn validate<'a>(request: &Request, active: Option<&'a Active>) -> Result<&'a Active, Error> {
-    match request.descriptors.len() {
-        _ if request.domain.is_empty() => Err(Error::EmptyDomain),
-        0 => Err(Error::NoDescriptors),
-        1..=MOST_DESCRIPTORS => active.ok_or(Error::NoRules),
-        _ => Err(Error::TooManyDescriptors),
+        error
     }
 }

@@ -1,4 +1,4 @@
-//! Turns a request into charges: matching, overrides, `replaces`, costs and modes.
+//! Turns a request into charges: overrides, `replaces`, costs and modes.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -8,24 +8,24 @@ use smallvec::SmallVec;
 use super::active::Active;
 use super::holds::Permit;
 use super::looks::turn_overdraft_on;
+use super::matching::Match;
 use super::{Descriptor, Limiter, Override, Request};
-use crate::algorithm::{Action, Algorithm, Charge, LONGEST_WAIT, Limit, MILLISECOND, Micros, Role};
+use crate::algorithm::{Action, Charge, Limit, Role, USUAL_CHARGES};
 use crate::descriptor::DescriptorId;
 use crate::rules::{Domain, OnStoreFailure, Pacing, Policy, Rule, RuleLimit, Spelling};
 use crate::store::Order;
 use crate::telemetry::series::{Reason, Ruling, Series};
 
-/// A held answer must reach the caller before its timeout, or Envoy lets the request through.
-/// The margin is a tenth of the timeout, within these bounds.
-const HOLD_MARGIN: std::ops::RangeInclusive<Micros> = 5 * MILLISECOND..=100 * MILLISECOND;
-
-#[derive(Default)]
 pub struct Plan<'a> {
+    pub request: &'a Request,
+    pub active: &'a Active,
+    /// `None` if it has no rules. The plan then stays empty.
+    pub domain: Option<&'a Domain>,
     pub order: Order,
     /// One for each of the order's charges.
-    pub lines: SmallVec<[Line<'a>; 4]>,
+    pub lines: SmallVec<[Line<'a>; USUAL_CHARGES]>,
     /// One for each descriptor.
-    pub matches: SmallVec<[Match<'a>; 4]>,
+    pub matches: SmallVec<[Match<'a>; USUAL_CHARGES]>,
     pub permit: Option<Permit>,
 }
 
@@ -43,142 +43,137 @@ pub struct Line<'a> {
     pub denied_by_store: bool,
 }
 
-pub struct Match<'a> {
-    /// `None` also where an override stands in for the whole rule.
-    pub rule: Option<&'a Rule>,
-    /// For a descriptor with limits.
-    pub id: DescriptorId,
-    pub lines: std::ops::Range<usize>,
-    pub cost: u64,
-    /// What a limit without room means here.
-    pub if_over: Ruling,
-    pub detailed: Option<Arc<Series>>,
-    override_series: &'a Arc<Series>,
+impl<'a> Plan<'a> {
+    /// Empty, and filled in place by [`Limiter::plan`], because moving one copies a kilobyte.
+    #[inline]
+    pub fn new(request: &'a Request, active: &'a Active) -> Self {
+        Self {
+            request,
+            active,
+            domain: active.rules.domain(&request.domain),
+            order: Order::default(),
+            lines: SmallVec::new(),
+            matches: SmallVec::new(),
+            permit: None,
+        }
+    }
 }
 
 impl Limiter {
-    /// `observe` is false for calls that only inspect, which must leave no trace.
     #[inline]
-    pub(super) fn plan<'a>(
-        &self,
-        plan: &mut Plan<'a>,
-        active: &'a Active,
-        domain: &Domain,
-        request: &Request,
-        observe: bool,
-    ) {
+    pub(super) fn plan(&self, plan: &mut Plan) {
+        let Some(domain) = plan.domain else { return };
         let mut replaced = Vec::new();
-        for descriptor in &request.descriptors {
-            let matched = find(active, domain, descriptor, request);
+        for descriptor in &plan.request.descriptors {
+            let matched = Match::find(plan.active, domain, descriptor, plan.request.cost);
             replaced.extend(matched.rule.iter().flat_map(|rule| &rule.replaces));
             plan.matches.push(matched);
         }
         replaced.sort_unstable();
 
-        // A store holds the whole limit, so nothing divides it until the store fails.
-        let replicas = if self.has_store() { 1 } else { self.options.replicas };
         let is_lifted = self.lifts.covering(&self.clock);
-        let mut quota_is_open = false;
-        for (index, descriptor) in request.descriptors.iter().enumerate() {
-            let first_line = plan.lines.len();
-            let matched = &mut plan.matches[index];
-            let rule = matched.rule;
-            let is_quota = self.options.quota || rule.is_some_and(|rule| rule.quota);
-            let (limits, series) = match rule {
-                Some(rule @ Rule { policy: Policy::Limits(limits), .. }) => {
-                    (&limits[..], active.series(rule))
-                }
-                Some(Rule { policy: Policy::Unlimited { .. }, quota, .. }) => {
-                    quota_is_open |= quota;
-                    continue;
-                }
-                _ => (&[][..], &[][..]),
-            };
-            let added = (descriptor.limit)
-                .filter(|added| limits.iter().all(|limit| limit.limit.period != added.period))
-                .map(|added| self.limit_of_override(added));
-            if limits.is_empty() && added.is_none() {
-                // As upstream: under `--quota`, a descriptor that nothing limits has room.
-                quota_is_open |= self.options.quota;
-                continue;
-            }
-
-            matched.id = match rule {
-                Some(rule) => active.rules.identity(rule, &descriptor.entries),
-                None => DescriptorId::of(&request.domain, &descriptor.entries),
-            };
-            if observe {
-                matched.detailed =
-                    rule.and_then(|rule| active.detailed_series(rule, &descriptor.entries));
-            }
-            if is_lifted(matched.id) {
-                matched.if_over = Ruling::Lifted;
-            }
-            let role = match matched.if_over {
-                Ruling::OverLimit if is_quota => Role::Quota(index as u16),
-                Ruling::OverLimit => Role::Required,
-                _ => Role::Optional,
-            };
-
-            let is_kept = |(limit, _): &(&RuleLimit, _)| {
-                limit.name.as_ref().is_none_or(|name| replaced.binary_search(&name).is_err())
-            };
-            let added = added.as_ref().map(|limit| (limit, matched.override_series));
-            for (configured, series) in limits.iter().zip(series).filter(is_kept).chain(added) {
-                let mut limit = Limit { replicas, ..configured.limit };
-                if let Some(changed) =
-                    descriptor.limit.filter(|changed| changed.period == limit.period)
-                {
-                    limit.count = changed.count.into();
-                }
-                let follows_looks = observe
-                    && descriptor.cost.is_some()
-                    && !descriptor.refund
-                    && configured.overdraft.is_none()
-                    && configured.spelling == Spelling::Rate;
-                if follows_looks && matched.cost == 0 {
-                    turn_overdraft_on(series);
-                }
-                let action = match descriptor.cost {
-                    _ if descriptor.refund => Action::Refund,
-                    Some(1..) if overdraws(configured, series) => Action::Overdraw,
-                    _ => Action::Take,
-                };
-                let mut charge = Charge::new(limit, action, matched.cost);
-                if matched.cost == 0 && configured.spelling == Spelling::Rate {
-                    charge.need = 1;
-                }
-                charge.role = role;
-                charge.paces = role != Role::Optional && !self.options.shadow;
-                plan.order.push(matched.id.bucket(&limit), charge);
-                plan.lines.push(Line {
-                    series,
-                    is_named: configured.name.is_some(),
-                    follows_looks,
-                    limit,
-                    pacing: configured.pacing,
-                    on_store_failure: configured
-                        .on_store_failure
-                        .unwrap_or(self.options.on_store_failure),
-                    if_too_late: Reason::Deadline,
-                    denied_by_store: false,
-                });
-            }
-            matched.lines = first_line..plan.lines.len();
-            quota_is_open |= if matched.lines.is_empty() {
-                self.options.quota
-            } else {
-                is_quota && role == Role::Optional
-            };
+        for index in 0..plan.matches.len() {
+            self.plan_descriptor(plan, index, &replaced, &is_lifted);
         }
-        if quota_is_open {
+        let has_quotas =
+            plan.order.charges.iter().any(|charge| matches!(charge.role, Role::Quota(_)));
+        if has_quotas && plan.matches.iter().any(|matched| self.opens_the_quota(matched)) {
             let quotas =
                 plan.order.charges.iter_mut().filter(|charge| charge.role != Role::Required);
             quotas.for_each(|charge| charge.role = Role::Optional);
         }
         plan.order.link_twins();
-        if observe {
-            self.bound_holds(plan, request.timeout);
+    }
+
+    #[inline]
+    fn plan_descriptor(
+        &self,
+        plan: &mut Plan,
+        index: usize,
+        replaced: &[&Arc<str>],
+        is_lifted: impl Fn(DescriptorId) -> bool,
+    ) {
+        let (descriptor, matched) = (&plan.request.descriptors[index], &mut plan.matches[index]);
+        let (limits, series) = match matched.rule {
+            Some(Rule { policy: Policy::Unlimited { .. }, .. }) => return,
+            Some(rule) => (rule.limits(), plan.active.series(rule)),
+            None => (&[][..], &[][..]),
+        };
+        let added = (descriptor.limit)
+            .filter(|added| limits.iter().all(|limit| limit.limit.period != added.period))
+            .map(|added| self.limit_of_override(added));
+        if limits.is_empty() && added.is_none() {
+            return;
+        }
+        matched.id = match matched.rule {
+            Some(rule) => plan.active.rules.identity(rule, &descriptor.entries),
+            None => DescriptorId::of(&plan.request.domain, &descriptor.entries),
+        };
+        if is_lifted(matched.id) {
+            matched.if_over = Ruling::Lifted;
+        }
+        let role = match matched.if_over {
+            Ruling::OverLimit if self.is_quota(matched) => Role::Quota(index as u16),
+            Ruling::OverLimit => Role::Required,
+            _ => Role::Optional,
+        };
+
+        let is_kept = |(limit, _): &(&RuleLimit, _)| {
+            limit.name.as_ref().is_none_or(|name| replaced.binary_search(&name).is_err())
+        };
+        let added = added.as_ref().map(|limit| (limit, matched.override_series));
+        let first_line = plan.lines.len();
+        for (configured, series) in limits.iter().zip(series).filter(is_kept).chain(added) {
+            let bucket = matched.id.bucket(&configured.limit);
+            self.table.prefetch(&bucket);
+            let line = self.line(descriptor, configured, series);
+            let mut charge = charge(descriptor, matched.cost, configured, &line);
+            (charge.role, charge.paces) = (role, role != Role::Optional && !self.options.shadow);
+            plan.order.push(bucket, charge);
+            plan.lines.push(line);
+        }
+        matched.lines = first_line..plan.lines.len();
+    }
+
+    fn is_quota(&self, matched: &Match) -> bool {
+        self.options.quota || matched.rule.is_some_and(|rule| rule.quota)
+    }
+
+    /// Whether this is a quota that always has room, so that no other quota can refuse.
+    fn opens_the_quota(&self, matched: &Match) -> bool {
+        match matched.rule {
+            Some(Rule { policy: Policy::Unlimited { .. }, quota, .. }) => *quota,
+            // As upstream: under `--quota`, a descriptor that nothing limits has room.
+            _ if matched.lines.is_empty() => self.options.quota,
+            _ => self.is_quota(matched) && matched.if_over != Ruling::OverLimit,
+        }
+    }
+
+    #[inline]
+    fn line<'a>(
+        &self,
+        descriptor: &Descriptor,
+        configured: &RuleLimit,
+        series: &'a Arc<Series>,
+    ) -> Line<'a> {
+        // A store holds the whole limit, so nothing divides it until the store fails.
+        let replicas = if self.has_store() { 1 } else { self.options.replicas };
+        let mut limit = Limit { replicas, ..configured.limit };
+        if let Some(changed) = descriptor.limit.filter(|changed| changed.period == limit.period) {
+            limit.count = changed.count.into();
+        }
+        Line {
+            series,
+            is_named: configured.name.is_some(),
+            follows_looks: descriptor.cost.is_some()
+                && !descriptor.refund
+                && configured.overdraft.is_none()
+                && configured.spelling == Spelling::Rate,
+            limit,
+            pacing: configured.pacing,
+            on_store_failure: configured.on_store_failure.unwrap_or(self.options.on_store_failure),
+            if_too_late: Reason::Deadline,
+            denied_by_store: false,
         }
     }
 
@@ -192,76 +187,23 @@ impl Limiter {
             on_store_failure: None,
         }
     }
-
-    /// Keeps held calls within the caller's deadline and `--max-held`.
-    fn bound_holds(&self, plan: &mut Plan, timeout: Option<Micros>) {
-        let would_hold = |charge: &Charge, line: &Line| {
-            charge.limit.algorithm == Algorithm::LeakyBucket
-                && line.pacing == Pacing::Hold
-                && charge.action != Action::Refund
-                && charge.cost > 0
-        };
-        let holding = plan
-            .order
-            .iter()
-            .zip(&plan.lines)
-            .filter(|((_, charge), line)| would_hold(charge, line));
-        let mut holding = holding.map(|(pair, _)| pair).peekable();
-        if holding.peek().is_none() {
-            return;
-        }
-        let mut buckets: SmallVec<_> =
-            holding.filter(|(_, charge)| charge.paces).map(|(bucket, _)| bucket).collect();
-        buckets.sort_unstable();
-        buckets.dedup();
-        // Reserving before the charge keeps concurrent calls from passing the cap together.
-        if !buckets.is_empty() {
-            plan.permit = self.holds.reserve(buckets);
-        }
-        let patience = timeout.map_or(LONGEST_WAIT, |timeout| {
-            timeout.saturating_sub((timeout / 10).clamp(*HOLD_MARGIN.start(), *HOLD_MARGIN.end()))
-        });
-        for (charge, line) in plan.order.charges.iter_mut().zip(&mut plan.lines) {
-            if !would_hold(charge, line) {
-                continue;
-            }
-            charge.patience = patience.min(LONGEST_WAIT);
-            if charge.paces && plan.permit.is_none() {
-                (charge.patience, line.if_too_late) = (0, Reason::MaxHeld);
-            }
-        }
-    }
 }
 
 #[inline]
-fn find<'a>(
-    active: &'a Active,
-    domain: &Domain,
-    descriptor: &Descriptor,
-    request: &Request,
-) -> Match<'a> {
-    let found = active.rules.find(domain, &descriptor.entries);
-    let is_spelt_with_rate = |rule: &&Rule| match &rule.policy {
-        Policy::Limits(limits) => limits.iter().any(|limit| limit.spelling == Spelling::Rate),
-        _ => false,
-    };
-    let rule = if descriptor.limit.is_some() { found.filter(is_spelt_with_rate) } else { found };
-    Match {
-        rule,
-        id: DescriptorId([0; 16]),
-        lines: 0..0,
-        cost: descriptor.cost.unwrap_or(request.cost.max(1).into()),
-        if_over: if rule.is_some_and(|rule| rule.shadow) {
-            Ruling::Shadow
-        } else {
-            Ruling::OverLimit
-        },
-        detailed: None,
-        override_series: (found
-            .filter(|_| rule.is_none())
-            .and_then(|replaced| active.series(replaced).first()))
-        .unwrap_or(&active.domain(domain.index).overrides),
+fn charge(descriptor: &Descriptor, cost: u64, configured: &RuleLimit, line: &Line) -> Charge {
+    if line.follows_looks && cost == 0 {
+        turn_overdraft_on(line.series);
     }
+    let action = match descriptor.cost {
+        _ if descriptor.refund => Action::Refund,
+        Some(1..) if overdraws(configured, line.series) => Action::Overdraw,
+        _ => Action::Take,
+    };
+    let mut charge = Charge::new(line.limit, action, cost);
+    if cost == 0 && configured.spelling == Spelling::Rate {
+        charge.need = 1;
+    }
+    charge
 }
 
 /// Whether a descriptor's own cost is recorded even when refused.

@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use smallvec::SmallVec;
-
 use super::holds::Permit;
 use crate::algorithm::{Limit, Micros, Period};
 use crate::descriptor::Entry;
@@ -62,7 +60,7 @@ pub struct Decision {
     /// `Shadow` is a refusal that `--shadow` lets through.
     pub verdict: Ruling,
     /// One for each descriptor.
-    pub statuses: SmallVec<[Status; 1]>,
+    pub statuses: Vec<Status>,
     /// For a refusal, the time until the same request would pass, unless no wait could help.
     pub retry_after: Option<Micros>,
     /// How long leaky buckets delay the request.

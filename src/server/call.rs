@@ -1,8 +1,9 @@
 //! From Envoy's request to the limiter's.
 
+use std::num::NonZeroU64;
 use std::time::Duration;
 
-use http::{HeaderMap, HeaderName};
+use http::HeaderMap;
 use prost::Message;
 use tonic::Status;
 
@@ -20,9 +21,6 @@ pub const BODY_TIMEOUT: Duration = Duration::from_secs(10);
 const MOST_ENTRIES: usize = 32 * MOST_DESCRIPTORS;
 /// A shorter message cannot take much memory to decode, whatever it holds.
 pub const COUNT_FIRST_ABOVE: usize = 16 << 10;
-
-static GRPC_TIMEOUT: HeaderName = HeaderName::from_static("grpc-timeout");
-static ENVOY_TIMEOUT: HeaderName = HeaderName::from_static("x-envoy-expected-rq-timeout-ms");
 
 #[derive(Message)]
 struct RequestOutline {
@@ -111,12 +109,19 @@ fn own_limit(message: RateLimitOverride) -> Option<Override> {
 
 /// A retry policy's per-try timeout shows only in Envoy's own header.
 fn timeout(headers: &HeaderMap) -> Option<Micros> {
-    let text = |name| str::from_utf8(headers.get(name)?.as_bytes()).ok();
-    let grpc = text(&GRPC_TIMEOUT).and_then(grpc_timeout);
-    let envoy = text(&ENVOY_TIMEOUT)
-        .and_then(|text| text.parse::<u64>().ok())
-        .filter(|&milliseconds| milliseconds > 0);
-    grpc.into_iter().chain(envoy.map(|milliseconds| milliseconds.saturating_mul(MILLISECOND))).min()
+    // Comparing Envoy's few names is quicker than hashing ours.
+    let timeouts = headers.iter().filter_map(|(name, value)| {
+        let text = || str::from_utf8(value.as_bytes()).ok();
+        match name.as_str() {
+            "grpc-timeout" => grpc_timeout(text()?),
+            "x-envoy-expected-rq-timeout-ms" => {
+                let milliseconds: NonZeroU64 = text()?.parse().ok()?;
+                Some(milliseconds.get().saturating_mul(MILLISECOND))
+            }
+            _ => None,
+        }
+    });
+    timeouts.min()
 }
 
 fn grpc_timeout(text: &str) -> Option<Micros> {
@@ -141,8 +146,8 @@ mod tests {
     fn the_deadline_is_the_smaller_valid_header() {
         let of = |grpc: &str, envoy: &str| {
             let headers = [
-                (GRPC_TIMEOUT.clone(), grpc.parse().unwrap()),
-                (ENVOY_TIMEOUT.clone(), envoy.parse().unwrap()),
+                ("grpc-timeout".parse().unwrap(), grpc.parse().unwrap()),
+                ("x-envoy-expected-rq-timeout-ms".parse().unwrap(), envoy.parse().unwrap()),
             ];
             timeout(&headers.into_iter().collect())
         };

@@ -57,7 +57,7 @@ impl Decisions {
                 let message = pin!(decoder(Full::new(whole)))
                     .poll_next(&mut Context::from_waker(Waker::noop()));
                 let message = if let Poll::Ready(message) = message { message } else { None };
-                decide(&self.service, message, request.headers())
+                decide(&self.service, message, request.into_parts().0.headers)
             }
             Poll::Ready(Some(Ok(first))) => self.read_then_decide(first, request),
             _ => self.read_then_decide(Bytes::new(), request),
@@ -84,7 +84,7 @@ impl Decisions {
         Answering::Later(Box::pin(async move {
             let message =
                 tokio::time::timeout(BODY_TIMEOUT, read).await.unwrap_or_else(|_| Err(too_slow()));
-            decide(&service, message.transpose(), &head.headers).wait().await
+            decide(&service, message.transpose(), head.headers).wait().await
         }))
     }
 }
@@ -106,7 +106,7 @@ impl Waiting {
 fn decide(
     service: &Arc<Service>,
     message: Option<Result<RateLimitRequest, Status>>,
-    headers: &HeaderMap,
+    headers: HeaderMap,
 ) -> Answering {
     match message.unwrap_or_else(|| Err(Status::invalid_argument("the call has no message"))) {
         Ok(message) => service.decide(message, headers),

@@ -52,10 +52,7 @@ async fn decide(State(service): State<Arc<Service>>, request: Request) -> Respon
     }
     let answer = async {
         let message = read(body).await.and_then(|body| json::read_request(&body));
-        service
-            .decide(message.map_err(|status| service.refuse(status))?, &head.headers)
-            .wait()
-            .await
+        service.decide(message.map_err(|status| service.refuse(status))?, head.headers).wait().await
     };
     match answer.await {
         Ok(response) => reply(&response),

@@ -48,13 +48,13 @@ struct Call {
 
 impl Service {
     #[inline]
-    pub fn decide(self: &Arc<Self>, message: RateLimitRequest, headers: &HeaderMap) -> Answering {
+    pub fn decide(self: &Arc<Self>, message: RateLimitRequest, headers: HeaderMap) -> Answering {
         let started = Instant::now();
-        let request = call::request(message, headers);
-        let span = self.tracer.as_ref().and_then(|tracer| span::start(tracer, &request, headers));
+        let request = call::request(message, &headers);
+        let span = self.tracer.as_ref().and_then(|tracer| span::start(tracer, &request, &headers));
         let call = Call { request, started, span };
         if !self.limiter.has_store() {
-            let decision = self.limiter.decide_in_memory(&call.request);
+            let decision = self.limiter.decide_in_memory(&call.request, || drop(headers));
             return self.answer(call, decision);
         }
         let service = self.clone();

@@ -8,7 +8,7 @@ pub mod snapshot;
 
 use smallvec::SmallVec;
 
-use crate::algorithm::{Charge, State, link_twins};
+use crate::algorithm::{Charge, State, USUAL_CHARGES, link_twins};
 use crate::descriptor::BucketId;
 
 /// The states of an order's buckets, each at the index of its first charge.
@@ -17,9 +17,9 @@ pub type States = SmallVec<[Option<State>; 2]>;
 /// One request's charges, to be settled together.
 #[derive(Clone, Debug, Default)]
 pub struct Order {
-    pub buckets: SmallVec<[BucketId; 4]>,
+    pub buckets: SmallVec<[BucketId; USUAL_CHARGES]>,
     /// One for each of `buckets`.
-    pub charges: SmallVec<[Charge; 4]>,
+    pub charges: SmallVec<[Charge; USUAL_CHARGES]>,
 }
 
 impl Order {

@@ -13,7 +13,7 @@ const MEMORY: Store = Store(None);
 fn ask_quickly(world: &World, domain: &str, key: &str, value: usize) {
     let descriptors = vec![vec![Entry::new(key, value.to_string())].into()];
     let request = Request { domain: domain.to_owned().into(), descriptors, ..Request::default() };
-    world.limiter.decide_in_memory(&request).unwrap();
+    world.limiter.decide_in_memory(&request, || {}).unwrap();
 }
 
 #[test]

@@ -51,7 +51,7 @@ fn ask_every_rule(limiter: &Limiter) {
     ] {
         let descriptors = vec![entries.parse::<Pairs>().unwrap().0.into()];
         let request = Request { domain: "edge".into(), descriptors, ..Request::default() };
-        let decision = limiter.decide_in_memory(&request).unwrap();
+        let decision = limiter.decide_in_memory(&request, || {}).unwrap();
         answer::response(&decision, &request, &AnswerOptions::default());
     }
 }
@@ -118,7 +118,7 @@ fn decision(input: &[u8]) {
         (limiter(load(RULES).unwrap()), call::request(message, &http::HeaderMap::new()));
     for seconds in [0, 0, 0, 1, 400, 86_400] {
         limiter.clock().set(START + seconds * SECOND);
-        let decision = match limiter.decide_in_memory(&request) {
+        let decision = match limiter.decide_in_memory(&request, || {}) {
             Ok(decision) => decision,
             Err(error) => {
                 return assert!(matches!(

@@ -12,7 +12,7 @@ use dashmap::{DashMap, SharedValue};
 use smallvec::SmallVec;
 
 use super::{Order, States};
-use crate::algorithm::{Now, Settlement, State, settle};
+use crate::algorithm::{Now, Settlement, State, USUAL_CHARGES, settle};
 use crate::descriptor::BucketId;
 use slot::Slot;
 pub use slot::Summary;
@@ -89,6 +89,20 @@ impl Table {
         (skewed * self.shards as u64 / ONE) as usize
     }
 
+    /// Starts to bring a bucket into the CPU's cache. Waiting for it is a twentieth of a call.
+    #[inline]
+    pub fn prefetch(&self, bucket: &BucketId) {
+        let hash = self.hash(bucket);
+        let Some(shard) = self.slots.shards()[self.shard_of(hash)].try_read() else { return };
+        // hashbrown's control bytes run up from here and its entries down. A wrong guess is harmless.
+        let (middle, index) = (shard.data_end().as_ptr(), hash as usize & (shard.buckets() - 1));
+        let entry = middle.wrapping_sub(index + 1).cast::<u8>();
+        let control = middle.cast::<u8>().wrapping_add(index);
+        for address in [control, entry, entry.wrapping_add(32), entry.wrapping_sub(32)] {
+            branches::prefetch_read_data::<_, 0>(address);
+        }
+    }
+
     /// Settles an order atomically.
     #[inline]
     pub fn settle(&self, order: &Order, now: Now) -> Settlement {
@@ -133,8 +147,8 @@ impl Table {
         change: impl FnOnce(&mut [Option<State>], &mut [Option<Summary>]) -> Result,
     ) -> Result {
         // Each bucket's hash and shard.
-        let mut places = SmallVec::<[(u64, usize); 4]>::with_capacity(buckets.len());
-        let mut shards = SmallVec::<[usize; 4]>::with_capacity(buckets.len());
+        let mut places = SmallVec::<[(u64, usize); USUAL_CHARGES]>::with_capacity(buckets.len());
+        let mut shards = SmallVec::<[usize; USUAL_CHARGES]>::with_capacity(buckets.len());
         for bucket in buckets {
             let hash = self.hash(bucket);
             places.push((hash, self.shard_of(hash)));
@@ -145,7 +159,7 @@ impl Table {
             shards.sort_unstable();
             shards.dedup();
         }
-        let mut guards = SmallVec::<[_; 4]>::with_capacity(shards.len());
+        let mut guards = SmallVec::<[_; USUAL_CHARGES]>::with_capacity(shards.len());
         for &shard in &shards {
             guards.push(self.slots.shards()[shard].write());
         }
@@ -154,19 +168,19 @@ impl Table {
         }
 
         // The lookups run back to back, so that their cache misses overlap.
-        let mut slots = SmallVec::<[Option<&Slot>; 4]>::with_capacity(buckets.len());
+        let mut slots = SmallVec::<[Option<&Slot>; USUAL_CHARGES]>::with_capacity(buckets.len());
         for (bucket, &(hash, guard)) in buckets.iter().zip(&places) {
             slots.push(guards[guard].get(hash, |(id, _)| id == bucket).map(|(_, slot)| slot.get()));
         }
-        let mut states = States::with_capacity(buckets.len());
-        let mut summaries = SmallVec::<[_; 4]>::with_capacity(buckets.len());
+        let mut states = SmallVec::<[_; USUAL_CHARGES]>::with_capacity(buckets.len());
+        let mut summaries = SmallVec::<[_; USUAL_CHARGES]>::with_capacity(buckets.len());
         for slot in slots {
             states.push(slot.map(Slot::state));
             summaries.push(slot.map(Slot::summary));
         }
         let result = change(&mut states, &mut summaries);
 
-        let mut grown = SmallVec::<[usize; 4]>::new();
+        let mut grown = SmallVec::<[usize; USUAL_CHARGES]>::new();
         for (at, (bucket, &(hash, guard))) in buckets.iter().zip(&places).enumerate().rev() {
             let shard = &mut guards[guard];
             let in_use = summaries[at].filter(|summary| summary.fresh_at > now.steady);

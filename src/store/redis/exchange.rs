@@ -9,17 +9,13 @@ use redis::{Cmd, RedisError, ServerErrorKind, Value};
 use smallvec::SmallVec;
 use tokio::sync::oneshot;
 
-use super::wire::{self, Reply};
+use super::wire::{self, Batch, Form, Reply};
 use super::{Address, Context};
 use crate::algorithm::Micros;
 use crate::descriptor::BucketId;
 
 pub enum Work {
-    /// An order as [`wire::encode`] packs it.
-    Order {
-        buckets: SmallVec<[BucketId; 2]>,
-        packed: Vec<u8>,
-    },
+    Order { buckets: SmallVec<[BucketId; 2]>, form: Form },
     Command(Cmd),
 }
 
@@ -67,9 +63,9 @@ pub async fn probe(
     let mut command = redis::cmd("EVAL");
     command.arg(wire::SCRIPT).arg(buckets.len());
     for &bucket in buckets {
-        command.arg(context.keys.bucket(bucket).as_slice());
+        context.keys.add_bucket(&mut command, bucket);
     }
-    command.arg(wire::batch_header(None)).exec_async(connection).await
+    command.arg(Batch::new(None).arguments()).exec_async(connection).await
 }
 
 /// Sends `jobs` in one pipeline and answers them.
@@ -139,22 +135,21 @@ fn command(context: &Context, call: &[Job]) -> Cmd {
     context.metrics.batch_size.record(call.len() as f64);
     let orders = || {
         call.iter().filter_map(|job| match &job.ticket.work {
-            Work::Order { buckets, packed } => Some((buckets, packed)),
+            Work::Order { buckets, form } => Some((buckets, form)),
             Work::Command(_) => None,
         })
     };
     let keys: usize = orders().map(|(buckets, _)| buckets.len()).sum();
-    let mut command = Cmd::with_capacity(keys + 4, 160 * keys + 80);
+    let mut command = Cmd::with_capacity(keys + 5, 64 * keys + 256);
     command.arg("EVALSHA").arg(wire::SCRIPT_HASH.as_str()).arg(keys);
-    let mut batch =
-        wire::batch_header(context.clock.is_manual().then(|| context.clock.now().steady));
-    for (buckets, packed) in orders() {
+    let mut batch = Batch::new(context.clock.is_manual().then(|| context.clock.now().steady));
+    for (buckets, form) in orders() {
         for &bucket in buckets {
-            command.arg(context.keys.bucket(bucket).as_slice());
+            context.keys.add_bucket(&mut command, bucket);
         }
-        batch.extend_from_slice(packed);
+        batch.push(form);
     }
-    command.arg(batch);
+    command.arg(batch.arguments());
     command
 }
 

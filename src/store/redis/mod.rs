@@ -17,7 +17,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use redis::Value;
-use smallvec::SmallVec;
+use smallvec::smallvec;
 use tokio::runtime::Handle;
 use tokio::sync::Notify;
 use tokio::time::Instant;
@@ -152,13 +152,12 @@ impl Redis {
         usage: &[(usize, u64)],
         deadline: Instant,
     ) -> Result<(), Unavailable> {
-        let (mut buckets, mut packed) = (SmallVec::new(), Vec::new());
-        for &(age, units) in usage {
-            let order = Order::of(bucket, Charge::new(limit, Action::Overdraw, units));
-            packed.extend(wire::encode(&order, Mode::Late { age }, &self.context.clock));
-            buckets.push(bucket);
-        }
-        self.submit(Work::Order { buckets, packed }, self.slot(bucket), deadline).await.map(drop)
+        let charges: Vec<_> =
+            usage.iter().map(|&(_, units)| Charge::new(limit, Action::Overdraw, units)).collect();
+        let aged = charges.iter().zip(usage.iter().map(|&(age, _)| age));
+        let form = wire::encode_aged(aged, Mode::Refused, &self.context.clock);
+        let buckets = smallvec![bucket; usage.len()];
+        self.submit(Work::Order { buckets, form }, self.slot(bucket), deadline).await.map(drop)
     }
 
     /// Records that this rule has received a look if `seen`, and returns whether any replica has.
@@ -180,7 +179,7 @@ impl Redis {
 
     pub async fn delete(&self, bucket: BucketId, deadline: Instant) -> Result<(), Unavailable> {
         let mut command = redis::cmd("DEL");
-        command.arg(self.context.keys.bucket(bucket).as_slice());
+        self.context.keys.add_bucket(&mut command, bucket);
         self.submit(Work::Command(command), self.slot(bucket), deadline).await.map(drop)
     }
 
@@ -200,8 +199,8 @@ impl Redis {
         mode: Mode,
         deadline: Instant,
     ) -> Result<Found, Unavailable> {
-        let packed = wire::encode(order, mode, &self.context.clock);
-        let work = Work::Order { buckets: order.buckets.as_slice().into(), packed };
+        let form = wire::encode(order, mode, &self.context.clock);
+        let work = Work::Order { buckets: order.buckets.as_slice().into(), form };
         match self.submit(work, self.slot(order.buckets[0]), deadline).await? {
             Answer::Order { now, values } => {
                 Ok(Found { now: Now::at(now), states: wire::decode(order, &values) })

@@ -1,9 +1,12 @@
 //! What `settle.lua` is sent and what it returns, and the names of keys.
 
+use std::io::Write;
 use std::sync::LazyLock;
 
 use bytes::{Buf, BufMut};
-use smallvec::SmallVec;
+use foldhash::HashMap;
+use redis::{Cmd, RedisWrite};
+use smallvec::{SmallVec, smallvec};
 
 use crate::algorithm::{
     Action, Algorithm, Charge, Level, Micros, Role, SLIDING_SLICES, Slices, State, sliding_step,
@@ -18,6 +21,8 @@ pub static SCRIPT_HASH: LazyLock<String> =
 
 /// Changes with the layout of keys or values.
 const KEY_VERSION: &str = "tollbar:v1:";
+const ORDER_BYTES: usize = 21;
+const CHARGE_BYTES: usize = 64;
 /// Keys outlive their use by this many milliseconds, which covers rounding.
 const EXTRA_LIFE: f64 = 2.0;
 /// A manual clock can run slower than the server's, which expires the keys.
@@ -31,8 +36,6 @@ pub enum Mode {
     Peek,
     /// The request is refused elsewhere: apply only overdrafts and refunds.
     Refused,
-    /// Apply overdrafts, and count a window's in the slice of this age.
-    Late { age: usize },
     /// Apply refunds, unless the server's clock has reached `lapses`.
     GiveBack { lapses: Micros },
 }
@@ -46,12 +49,15 @@ impl Keys {
         Self([prefix, KEY_VERSION].concat().into_bytes())
     }
 
-    pub fn bucket(&self, bucket: BucketId) -> SmallVec<[u8; 96]> {
-        let mut key = SmallVec::from_slice(&self.0);
-        for piece in [b"{".as_slice(), &hex(bucket.0[0]), b"}", &hex(bucket.0[1])] {
-            key.extend_from_slice(piece);
-        }
-        key
+    /// Writes the key straight into `command`.
+    pub fn add_bucket(&self, command: &mut Cmd, bucket: BucketId) {
+        let mut suffix = [b'{'; 34];
+        suffix[1..17].copy_from_slice(&hex(bucket.0[0]));
+        suffix[17] = b'}';
+        suffix[18..].copy_from_slice(&hex(bucket.0[1]));
+        let mut key = command.writer_for_next_arg();
+        // Writing to memory cannot fail.
+        let _ = key.write_all(&self.0).and_then(|()| key.write_all(&suffix));
     }
 
     pub fn look(&self, rule: DescriptorId) -> (Vec<u8>, u16) {
@@ -77,33 +83,72 @@ fn hex(word: u64) -> [u8; 16] {
     std::array::from_fn(|at| b"0123456789abcdef"[(word >> (60 - 4 * at)) as usize & 15])
 }
 
-/// The start of the script's argument. With no `manual_time`, the server's clock rules.
-pub fn batch_header(manual_time: Option<Micros>) -> Vec<u8> {
-    let header =
-        manual_time.map_or([0.0, EXTRA_LIFE], |time| [time as f64, EXTRA_LIFE_ON_A_MANUAL_CLOCK]);
-    header.map(f64::to_le_bytes).concat()
+/// The script's two arguments. Each form is sent and unpacked once, however many orders have it.
+pub struct Batch<'a> {
+    forms: Vec<u8>,
+    /// For each order, the number of an earlier form, or 0 for the next new one.
+    orders: Vec<u8>,
+    numbers: HashMap<&'a [u8], u8>,
 }
 
-pub fn encode(order: &Order, mode: Mode, clock: &Clock) -> Vec<u8> {
-    let (mode, offset, lapses) = match mode {
+impl<'a> Batch<'a> {
+    /// With no `manual_time`, the server's clock rules.
+    pub fn new(manual_time: Option<Micros>) -> Self {
+        let header = manual_time
+            .map_or([0.0, EXTRA_LIFE], |time| [time as f64, EXTRA_LIFE_ON_A_MANUAL_CLOCK]);
+        let forms = header.map(f64::to_le_bytes).concat();
+        Self { forms, orders: Vec::new(), numbers: HashMap::default() }
+    }
+
+    pub fn push(&mut self, form: &'a [u8]) {
+        let number = self.numbers.get(form).copied();
+        self.orders.push(number.unwrap_or(0));
+        if number.is_none() {
+            self.forms.extend_from_slice(form);
+            if let Ok(number) = u8::try_from(self.numbers.len() + 1) {
+                self.numbers.insert(form, number);
+            }
+        }
+    }
+
+    pub fn arguments(&self) -> (&[u8], &[u8]) {
+        (&self.forms, &self.orders)
+    }
+}
+
+/// An order without its keys. Orders for the same rules and costs have the same one.
+pub type Form = SmallVec<[u8; ORDER_BYTES + CHARGE_BYTES]>;
+
+pub fn encode(order: &Order, mode: Mode, clock: &Clock) -> Form {
+    encode_aged(order.charges.iter().map(|charge| (charge, 0)), mode, clock)
+}
+
+/// Each charge comes with the age of the slice that a window counts it in.
+pub fn encode_aged<'a>(
+    charges: impl ExactSizeIterator<Item = (&'a Charge, usize)>,
+    mode: Mode,
+    clock: &Clock,
+) -> Form {
+    let (mode, leaves_in, lapses) = match mode {
         Mode::Settle { leaves_in } => (0, leaves_in, Micros::MAX),
         Mode::Peek => (1, 0, Micros::MAX),
         Mode::Refused => (2, 0, Micros::MAX),
-        Mode::Late { age } => (2, age as u64, Micros::MAX),
         Mode::GiveBack { lapses } => (2, 0, lapses),
     };
-    let mut packed = Vec::with_capacity(21 + 63 * order.charges.len());
+    let mut form = smallvec![0; ORDER_BYTES + CHARGE_BYTES * charges.len()];
+    let mut packed = &mut form[..];
     packed.put_u8(mode);
-    packed.put_u32_le(order.charges.len() as u32);
-    packed.put_f64_le(offset as f64);
+    packed.put_u32_le(charges.len() as u32);
+    packed.put_f64_le(leaves_in as f64);
     packed.put_f64_le(lapses as f64);
-    for charge in &order.charges {
-        encode_charge(&mut packed, charge, clock);
+    for (charge, age) in charges {
+        encode_charge(&mut packed, charge, age, clock);
     }
-    packed
+    form
 }
 
-fn encode_charge(packed: &mut Vec<u8>, charge: &Charge, clock: &Clock) {
+#[inline]
+fn encode_charge(packed: &mut &mut [u8], charge: &Charge, age: usize, clock: &Clock) {
     let limit = &charge.limit;
     packed.put_u8(limit.algorithm as u8);
     packed.put_u8(match charge.action {
@@ -112,6 +157,7 @@ fn encode_charge(packed: &mut Vec<u8>, charge: &Charge, clock: &Clock) {
         Action::Refund => 2,
     });
     packed.put_u8(charge.paces.into());
+    packed.put_u8(age as u8);
     packed.put_i32_le(match charge.role {
         Role::Required => -1,
         Role::Optional => -2,
@@ -175,4 +221,20 @@ pub fn decode(order: &Order, mut values: &[u8]) -> States {
         }
     };
     order.charges.iter().map(decode_one).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_form_is_sent_once_while_there_are_numbers_left() {
+        let forms: Vec<_> = (0..300_u16).map(u16::to_le_bytes).collect();
+        let mut batch = Batch::new(None);
+        let header = batch.forms.len();
+        forms.iter().chain(&forms).for_each(|form| batch.push(form));
+        let numbers: Vec<u8> = [0; 300].into_iter().chain(1..=255).chain([0; 45]).collect();
+        assert_eq!(batch.orders, numbers);
+        assert_eq!(batch.forms[header..], [forms.concat(), forms[255..].concat()].concat());
+    }
 }
