@@ -39,6 +39,7 @@ pub async fn drive(plan: &Plan) -> anyhow::Result<Report> {
         open_calls: 0,
         is_warm: false,
         last_progress: Duration::ZERO,
+        polling_since: None,
         origin: Instant::now(),
     };
     let mut timer = pin!(tokio::time::sleep(Duration::ZERO));
@@ -62,6 +63,8 @@ struct Driver<'a> {
     is_warm: bool,
     /// When a call last ended, or there was last nothing to wait for.
     last_progress: Duration,
+    /// When the last turn ended, if the next was to follow at once.
+    polling_since: Option<Duration>,
     origin: Instant,
 }
 
@@ -77,6 +80,9 @@ impl Driver<'_> {
         self.serve_links(context);
 
         let now = self.origin.elapsed();
+        if let Some(since) = self.polling_since.take() {
+            self.tally.record_stall(since, now);
+        }
         let next_start = self.schedule.peek(now).map(|call| call.start);
         let next_wait = next_start.filter(|&start| start > now).map(|start| start - now);
         if self.open_calls == 0 && next_wait.is_some() {
@@ -95,6 +101,7 @@ impl Driver<'_> {
         if pause.is_zero() {
             // A store or server on this core gets its turn, and then tokio looks at the sockets.
             std::thread::yield_now();
+            self.polling_since = Some(now).filter(|_| self.plan.rate.is_some());
             let _ = pin!(tokio::task::yield_now()).poll(context);
             return Poll::Pending;
         }

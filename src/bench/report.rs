@@ -33,6 +33,8 @@ pub struct Report {
     /// 1.0 is a whole core. `None` where there is no `/proc`.
     pub generator_cpu_share: Option<f64>,
     pub generator_cpu_us_per_call: Option<f64>,
+    /// The longest that the generator was kept from running while it polled for a due call.
+    pub generator_stall_us: f64,
     /// Those of the plan's processes that were still running at the end.
     pub processes: Vec<ProcessUse>,
 }
@@ -92,6 +94,9 @@ impl fmt::Display for Report {
         {
             writeln!(out, "generator    {:.0}% of a core, {micros:.2} µs a call", share * 100.0)?;
         }
+        if self.generator_stall_us > 0.0 {
+            writeln!(out, "own stall    {:.3} ms at most", self.generator_stall_us / 1e3)?;
+        }
         for process in &self.processes {
             writeln!(
                 out,
@@ -115,6 +120,7 @@ pub struct Tally {
     failures: BTreeMap<&'static str, u64>,
     nanos: Histogram<u64>,
     last_ending: Duration,
+    longest_stall: Duration,
 }
 
 impl Tally {
@@ -128,6 +134,7 @@ impl Tally {
             failures: BTreeMap::new(),
             nanos: Histogram::new_with_max(LONGEST_NANOS, 3)?,
             last_ending: Duration::ZERO,
+            longest_stall: Duration::ZERO,
         })
     }
 
@@ -144,6 +151,13 @@ impl Tally {
         self.nanos.saturating_record(latency.as_nanos() as u64);
         self.over_limit += u64::from(outcome == Outcome::OverLimit);
         self.late += u64::from(latency > self.timeout);
+    }
+
+    /// Notes that the generator wanted to go on at `from`, and could at `to`.
+    pub fn record_stall(&mut self, from: Duration, to: Duration) {
+        if to > self.warmup {
+            self.longest_stall = self.longest_stall.max(to - from);
+        }
     }
 
     /// Of the `calls` that the run owed, those that were never recorded count as unanswered.
@@ -183,7 +197,24 @@ impl Tally {
             },
             generator_cpu_share: generator_cpu.map(share),
             generator_cpu_us_per_call: generator_cpu.map(|cpu| micros_each(cpu, calls)),
+            generator_stall_us: self.longest_stall.as_secs_f64() * 1e6,
             processes: processes.collect(),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_longest_stall_after_the_warm_up_is_reported() {
+        let plan = Plan { warmup: Duration::from_millis(100), ..Plan::default() };
+        let mut tally = Tally::new(&plan).unwrap();
+        for (from, to) in [(0, 90), (200, 207), (300, 301)] {
+            tally.record_stall(Duration::from_millis(from), Duration::from_millis(to));
+        }
+        let report = tally.report(0, &Meter::start(&[]).unwrap());
+        assert!(report.to_string().contains("own stall    7.000 ms at most"), "{report}");
     }
 }

@@ -3,10 +3,9 @@
 //! It drives tonic's decoder and encoder directly. tonic's generated server does the same behind
 //! four boxed futures, which a call that is answered at once does not need.
 
-use std::future::poll_fn;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll, Waker, ready};
 
 use bytes::{Buf, BufMut, Bytes};
 use futures_util::future::BoxFuture;
@@ -89,16 +88,16 @@ impl Decisions {
     }
 }
 
-impl Waiting {
-    /// Ends early if the caller resets the stream.
-    pub async fn finish(mut self) {
-        let answer = poll_fn(|context| match self.answer.poll_unpin(context) {
-            Poll::Ready(answer) => Poll::Ready(Some(answer)),
-            Poll::Pending => self.respond.poll_reset(context).map(|_| None),
-        });
-        if let Some(answer) = answer.await {
-            send(answer, &mut self.respond);
+/// Ends early if the caller resets the stream.
+impl Future for Waiting {
+    type Output = ();
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<()> {
+        match self.answer.poll_unpin(context) {
+            Poll::Ready(answer) => send(answer, &mut self.respond),
+            Poll::Pending => drop(ready!(self.respond.poll_reset(context))),
         }
+        Poll::Ready(())
     }
 }
 

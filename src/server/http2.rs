@@ -1,7 +1,7 @@
 //! One gRPC connection, on h2.
 //!
-//! Calls are answered in batches on the connection's own task, and get a task of their own only
-//! if they have to wait. That saves a task for each call and a write for each answer.
+//! Calls are answered in batches on the connection's own task, those that have to wait included.
+//! That saves a task for each call and a write for each answer.
 
 use std::future::poll_fn;
 use std::pin::pin;
@@ -10,11 +10,13 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::stream::{FuturesUnordered, StreamExt};
 use h2::server::{Builder, Connection};
 use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::task::coop::unconstrained;
 use tokio::time::{sleep, timeout};
 
-use super::grpc::{DECISION_PATH, Decisions};
+use super::grpc::{DECISION_PATH, Decisions, Waiting};
 use super::introspection::Introspection;
 use super::listener::{Peer, Stream};
 use super::service::Service;
@@ -91,6 +93,8 @@ impl Http2 {
             peer,
             load: Some(load),
             batch: Vec::new(),
+            waiting: FuturesUnordered::new(),
+            busy: None,
         };
 
         // Jitter keeps connections that opened together from closing together.
@@ -125,6 +129,9 @@ struct Pump<Io> {
     peer: Arc<Peer>,
     load: Option<Load>,
     batch: Vec<Accepted>,
+    waiting: FuturesUnordered<Waiting>,
+    /// Marks the connection as in use while calls wait.
+    busy: Option<Arc<Peer>>,
 }
 
 impl<Io: AsyncRead + AsyncWrite + Unpin> Pump<Io> {
@@ -135,39 +142,57 @@ impl<Io: AsyncRead + AsyncWrite + Unpin> Pump<Io> {
             match self.connection.poll_accept(context)? {
                 Poll::Ready(Some(call)) => self.batch.push(call),
                 Poll::Ready(None) => return Poll::Ready(Ok(())),
-                Poll::Pending if self.batch.is_empty() => return Poll::Pending,
                 Poll::Pending => break,
             }
         }
-        self.peer.note_call();
-        for (request, respond) in self.batch.drain(..) {
-            if request.uri().path() != DECISION_PATH {
-                // Envoy checks health on a connection of its own, which should not count as load.
-                self.load = None;
-                let call = self.introspection.clone().call(
-                    request,
-                    respond,
-                    self.decisions.budget.clone(),
-                );
-                // A health watch never ends by itself, and must not hold up a shutdown.
-                let closing = self.peer.all.closing.clone();
-                tokio::spawn(async move {
-                    tokio::select! {
-                        biased;
-                        _ = call => {}
-                        () = closing.cancelled() => {}
-                    }
-                });
-            } else if let Some(waiting) = self.decisions.call(request, respond) {
-                let peer = self.peer.clone();
-                tokio::spawn(async move {
-                    waiting.finish().await;
-                    drop(peer);
-                });
-            }
+        let has_started = self.start_batch();
+        if !self.finish_waiting(context) && !has_started {
+            return Poll::Pending;
         }
         // This flush may also read more calls, which the next poll accepts.
         context.waker().wake_by_ref();
         self.connection.poll_closed(context)
+    }
+
+    /// Returns whether there were any calls.
+    fn start_batch(&mut self) -> bool {
+        if self.batch.is_empty() {
+            return false;
+        }
+        self.peer.note_call();
+        for (request, respond) in self.batch.drain(..) {
+            if request.uri().path() == DECISION_PATH {
+                self.waiting.extend(self.decisions.call(request, respond));
+                continue;
+            }
+            // Envoy checks health on a connection of its own, which should not count as load.
+            self.load = None;
+            let call =
+                self.introspection.clone().call(request, respond, self.decisions.budget.clone());
+            // A health watch never ends by itself, and must not hold up a shutdown.
+            let closing = self.peer.all.closing.clone();
+            tokio::spawn(async move {
+                tokio::select! {
+                    biased;
+                    _ = call => {}
+                    () = closing.cancelled() => {}
+                }
+            });
+        }
+        true
+    }
+
+    /// Returns whether any call ended.
+    fn finish_waiting(&mut self, context: &mut Context) -> bool {
+        let mut ended = 0;
+        // tokio's own budget would run out midway, and leave none for the flush.
+        while !self.waiting.is_empty()
+            && ended < LARGEST_BATCH
+            && pin!(unconstrained(self.waiting.next())).poll(context).is_ready()
+        {
+            ended += 1;
+        }
+        self.busy = (!self.waiting.is_empty()).then(|| self.peer.clone());
+        ended > 0
     }
 }

@@ -4,6 +4,7 @@
 //! and a repeated refusal can be answered without a call.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use dashmap::DashMap;
 use foldhash::quality::RandomState;
@@ -14,7 +15,7 @@ use super::Order;
 use super::backlog::Backlog;
 use super::memory::{Summary, Table};
 use super::redis::{PATIENCE, Redis, Unavailable};
-use crate::algorithm::{Action, Limit, MILLISECOND, Micros, Role, Settlement, settle};
+use crate::algorithm::{Action, Charge, Limit, MILLISECOND, Micros, Role, Settlement, settle};
 use crate::clock::Clock;
 use crate::descriptor::BucketId;
 
@@ -34,6 +35,8 @@ pub struct Shared {
     mirror: Arc<Table>,
     clock: Arc<Clock>,
     refusals: DashMap<BucketId, Refusal, RandomState>,
+    /// Spares most calls a lookup in `refusals`.
+    has_refusals: AtomicBool,
     remembered: Counter,
     backlog: Arc<Backlog>,
 }
@@ -46,6 +49,7 @@ impl Shared {
             mirror,
             clock,
             refusals: DashMap::with_hasher_and_shard_amount(RandomState::default(), SHARDS),
+            has_refusals: false.into(),
             remembered,
         }
     }
@@ -56,7 +60,9 @@ impl Shared {
 
     /// The remembered refusal for `order`, if there is one.
     pub fn recall(&self, order: &Order) -> Option<Settlement> {
-        if order.charges.iter().any(|charge| charge.action != Action::Take || charge.cost == 0) {
+        let must_reach_the_store =
+            |charge: &Charge| charge.action != Action::Take || charge.cost == 0;
+        if !self.has_refusals.load(Relaxed) || order.charges.iter().any(must_reach_the_store) {
             return None;
         }
         let refused = order.iter().position(|(bucket, charge)| {
@@ -117,6 +123,7 @@ impl Shared {
                     now.steady + outcome.wait.unwrap_or(Micros::MAX).min(REMEMBER_REFUSALS_FOR);
                 self.refusals
                     .insert(bucket, Refusal { limit: charge.limit, need: charge.need, until });
+                self.has_refusals.store(true, Relaxed);
             }
         }
         Ok(settlement)
@@ -149,6 +156,7 @@ impl Shared {
     pub async fn upkeep(&self) {
         let now = self.clock.now();
         self.refusals.retain(|_, refusal| now.steady < refusal.until);
+        self.has_refusals.store(!self.refusals.is_empty(), Relaxed);
         self.backlog.upkeep().await;
     }
 

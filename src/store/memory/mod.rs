@@ -94,13 +94,14 @@ impl Table {
     pub fn prefetch(&self, bucket: &BucketId) {
         let hash = self.hash(bucket);
         let Some(shard) = self.slots.shards()[self.shard_of(hash)].try_read() else { return };
-        // hashbrown's control bytes run up from here and its entries down. A wrong guess is harmless.
-        let (middle, index) = (shard.data_end().as_ptr(), hash as usize & (shard.buckets() - 1));
-        let entry = middle.wrapping_sub(index + 1).cast::<u8>();
-        let control = middle.cast::<u8>().wrapping_add(index);
-        for address in [control, entry, entry.wrapping_add(32), entry.wrapping_sub(32)] {
-            branches::prefetch_read_data::<_, 0>(address);
-        }
+        // The table offers the likeliest entry without having read it.
+        shard.find(hash, |entry| {
+            let start = std::ptr::from_ref(entry).cast::<u8>();
+            for address in [start, start.wrapping_add(size_of_val(entry) - 1)] {
+                branches::prefetch_read_data::<_, 0>(address);
+            }
+            true
+        });
     }
 
     /// Settles an order atomically.
