@@ -13,7 +13,7 @@ use crate::support::grpc::{costing, refunding, runtime};
 #[ignore = "needs valkey-server"]
 fn calls_that_arrive_together_share_a_script_call() {
     let valkey = Valkey::start();
-    let world = Store(Some(&valkey.url())).world("[{key: user, rate_limit: {rate: 40/hour}}]");
+    let world = Store(Some(&valkey.url())).world("[{key: user, rate_limit: {rate: 20/hour}}]");
     let request = Request {
         domain: DOMAIN.into(),
         descriptors: vec![vec![Entry::new("user", "a")].into()],
@@ -22,11 +22,11 @@ fn calls_that_arrive_together_share_a_script_call() {
     let limiter = std::sync::Arc::new(world.limiter);
     // On the store's own runtime, as on a worker, all are queued before the first is sent.
     let calls =
-        runtime().spawn(async move { join_all((0..50).map(|_| limiter.decide(&request))).await });
+        runtime().spawn(async move { join_all((0..30).map(|_| limiter.decide(&request))).await });
     let decisions = runtime().block_on(calls).unwrap();
     assert_eq!(
         decisions.into_iter().filter(|decision| !decision.as_ref().unwrap().is_refused()).count(),
-        40
+        20
     );
     assert_eq!(script_calls(&valkey), 1);
 }

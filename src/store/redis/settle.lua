@@ -8,7 +8,7 @@ local pack, unpack_at, unpack, call = struct.pack, struct.unpack, unpack, redis.
 local LEAKY, FIXED = 1, 2
 local TAKE, REFUND = 0, 2
 local REQUIRED, OPTIONAL = -1, -2
-local SETTLE, PEEK = 0, 1
+local PEEK, REFUSE = 1, 2
 local IF_IT_FITS = 0
 local SLIDING_SLICES = 11
 -- Below EXACT, `%` is exact too.
@@ -80,9 +80,8 @@ end
 -- They change nothing while `passes` is nil.
 
 local function level(key, value, charge, passes, leaves_in)
-  local leaky, action, most, cost = charge.algorithm == LEAKY, charge.action, charge.most, charge.cost
-  local ceiling, count, period = charge.ceiling, charge.count, charge.step
-  local stamp, units, drops = now, 0, 0
+  local algorithm, action, cost, most, ceiling, period, count, patience = unpack(charge, 1, 8)
+  local leaky, stamp, units, drops = algorithm == LEAKY, now, 0, 0
   if #value == 33 then
     stamp, units, drops = unpack_at('<ddd', value, 10)
     if units >= ceiling then units, drops = ceiling, 0 end
@@ -104,7 +103,7 @@ local function level(key, value, charge, passes, leaves_in)
     slot = whole + (part + drops - left) / count + (left > 0 and 1 or 0)
     slot = math.min(math.min(slot, LONGEST_WAIT) + (stamp - now), LONGEST_WAIT)
   end
-  local fits = (ahead < most or ahead == most and ahead_drops == 0) and (slot == 0 or slot <= charge.patience)
+  local fits = (ahead < most or ahead == most and ahead_drops == 0) and slot <= patience
   if passes == nil then return fits, slot end
 
   if passes == IF_IT_FITS then passes = fits end
@@ -128,8 +127,9 @@ local function level(key, value, charge, passes, leaves_in)
 end
 
 local function slices(key, value, charge, passes)
-  local sliding, action, cost = charge.algorithm ~= FIXED, charge.action, charge.cost
-  local ceiling, step, length = charge.ceiling, charge.step, sliding and SLIDING_SLICES or 1
+  local algorithm, action, cost, most, ceiling, step, origin, into_age = unpack(charge, 1, 8)
+  local sliding = algorithm ~= FIXED
+  local length = sliding and SLIDING_SLICES or 1
   local counts, total, ends = sliding and { 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0 } or { 0 }, 0, nil
   if #value == 17 + 8 * length then
     local stored = { unpack_at(sliding and ALL_SLICES or ONE_SLICE, value) }
@@ -143,7 +143,7 @@ local function slices(key, value, charge, passes)
       end
     end
   end
-  local fits = total <= charge.most
+  local fits = total <= most
   if passes == nil then return fits, 0 end
   if passes == IF_IT_FITS then passes = fits end
   if cost == 0 or action == TAKE and not passes then return end
@@ -155,79 +155,63 @@ local function slices(key, value, charge, passes)
       counts[age], owed = counts[age] - taken, owed - taken
     end
   elseif total < ceiling then
-    counts[1 + charge.age] = counts[1 + charge.age] + math.min(cost, ceiling - total)
+    counts[1 + into_age] = counts[1 + into_age] + math.min(cost, ceiling - total)
   end
   if not ends then
-    ends = now - (now - charge.origin) % step + step
+    ends = now - (now - origin) % step + step
   end
   value = pack(sliding and ALL_SLICES or ONE_SLICE, 2 + length, now, ends, unpack(counts))
   saved[key] = value
   call('SET', key, value, 'PX', lifetime(ends - now + (length - 1) * step))
 end
 
-local function next_form()
-  local mode, charges, leaves_in, lapses
-  mode, charges, leaves_in, lapses, at = unpack_at('<BI4dd', packed, at)
-  local form = { mode = now < lapses and mode or PEEK, leaves_in = leaves_in }
-  for index = 1, charges do
-    local algorithm, action, paces, age, role, most, cost, ceiling, count, step, patience, origin
-    algorithm, action, paces, age, role, most, cost, ceiling, count, step, patience, origin, at =
-      unpack_at('<BBBBi4ddddddd', packed, at)
-    form[index] = {
-      primitive = algorithm < FIXED and level or slices,
-      algorithm = algorithm, action = action, paces = paces == 1 and cost > 0, age = age, role = role,
-      most = most, cost = cost, ceiling = ceiling, count = count, step = step, patience = patience, origin = origin,
-    }
-  end
-  return form
-end
-
-local forms, fitted, done = {}, {}, 0
-
--- Returns whether the order is admitted and when it leaves, and fills `fitted`.
-local function check(form)
-  local admitted, leaves_in, group, group_fits, quota_open = true, form.leaves_in, nil, false, false
-  for index = 1, #form do
-    local charge, fits, slot = form[index], true, 0
-    if charge.action ~= REFUND then
-      fits, slot = charge.primitive(keys[done + index], found[done + index], charge)
-    end
-    fitted[index] = fits
-    if fits and charge.paces and slot > leaves_in then leaves_in = slot end
-    local role = charge.role
-    if role == REQUIRED then
-      admitted = admitted and fits
-    elseif role == group then
-      group_fits = group_fits and fits
-    elseif role ~= OPTIONAL then
-      group, group_fits, quota_open = role, fits, quota_open or group_fits
-    end
-  end
-  return admitted and (not group or quota_open or group_fits), leaves_in
-end
-
-local numbers = { orders:byte(1, -1) }
+-- A form is its four numbers, then its charges. Lists are cheaper to make than tables of names.
+local forms, numbers, fitted, done = {}, { orders:byte(1, -1) }, {}, 0
 for order = 1, #numbers do
   local form = forms[numbers[order]]
   if not form then
-    form = next_form()
+    form = { unpack_at('<BI4dd', packed, at) }
+    at = form[5]
+    for index = 1, form[2] do
+      local charge = { unpack_at('<BBddddddBi4', packed, at) }
+      form[4 + index], at = charge, charge[11]
+    end
     forms[#forms + 1] = form
   end
-  local mode, charges = form.mode, #form
+  local mode, charges, leaves_in, lapses = form[1], form[2], form[3], form[4]
   for index = done + 1, done + charges do
     local key = keys[index]
     found[index] = saved[key] or checked(key, found[index])
   end
 
-  if mode == SETTLE and charges == 1 then -- a lone charge needs no separate check
-    local charge = form[1]
-    charge.primitive(keys[done + 1], found[done + 1], charge, IF_IT_FITS, form.leaves_in)
-  elseif mode ~= PEEK then
-    local admitted, leaves_in = false, 0
-    if mode == SETTLE then admitted, leaves_in = check(form) end
+  if mode ~= PEEK and now < lapses then
+    local admitted = mode ~= REFUSE
+    if admitted and charges == 1 then
+      fitted[1] = IF_IT_FITS -- a lone charge needs no separate check
+    elseif admitted then
+      local group, group_fits, quota_open = nil, false, false
+      for index = 1, charges do
+        local charge, fits, slot = form[4 + index], true, 0
+        local algorithm, action, cost, paces, role = charge[1], charge[2], charge[3], charge[9], charge[10]
+        if action ~= REFUND then
+          fits, slot = (algorithm < FIXED and level or slices)(keys[done + index], found[done + index], charge)
+        end
+        fitted[index] = fits
+        if fits and paces == 1 and cost > 0 and slot > leaves_in then leaves_in = slot end
+        if role == REQUIRED then
+          admitted = admitted and fits
+        elseif role == group then
+          group_fits = group_fits and fits
+        elseif role ~= OPTIONAL then
+          group, group_fits, quota_open = role, fits, quota_open or group_fits
+        end
+      end
+      admitted = admitted and (not group or quota_open or group_fits)
+    end
     for index = 1, charges do
-      local charge, key = form[index], keys[done + index]
-      charge.primitive(key, saved[key] or found[done + index], charge, admitted and fitted[index], leaves_in)
+      local charge, key = form[4 + index], keys[done + index]
+      local primitive = charge[1] < FIXED and level or slices
+      primitive(key, saved[key] or found[done + index], charge, admitted and fitted[index], leaves_in)
     end
   end
   done = done + charges

@@ -22,7 +22,7 @@ pub static SCRIPT_HASH: LazyLock<String> =
 /// Changes with the layout of keys or values.
 const KEY_VERSION: &str = "tollbar:v1:";
 const ORDER_BYTES: usize = 21;
-const CHARGE_BYTES: usize = 64;
+const CHARGE_BYTES: usize = 55;
 /// Keys outlive their use by this many milliseconds, which covers rounding.
 const EXTRA_LIFE: f64 = 2.0;
 /// A manual clock can run slower than the server's, which expires the keys.
@@ -156,25 +156,25 @@ fn encode_charge(packed: &mut &mut [u8], charge: &Charge, age: usize, clock: &Cl
         Action::Overdraw => 1,
         Action::Refund => 2,
     });
+    // The last two differ between buckets and windows.
+    let sizes = match limit.algorithm {
+        Algorithm::FixedWindow => {
+            let grid = limit.period.grid(clock.now().wall);
+            [grid.step, grid.origin, 0]
+        }
+        Algorithm::SlidingWindow => [sliding_step(limit), 0, age as u64],
+        _ => [limit.period.length(), limit.count, charge.patience],
+    };
+    packed.put_f64_le(charge.cost as f64);
+    packed.put_f64_le(limit.most_in_use(charge.need).map_or(-1.0, |most| most as f64));
+    packed.put_f64_le(limit.ceiling() as f64);
+    sizes.into_iter().for_each(|size| packed.put_f64_le(size as f64));
     packed.put_u8(charge.paces.into());
-    packed.put_u8(age as u8);
     packed.put_i32_le(match charge.role {
         Role::Required => -1,
         Role::Optional => -2,
         Role::Quota(group) => group.into(),
     });
-    let (origin, step) = match limit.algorithm {
-        Algorithm::FixedWindow => {
-            let grid = limit.period.grid(clock.now().wall);
-            (grid.origin, grid.step)
-        }
-        Algorithm::SlidingWindow => (0, sliding_step(limit)),
-        _ => (0, limit.period.length()),
-    };
-    packed.put_f64_le(limit.most_in_use(charge.need).map_or(-1.0, |most| most as f64));
-    for number in [charge.cost, limit.ceiling(), limit.count, step, charge.patience, origin] {
-        packed.put_f64_le(number as f64);
-    }
 }
 
 /// Splits the script's reply into the server's time and each order's share.
