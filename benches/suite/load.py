@@ -23,6 +23,7 @@ class Result:
     p99: float
     p99_9: float
     slowest: float
+    generator_stall: float
     # Microseconds for each decision.
     server_cpu: float
     store_cpu: float
@@ -45,6 +46,8 @@ def bench(server: Server, *flags: object, stores: Sequence[Server] = ()) -> Resu
     report = json.loads(subprocess.check_output(command))
     if report["errors"]:
         raise RuntimeError(f"calls failed: {report['errors_by_cause']}")
+    if stores and server.http and server.metric("tollbar_degraded_decisions_total"):
+        raise RuntimeError("calls were decided without the store")
     cpu = [process["cpu_us_per_decision"] for process in report["processes"]] or [float("nan")]
     p50, p99, p99_9, slowest = (report["latency_us"][name] / 1000 for name in ["p50", "p99", "p99_9", "max"])
     return Result(
@@ -55,6 +58,7 @@ def bench(server: Server, *flags: object, stores: Sequence[Server] = ()) -> Resu
         p99,
         p99_9,
         slowest,
+        report["generator_stall_us"] / 1000,
         cpu[0],
         sum(cpu[1:]),
     )

@@ -1,9 +1,11 @@
 """The slowest calls at a steady 50,000 a second, while the server does its chores."""
 
+import itertools
 import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from statistics import median
 
 from . import servers
 from .load import bench, fill, heading, row
@@ -12,15 +14,28 @@ from .servers import Server, exact_rules, rules, tollbar, user_rule
 TEN_MILLION = 10_000_000
 BIG_TABLE = f"--max-keys={TEN_MILLION}"
 ONE_RULE = rules(user_rule())
-SPAN = "--duration=20s"
+EVERY_KEY_NEW = "--keys=1000000000000"
+SEEDS = itertools.count(1)
 
 
-def measure(name: str, server: Server, *flags: str, evidence: str = "") -> None:
-    """`evidence` names a metric that shows the chore was done."""
+def measure(name: str, server: Server, *flags: str, runs: int = 7, evidence: str = "") -> None:
+    """A pause of the server's own shows in every run, and one of the machine's in few.
+
+    `evidence` names a metric that shows the chore was done.
+    """
     before = server.metric(evidence) if evidence else 0
-    result = bench(server, "--rate=50000", "--in-flight=1000", *flags)
-    change = f"`{evidence.split('{')[0]}` {server.metric(evidence) - before:+,.0f}" if evidence else ""
-    row(name, *(f"{figure:.2f}" for figure in [result.p50, result.p99, result.p99_9, result.slowest]), change)
+    steady = ["--rate=50000", "--in-flight=1000", "--duration=4s", "--warmup=100ms"]
+    results = [bench(server, *steady, f"--seed={next(SEEDS)}", *flags) for _ in range(runs)]
+    worst = max(results, key=lambda result: result.slowest)
+    change = f"`{evidence}` {server.metric(evidence) - before:+,.0f}" if evidence else ""
+    row(
+        name,
+        f"{median(result.p99 for result in results):.2f}",
+        f"{median(result.p99_9 for result in results):.1f}",
+        f"{median(result.slowest for result in results):.1f}",
+        f"{worst.slowest:.1f} ({worst.generator_stall:.1f})",
+        change,
+    )
 
 
 @contextmanager
@@ -46,30 +61,29 @@ def repeating(chore: Callable[[int], object], seconds: float) -> Iterator[None]:
 
 def idle() -> None:
     with tollbar(rules("key: other")) as server:
-        measure("No chore and no bucket: the machine's noise", server, SPAN)
+        measure("No chore and no bucket: the machine's noise", server)
 
 
 def growing_and_evicting() -> None:
     with tollbar(ONE_RULE, BIG_TABLE) as server:
-        flags = ["--sequential", f"--keys={TEN_MILLION}", "--descriptors=4", f"--calls={TEN_MILLION // 4}"]
-        measure("Growing to 10 million keys, 4 a call", server, *flags, evidence="tollbar_keys")
-        measure("Evicting", server, "--keys=1000000000000", SPAN, evidence="tollbar_evictions_total")
+        flags = [EVERY_KEY_NEW, "--descriptors=4"]
+        measure("Growing to 10 million keys, 4 a call", server, *flags, runs=13, evidence="tollbar_keys")
+        measure("Evicting", server, EVERY_KEY_NEW, evidence="tollbar_evictions_total")
 
 
 def sweeping() -> None:
     with tollbar(rules(user_rule("rate: 1/15s")), BIG_TABLE) as server:
         fill(server, TEN_MILLION)
-        measure("Sweeping 10 million keys", server, "--duration=25s", evidence="tollbar_keys")
+        measure("Sweeping 10 million keys", server, runs=5, evidence="tollbar_keys")
 
 
 def snapshots() -> None:
-    with tollbar(ONE_RULE, BIG_TABLE, "--state-file=state", "--snapshot-interval=2s") as server:
+    with tollbar(ONE_RULE, BIG_TABLE, "--state-file=state", "--snapshot-interval=1s") as server:
         fill(server, TEN_MILLION)
         measure(
             "Snapshots of 10 million keys",
             server,
             f"--keys={TEN_MILLION}",
-            SPAN,
             evidence="tollbar_snapshots_total",
         )
 
@@ -77,14 +91,14 @@ def snapshots() -> None:
 def reloads_and_scrapes() -> None:
     text = exact_rules(100_000)
     with tollbar(text) as server:
-        with repeating(lambda turn: server.replace_rules(f"{text}# {turn}\n"), 4):
-            measure("Reloading 100,000 rules", server, SPAN, evidence="tollbar_reloads_total")
+        with repeating(lambda turn: server.replace_rules(f"{text}# {turn}\n"), 3):
+            measure("Reloading 100,000 rules", server, evidence="tollbar_reloads_total")
         with repeating(lambda _: server.scrape(), 1):
-            measure("Scraping 100,000 rules", server, SPAN)
+            measure("Scraping 100,000 rules", server)
 
 
 def run(only: str) -> None:
-    heading("While", "p50 ms", "p99 ms", "p99.9 ms", "Slowest ms", "Done meanwhile")
+    heading("While", "p99 ms", "p99.9 ms", "Slowest ms", "Worst run (generator's stall)", "Done meanwhile")
     for case in [idle, growing_and_evicting, sweeping, snapshots, reloads_and_scrapes, idle]:
         if only in case.__name__:
             case()
