@@ -5,7 +5,6 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
-use hyper_util::rt::TokioIo;
 use rustls::pki_types::ServerName;
 use tokio_util::either::Either;
 use tonic::transport::Channel;
@@ -108,18 +107,15 @@ async fn call(args: &Args) -> anyhow::Result<RateLimitResponse> {
 
 async fn connect(args: &Args) -> anyhow::Result<Channel> {
     let stream = dial::connect(&args.server).await?;
-    let mut stream = Some(match &args.tls_ca {
+    let stream = match &args.tls_ca {
         None => Either::Left(stream),
         Some(ca) => {
             let identity = Identity::of(&args.tls_cert, &args.tls_key);
             let name = ServerName::try_from(dial::host(&args.server).to_owned())?;
             Either::Right(tls::connector(Some(ca), identity.as_ref())?.connect(name, stream).await?)
         }
-    });
-    let once = tower::service_fn(move |_| {
-        std::future::ready(stream.take().map(TokioIo::new).ok_or("the connection closed"))
-    });
-    Ok(Channel::from_static("http://tollbar").connect_with_connector(once).await?)
+    };
+    Ok(dial::channel_over(stream, Channel::from_static("http://tollbar")).await?)
 }
 
 fn headline(answer: &RateLimitResponse) -> String {

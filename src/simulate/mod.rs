@@ -12,6 +12,7 @@ mod report;
 mod row;
 mod scenario;
 mod svg;
+mod tables;
 mod time;
 mod timeline;
 

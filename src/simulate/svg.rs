@@ -4,7 +4,8 @@ use std::fmt::{Display, Formatter, Result};
 
 use indicatif::HumanCount;
 
-use super::report::{Report, ScenarioReport, span};
+use super::report::{Report, ScenarioReport};
+use super::tables::span;
 use super::timeline::{Bin, Call, round_spans};
 use crate::algorithm::{Micros, SECOND};
 use crate::text::escaped;

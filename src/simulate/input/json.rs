@@ -9,8 +9,9 @@ use serde::de::{Deserializer, IgnoredAny, MapAccess, Visitor};
 use serde_json::value::RawValue;
 use smallvec::{SmallVec, smallvec};
 
+use super::columns::{Column, RowBuilder};
 use super::{BadRow, read_line};
-use crate::simulate::row::{Column, Row, RowBuilder};
+use crate::simulate::Row;
 
 pub struct JsonRows<R> {
     input: R,

@@ -1,5 +1,6 @@
 //! Reads rows from CSV or JSON Lines, whichever the input turns out to be.
 
+mod columns;
 mod json;
 mod lines;
 mod table;
@@ -8,7 +9,8 @@ use std::io::{self, BufRead, BufReader, Cursor, Read};
 
 use anyhow::{bail, ensure};
 
-use super::row::{Mapping, Row, RowBuilder};
+use super::{Mapping, Row};
+use columns::RowBuilder;
 use json::JsonRows;
 use lines::UnixLines;
 use table::{Header, TableRows};

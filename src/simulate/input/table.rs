@@ -6,7 +6,8 @@ use anyhow::{anyhow, bail, ensure};
 use csv::{ByteRecord, ReaderBuilder};
 
 use super::BadRow;
-use crate::simulate::row::{Column, Row, RowBuilder};
+use super::columns::{Column, RowBuilder};
+use crate::simulate::Row;
 use crate::text::escaped;
 
 /// Of those that fit equally well, the last is taken.

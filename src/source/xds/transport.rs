@@ -3,8 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
-use http::uri::{Authority, Uri};
-use hyper_util::rt::TokioIo;
+use http::uri::Authority;
 use rustls::pki_types::ServerName;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::net::TcpStream;
@@ -12,6 +11,7 @@ use tokio_util::either::Either;
 use tonic::transport::{Channel, Endpoint};
 
 use super::{Config, MakeConnector};
+use crate::dial;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// By default a gRPC server hangs up on a client that pings more often than every five minutes.
@@ -32,7 +32,7 @@ impl Transport {
         let server = (config.server.parse::<Authority>().ok())
             .filter(|server| server.port().is_some() && !server.host().is_empty())
             .ok_or_else(|| anyhow!("the xDS server must be host:port, not `{}`", config.server))?;
-        let name = config.server_name.as_deref().unwrap_or(server.host().trim_matches(['[', ']']));
+        let name = config.server_name.as_deref().unwrap_or(dial::host(&config.server));
         let tls = config.tls.clone().map(|connector| {
             ServerName::try_from(name.to_owned())
                 .map(|name| (connector, name))
@@ -43,17 +43,13 @@ impl Transport {
 
     pub async fn connect(&self) -> anyhow::Result<Channel> {
         let stream = tokio::time::timeout(CONNECT_TIMEOUT, self.dial()).await;
-        let mut stream = Some(TokioIo::new(stream.context("cannot connect")??));
-        // The channel gets this one connection. Making another is up to the caller's back-off.
-        let connector = tower::service_fn(move |_: Uri| {
-            std::future::ready(stream.take().context("the connection was closed"))
-        });
+        let stream = stream.context("cannot connect")??;
         let scheme = if self.tls.is_some() { "https" } else { "http" };
         let endpoint = Endpoint::from_shared(format!("http://{}", self.server))?
             .origin(format!("{scheme}://{}", self.server).parse()?)
             .http2_keep_alive_interval(PING_INTERVAL)
             .keep_alive_timeout(PING_TIMEOUT);
-        Ok(endpoint.connect_with_connector(connector).await?)
+        Ok(dial::channel_over(stream, endpoint).await?)
     }
 
     async fn dial(
