@@ -30,7 +30,7 @@ impl Rules {
         limiter: &Arc<Limiter>,
         grpc: &Endpoint,
     ) -> anyhow::Result<Self> {
-        let options = rules::Options { default_algorithm: settings.rules.default_algorithm };
+        let options = settings.rules.reading.options();
         let sink = Arc::new(Installer(limiter.clone()));
         if let Some(config) = settings.xds.config()? {
             return xds::start(config, options, sink).map(|_client| Self::Xds { _client });
@@ -38,7 +38,7 @@ impl Rules {
         if !settings.rules.paths.is_empty() {
             return Watcher::start(
                 settings.rules.paths.clone(),
-                settings.rules.rule_scan,
+                settings.rules.reading.rule_scan,
                 options,
                 sink,
             )

@@ -7,8 +7,8 @@ use std::process::ExitCode;
 use serde_json::{Value, json};
 
 use super::output;
-use super::rule_flags::RuleFlags;
 use crate::rules::{Diagnostics, Policy, Rule, RuleLimit, RuleSet};
+use crate::settings::RuleReading;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
@@ -28,11 +28,11 @@ pub struct Args {
     json: bool,
 
     #[command(flatten)]
-    rule_flags: RuleFlags,
+    reading: RuleReading,
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let outcome = match args.rule_flags.load(&args.paths) {
+    let outcome = match args.reading.load(&args.paths) {
         Ok(rules) => Ok(rules),
         Err(error) => match error.downcast::<Diagnostics>() {
             Ok(diagnostics) => Err(diagnostics),

@@ -8,9 +8,9 @@ use serde_json::json;
 
 use super::admin_client::AdminClient;
 use super::output;
-use super::rule_flags::RuleFlags;
 use crate::pairs::Pairs;
 use crate::server::admin::explanation::{Explanation, RuleSummary};
+use crate::settings::RuleReading;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
@@ -31,7 +31,7 @@ pub struct Args {
     #[arg(long, value_name = "PATH")]
     rules: Vec<PathBuf>,
     #[command(flatten)]
-    rule_flags: RuleFlags,
+    reading: RuleReading,
     /// Print a JSON list, with one explanation for each descriptor
     #[arg(long)]
     json: bool,
@@ -65,7 +65,7 @@ fn from_server(args: &Args) -> anyhow::Result<Vec<Explanation>> {
 }
 
 fn from_files(args: &Args) -> anyhow::Result<Vec<Explanation>> {
-    let rules = args.rule_flags.load(&args.rules)?;
+    let rules = args.reading.load(&args.rules)?;
     Ok(args.descriptors.iter().map(|pairs| Explanation::new(&rules, &args.domain, pairs)).collect())
 }
 

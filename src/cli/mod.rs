@@ -7,7 +7,6 @@ mod check;
 mod explain;
 mod lift;
 mod output;
-mod rule_flags;
 mod schema;
 mod serve;
 mod simulate;

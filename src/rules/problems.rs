@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::Severity;
 use super::spec::Place;
+use crate::breaks::WithBreaks;
 
 /// Of each severity, this many are kept and the rest only counted.
 const MOST_KEPT: usize = 100;
@@ -69,7 +70,7 @@ pub fn similarity(one: &str, other: &str) -> f64 {
 
 /// The first of the candidates with the highest score.
 pub fn best<T>(candidates: impl Iterator<Item = T>, score: impl Fn(&T) -> f64) -> Option<T> {
-    let scored = candidates.map(|candidate| (score(&candidate), candidate));
+    let scored = candidates.with_breaks().map(|candidate| (score(&candidate), candidate));
     scored.min_by(|one, other| other.0.total_cmp(&one.0)).map(|(_, candidate)| candidate)
 }
 

@@ -19,9 +19,10 @@ use tracing::level_filters::LevelFilter;
 use crate::algorithm::Algorithm;
 use crate::durations;
 use crate::limiter::Options;
+use crate::rules::{self, RuleSet};
 use crate::server::listener::Endpoint;
 use crate::server::{AnswerOptions, LimitHeaders};
-use crate::source::files::Scan;
+use crate::source::files::{self, Scan};
 use crate::telemetry::logs;
 use crate::tls::{Identity, ServerFiles};
 pub use stats::StatsSettings;
@@ -79,12 +80,29 @@ pub struct RuleSettings {
     /// A rule file, or a folder of *.yaml and *.yml files; repeat it or separate with commas [default: demo rules]
     #[arg(long = "rules", value_name = "PATH", value_delimiter = ',')]
     pub paths: Vec<PathBuf>,
+    #[command(flatten)]
+    pub reading: RuleReading,
+}
+
+/// Shared with `check` and `explain`, so that they read rule files as the server does.
+#[derive(Debug, Args)]
+pub struct RuleReading {
     /// Which files in a folder hold rules: upstream reads all, at any depth, and accepts finding none
-    #[arg(long, value_name = "MODE", value_parser = one_of([Scan::Yaml, Scan::Upstream], scan_name), default_value = "yaml")]
+    #[arg(long, env = "TOLLBAR_RULE_SCAN", value_name = "MODE", value_parser = one_of([Scan::Yaml, Scan::Upstream], scan_name), default_value = "yaml")]
     pub rule_scan: Scan,
     /// The algorithm for limits in upstream's spelling, from xDS, or sent with a request
-    #[arg(long, value_name = "NAME", value_parser = algorithm(), default_value = Options::DEFAULT.default_algorithm.name())]
+    #[arg(long, env = "TOLLBAR_DEFAULT_ALGORITHM", value_name = "NAME", value_parser = algorithm(), default_value = Options::DEFAULT.default_algorithm.name())]
     pub default_algorithm: Algorithm,
+}
+
+impl RuleReading {
+    pub fn options(&self) -> rules::Options {
+        rules::Options { default_algorithm: self.default_algorithm }
+    }
+
+    pub fn load(&self, paths: &[PathBuf]) -> anyhow::Result<RuleSet> {
+        files::load(paths, self.rule_scan, self.options())
+    }
 }
 
 fn scan_name(scan: Scan) -> &'static str {
@@ -281,7 +299,7 @@ impl Settings {
             max_keys: limits.max_keys as usize,
             max_held: limits.max_held,
             replicas: limits.replicas,
-            default_algorithm: self.rules.default_algorithm,
+            default_algorithm: self.rules.reading.default_algorithm,
             shadow: limits.shadow,
             quota: limits.quota,
             near_limit_ratio: limits.near_limit_ratio,

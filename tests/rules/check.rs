@@ -65,3 +65,16 @@ fn the_committed_schema_is_current() {
         "run: tollbar schema > docs/rules.schema.json"
     );
 }
+
+#[test]
+fn the_upstream_scan_checks_the_files_that_an_image_swap_would_load() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::create_dir(folder.path().join("team")).unwrap();
+    std::fs::write(folder.path().join("rules.yaml"), file_of("- {key: a}")).unwrap();
+    std::fs::write(folder.path().join("team/limits"), file_of("- {kee: b}")).unwrap();
+    for (scan, code) in [("yaml", 0), ("upstream", 1)] {
+        let mut check = Tollbar::command();
+        let output = check.args(["check", "--rule-scan", scan]).arg(folder.path()).output();
+        assert_eq!(output.unwrap().status.code(), Some(code), "{scan}");
+    }
+}

@@ -88,6 +88,27 @@ fn a_held_call_respects_its_deadline_and_stops_counting_when_cancelled() {
 }
 
 #[test]
+fn a_held_call_holds_up_no_other_on_its_connection_and_ends_with_it() {
+    let tollbar = Tollbar::start(RULES);
+    assert!(tollbar.client().ask("edge", &["glacial=a"]).is_ok());
+    let mut raw = Raw::connect(tollbar.grpc_address());
+    raw.call(&frames::grpc_body(&request("edge", &["glacial=a"])), true);
+
+    // Bodies that come late make these wait too, and there are more than one batch takes.
+    let body = frames::grpc_body(&request("edge", &["roomy=a"]));
+    let streams: Vec<_> = (0..300).map(|_| raw.call(&body[..3], false)).collect();
+    raw.send(|out| streams.iter().for_each(|&stream| frames::data(out, stream, &body[3..], true)));
+    for _ in &streams {
+        assert!(raw.read_until(|frame| (frame.kind == frames::DATA).then_some(())).is_some());
+    }
+    assert_eq!(tollbar.metric("tollbar_hits_total", &[("rule", "roomy")]), 300.0);
+    assert_eq!(tollbar.metric("tollbar_held_calls", &[]), 1.0);
+
+    drop(raw);
+    eventually("the hold ends", || tollbar.metric("tollbar_held_calls", &[]) == 0.0);
+}
+
+#[test]
 fn a_body_that_arrives_in_pieces_is_put_together() {
     let tollbar = Tollbar::start(RULES);
     let mut raw = Raw::connect(tollbar.grpc_address());

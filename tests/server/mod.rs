@@ -6,6 +6,7 @@ mod hostile;
 mod json;
 mod lifecycle;
 mod raw;
+mod scrape;
 mod state_file;
 
 /// Nothing refills while a test runs, except the paced rule.

@@ -48,7 +48,7 @@ local function scale(a, b, divisor)
   return quotient, remainder
 end
 
--- In milliseconds, and odd: some servers pass a round number on as 1e+8, which SET refuses.
+-- In milliseconds, and odd: early Redis 7.2 passes a round number on as 1e+8, which SET refuses.
 local function lifetime(micros)
   local life = (micros < LONGEST_WAIT and micros or LONGEST_WAIT) / 1000 + extra_life
   return life - life % 2 + 1
