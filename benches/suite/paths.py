@@ -48,6 +48,8 @@ def plain_cases() -> Iterator[tuple[str, str, list[str]]]:
     yield "Sliding window", rules(user_rule(f"{ROOMY}, algorithm: sliding_window")), []
     yield "One hot key", rules(user_rule("rate: 1000000000/day")), ["--keys=1"]
     yield "All calls refused", rules(user_rule("rate: 1/day")), []
+    long_name = rules(user_rule(f"name: {'route/' * 30}, rate: 1/day"))
+    yield "All calls refused, 180-byte rule name", long_name, []
     yield "4 descriptors", ONE_RULE, ["--descriptors=4"]
     yield "32 descriptors", ONE_RULE, ["--descriptors=32"]
     yield "60 KB values", ONE_RULE, ["--value-bytes=60000", "--in-flight=4"]

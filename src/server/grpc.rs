@@ -22,6 +22,7 @@ use tonic::{Status, Streaming};
 
 use super::body::{Budget, Chunks};
 use super::call::{BODY_TIMEOUT, COUNT_FIRST_ABOVE, LARGEST_MESSAGE, check_counts, too_slow};
+use super::coalesce;
 use super::service::{Answer, Answering, Service};
 use crate::proto::rls::{RateLimitRequest, RateLimitResponse};
 
@@ -183,7 +184,7 @@ fn send(answer: Answer, respond: &mut SendResponse<Bytes>) {
             let mut head = http::Response::new(());
             *head.headers_mut() = only(CONTENT_TYPE, "application/grpc");
             respond.send_response(head, false).and_then(|mut stream| {
-                stream.send_data(body, false)?;
+                coalesce::send(&mut stream, body)?;
                 stream.send_trailers(only(Status::GRPC_STATUS, "0"))
             })
         }

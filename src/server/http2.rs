@@ -16,6 +16,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::task::coop::unconstrained;
 use tokio::time::{sleep, timeout};
 
+use super::coalesce::Unvectored;
 use super::grpc::{DECISION_PATH, Decisions, Waiting};
 use super::introspection::Introspection;
 use super::listener::{Peer, Stream};
@@ -79,7 +80,7 @@ impl Http2 {
             .initial_window_size(STREAM_WINDOW)
             .initial_connection_window_size(CONNECTION_WINDOW)
             .max_header_list_size(LARGEST_HEADERS)
-            .handshake(io);
+            .handshake(Unvectored(io));
         let closing = peer.all.closing.clone();
         let Some(Ok(connection)) =
             closing.run_until_cancelled(timeout(HANDSHAKE_TIMEOUT, handshake)).await

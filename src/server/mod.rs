@@ -4,6 +4,7 @@ pub mod admin;
 pub mod answer;
 mod body;
 pub mod call;
+mod coalesce;
 pub mod grpc;
 pub mod http1;
 pub mod http2;
