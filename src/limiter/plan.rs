@@ -83,6 +83,7 @@ impl Limiter {
             quotas.for_each(|charge| charge.role = Role::Optional);
         }
         plan.order.link_twins();
+        plan.order.buckets.iter().for_each(|bucket| self.table.prefetch(bucket));
     }
 
     #[inline]
@@ -125,7 +126,7 @@ impl Limiter {
         let first_line = plan.lines.len();
         for (configured, series) in limits.iter().zip(series).filter(is_kept).chain(added) {
             let bucket = matched.id.bucket(&configured.limit);
-            self.table.prefetch(&bucket);
+            self.table.prefetch_shard(&bucket);
             let line = self.line(descriptor, configured, series);
             let mut charge = charge(descriptor, matched.cost, configured, &line);
             (charge.role, charge.paces) = (role, role != Role::Optional && !self.options.shadow);

@@ -89,7 +89,13 @@ impl Table {
         (skewed * self.shards as u64 / ONE) as usize
     }
 
-    /// Starts to bring a bucket into the CPU's cache. Waiting for it is a twentieth of a call.
+    /// Starts to bring a bucket's shard into the CPU's cache, for [`prefetch`](Self::prefetch).
+    #[inline]
+    pub fn prefetch_shard(&self, bucket: &BucketId) {
+        prefetch_line(&self.slots.shards()[self.shard_of(self.hash(bucket))]);
+    }
+
+    /// Starts to bring the bucket itself there, so that other work can fill the wait.
     #[inline]
     pub fn prefetch(&self, bucket: &BucketId) {
         let hash = self.hash(bucket);
@@ -97,9 +103,8 @@ impl Table {
         // The table offers the likeliest entry without having read it.
         shard.find(hash, |entry| {
             let start = std::ptr::from_ref(entry).cast::<u8>();
-            for address in [start, start.wrapping_add(size_of_val(entry) - 1)] {
-                branches::prefetch_read_data::<_, 0>(address);
-            }
+            prefetch_line(start);
+            prefetch_line(start.wrapping_add(size_of_val(entry) - 1));
             true
         });
     }
@@ -208,4 +213,10 @@ impl Table {
         }
         result
     }
+}
+
+#[inline]
+fn prefetch_line<T>(address: *const T) {
+    const NEAREST_CACHE: i32 = 0;
+    branches::prefetch_read_data::<T, NEAREST_CACHE>(address);
 }
