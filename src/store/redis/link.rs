@@ -15,9 +15,9 @@ use super::{Address, Context};
 
 /// Calls that wait for one server. Further ones fail at once, which bounds memory when it freezes.
 const MOST_QUEUED: usize = 16_384;
-/// With fewer jobs than this in flight, more are sent at once, in small batches: the server works
-/// on one while the worker answers another and reads a third. Beyond it they wait for a reply.
-const WINDOW: usize = 3 * SMALL_BATCH;
+/// With at most this many jobs in flight, a small batch more is sent at once: the server works on
+/// one while the worker answers another and reads a third. Beyond it, jobs wait for a reply.
+const WINDOW: usize = 2 * SMALL_BATCH;
 const SMALL_BATCH: usize = 32;
 /// This many are sent without waiting, which keeps a distant server busy. The server does nothing
 /// else during a script call, and takes under a millisecond for them.
@@ -105,7 +105,7 @@ async fn serve(
     let mut idle = false;
     let result = loop {
         let count = match in_flight {
-            ..WINDOW => waiting.len().min(SMALL_BATCH),
+            ..=WINDOW => waiting.len().min(SMALL_BATCH),
             ..MOST_IN_FLIGHT if waiting.len() == LARGEST_BATCH => LARGEST_BATCH,
             _ => 0,
         };
