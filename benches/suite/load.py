@@ -11,6 +11,7 @@ from .servers import LOAD_CORE, TOLLBAR, Server
 
 # Long, because a server that enforces the timeout would drop its slowest calls from the figures.
 TIMEOUT = "--timeout=10s"
+EVERY_KEY_NEW = "--keys=1000000000000"
 
 
 @dataclass

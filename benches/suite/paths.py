@@ -12,12 +12,9 @@ from pathlib import Path
 
 from . import servers
 from .envoy import through_envoy
-from .load import bench, fill, h2load, heading, rounded, row
-from .servers import ROOMY, Server, exact_rules, rules, tollbar, user_rule
+from .load import EVERY_KEY_NEW, bench, fill, h2load, heading, rounded, row
+from .servers import BIG_TABLE, ONE_RULE, ROOMY, TEN_MILLION, Server, exact_rules, rules, tollbar, user_rule
 
-ONE_RULE = rules(user_rule())
-TEN_MILLION = 10_000_000
-BIG_TABLE = f"--max-keys={TEN_MILLION}"
 ROUNDS = 3
 
 
@@ -77,7 +74,7 @@ def ten_million_keys() -> None:
 def full_table() -> None:
     with tollbar(ONE_RULE) as server:
         fill(server, TEN_MILLION // 2)
-        measure("A full table, every key new", server, "--keys=1000000000000")
+        measure("A full table, every key new", server, EVERY_KEY_NEW)
 
 
 def tls() -> None:

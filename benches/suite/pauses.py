@@ -8,13 +8,9 @@ from contextlib import contextmanager
 from statistics import median
 
 from . import servers
-from .load import bench, fill, heading, row
-from .servers import Server, exact_rules, rules, tollbar, user_rule
+from .load import EVERY_KEY_NEW, bench, fill, heading, row
+from .servers import BIG_TABLE, ONE_RULE, TEN_MILLION, Server, exact_rules, rules, tollbar, user_rule
 
-TEN_MILLION = 10_000_000
-BIG_TABLE = f"--max-keys={TEN_MILLION}"
-ONE_RULE = rules(user_rule())
-EVERY_KEY_NEW = "--keys=1000000000000"
 SEEDS = itertools.count(1)
 
 

@@ -16,6 +16,8 @@ SERVER_CORE, LOAD_CORE = (str(core) for core in sorted(os.sched_getaffinity(0))[
 BOTH_CORES = f"{SERVER_CORE},{LOAD_CORE}"
 # No key is refused, and none becomes fresh, while a case runs.
 ROOMY = "rate: 1000000/10 years"
+TEN_MILLION = 10_000_000
+BIG_TABLE = f"--max-keys={TEN_MILLION}"
 
 
 @dataclass
@@ -52,6 +54,9 @@ def rules(*descriptors: str) -> str:
 
 def user_rule(limit: str = ROOMY, selector: str = "") -> str:
     return f"key: user, {selector}rate_limit: {{{limit}}}"
+
+
+ONE_RULE = rules(user_rule())
 
 
 def exact_rules(count: int) -> str:

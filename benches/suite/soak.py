@@ -4,7 +4,7 @@ import socket
 import struct
 from concurrent.futures import ThreadPoolExecutor
 
-from .load import bench, heading, row
+from .load import EVERY_KEY_NEW, bench, heading, row
 from .pauses import repeating
 from .servers import Server, rules, tollbar, user_rule
 
@@ -69,7 +69,7 @@ def run(minutes: float) -> None:
             scarce = pool.submit(
                 bench, server, *common, "--key=scarce", f"--keys={SCARCE_KEYS}", f"--rate={scarce_rate}"
             )
-            churn = bench(server, *common, "--keys=1000000000000", "--rate=50000")
+            churn = bench(server, *common, EVERY_KEY_NEW, "--rate=50000")
             churn_admitted += churn.ok
             scarce_admitted += scarce.result().ok
             calls += churn.ok + churn.over_limit + scarce.result().ok + scarce.result().over_limit

@@ -1,5 +1,4 @@
-//! The Prometheus text of the rules' counters. A registry would take ten times as long over it,
-//! with no break.
+//! The Prometheus text of the rules' counters. A registry could take no break in rendering them.
 
 use foldhash::{HashMap, HashMapExt};
 use metrics_exporter_prometheus::LabelSet;
@@ -8,19 +7,20 @@ use metrics_exporter_prometheus::formatting::{
 };
 use smallvec::SmallVec;
 
-use super::metrics::{Family, Readings, rule_families};
+use super::metrics::{RULE_COUNTERS, Readings};
 use super::page::Page;
 use super::registry::key;
 use super::series::{Reason, Ruling, Series};
 
 struct Lines {
-    family: Family,
+    name: &'static str,
+    help: &'static str,
     page: Option<Page>,
 }
 
 impl Lines {
     fn add(&mut self, labels: &LabelSet, last_label: Option<(&'static str, &str)>, count: u64) {
-        let Family { name, help } = self.family;
+        let Self { name, help, .. } = *self;
         let page = self.page.get_or_insert_with(|| {
             let mut page = Page::default();
             write_help_line(page.end(), name, None, None, help);
@@ -41,7 +41,7 @@ pub fn render(readings: &Readings, page: &mut Page) {
     for series in readings.shown_series() {
         by_name.entry((&*series.name.domain, &*series.name.rule)).or_default().push(series);
     }
-    let mut families = rule_families().map(|family| Lines { family, page: None });
+    let mut families = RULE_COUNTERS.map(|(name, help)| Lines { name, help, page: None });
     let [decisions, refusals, hits, near_limit, unmatched] = &mut families;
     let shows_idle = readings.shows_idle();
     for ((domain, rule), namesakes) in by_name {

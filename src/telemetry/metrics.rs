@@ -18,6 +18,14 @@ const STORE_SECONDS: &str = "tollbar_store_duration_seconds";
 const BATCH_SIZE: &str = "tollbar_store_batch_size";
 const PACING_BUCKETS: [f64; 11] = [0.0, 0.005, 0.02, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 60.0];
 const BATCH_BUCKETS: [f64; 8] = [1.0, 2.0, 4.0, 8.0, 16.0, 32.0, 64.0, 128.0];
+/// The name and help of each counter whose series come and go with the rules.
+pub(super) const RULE_COUNTERS: [(&str, &str); 5] = [
+    ("tollbar_decisions_total", "Descriptors decided by a rule."),
+    ("tollbar_refusals_total", "Refusals, shadow ones included."),
+    ("tollbar_hits_total", "Summed costs asked of a rule."),
+    ("tollbar_near_limit_total", "Admitted hits above the near-limit ratio."),
+    ("tollbar_unmatched_total", "Descriptors that no limit applies to."),
+];
 /// With more series than this, those that have counted nothing are left out of a scrape.
 const MOST_IDLE_SERIES: usize = 1_000;
 
@@ -258,22 +266,4 @@ impl Metrics {
             scrape.gauge(name, help, &[]).set(value as f64);
         }
     }
-}
-
-/// A counter whose series come and go with the rules.
-#[derive(Clone, Copy)]
-pub(super) struct Family {
-    pub name: &'static str,
-    pub help: &'static str,
-}
-
-pub(super) fn rule_families() -> [Family; 5] {
-    [
-        ("tollbar_decisions_total", "Descriptors decided by a rule."),
-        ("tollbar_refusals_total", "Refusals, shadow ones included."),
-        ("tollbar_hits_total", "Summed costs asked of a rule."),
-        ("tollbar_near_limit_total", "Admitted hits above the near-limit ratio."),
-        ("tollbar_unmatched_total", "Descriptors that no limit applies to."),
-    ]
-    .map(|(name, help)| Family { name, help })
 }

@@ -22,9 +22,8 @@ impl Page {
     }
 
     pub fn append(&mut self, more: Self) {
-        for piece in more.into_pieces() {
-            *self.end() += &piece;
-        }
+        self.full.push(std::mem::replace(&mut self.last, more.last));
+        self.full.extend(more.full);
     }
 
     pub fn into_pieces(mut self) -> Vec<String> {

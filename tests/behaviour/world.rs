@@ -32,6 +32,11 @@ impl Store<'_> {
         self.world_with(rules, |_| {})
     }
 
+    /// Unlike a [`world`](Self::world), it shares its keys with every other replica of the store.
+    pub fn replica(self, clock: Clock, rules: &str) -> World {
+        World::new(self, "", Options::DEFAULT, clock, rules)
+    }
+
     pub fn world_with(self, rules: &str, change: impl FnOnce(&mut Options)) -> World {
         static WORLDS: AtomicU32 = AtomicU32::new(0);
         // Falling back to memory would hide a broken store from the scenario.
@@ -64,7 +69,7 @@ pub struct Reply {
 }
 
 impl World {
-    pub fn new(store: Store, prefix: &str, options: Options, clock: Clock, rules: &str) -> Self {
+    fn new(store: Store, prefix: &str, options: Options, clock: Clock, rules: &str) -> Self {
         let mut limiter = Limiter::new(options, Arc::new(clock), Arc::default());
         if let Some(url) = store.0 {
             let target = Target { prefix: prefix.into(), ..Target::parse(url).unwrap() };

@@ -4,11 +4,10 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use tollbar::algorithm::{Algorithm, SECOND};
 use tollbar::clock::{Clock, wall_time};
-use tollbar::limiter::Options;
 
 use super::groups::{Cluster, Watched};
 use super::{degraded, wait_until_counting};
-use crate::behaviour::world::{START, Store, World};
+use crate::behaviour::world::{START, Store};
 use crate::support::grpc::costing;
 use crate::support::{Answer, Tollbar, Valkey, at_once};
 
@@ -86,15 +85,7 @@ fn a_request_across_slots_gives_back_what_it_took() {
     for algorithm in [Algorithm::TokenBucket, Algorithm::FixedWindow, Algorithm::SlidingWindow] {
         let rules =
             format!("[{{key: user, rate_limit: {{rate: 4/hour, algorithm: {algorithm}}}}}]");
-        let replica = || {
-            World::new(
-                Store(Some(&cluster.url())),
-                "",
-                Options::DEFAULT,
-                Clock::manual(START),
-                &rules,
-            )
-        };
+        let replica = || Store(Some(&cluster.url())).replica(Clock::manual(START), &rules);
         assert_eq!(replica().tally(4, "user=spent"), "++++");
         // This replica has not seen the spent bucket, so it charges both slots at once.
         assert_eq!(replica().tally(1, "user=other user=spent"), "-");
@@ -131,9 +122,8 @@ fn leaky_buckets_in_different_slots_keep_their_spacing_under_concurrent_calls() 
 #[ignore = "needs valkey-server"]
 fn looks_on_one_replica_turn_overdraft_on_for_charges_on_another() {
     let (valkey, rules) = (Valkey::start(), "[{key: user, rate_limit: {rate: 25/hour}}]");
-    let [looker, charger] = [(); 2].map(|()| {
-        World::new(Store(Some(&valkey.url())), "", Options::DEFAULT, Clock::manual(START), rules)
-    });
+    let [looker, charger] =
+        [(); 2].map(|()| Store(Some(&valkey.url())).replica(Clock::manual(START), rules));
     let look_then_charge = |()| {
         let passed = looker.send([costing("user=a", 0)]).is_ok();
         charger.send([costing("user=a", 10)]);
@@ -152,7 +142,7 @@ fn replicas_whose_clocks_differ_share_the_stores_clock() {
             format!("[{{key: user, rate_limit: {{rate: 6/10 years, algorithm: {algorithm}}}}}]");
         let worlds = [-400 * 86_400, 0, 400 * 86_400].map(|skew: i64| {
             let clock = Clock::system_from(wall_time().saturating_add_signed(skew * SECOND as i64));
-            World::new(Store(Some(&valkey.url())), "", Options::DEFAULT, clock, &rules)
+            Store(Some(&valkey.url())).replica(clock, &rules)
         });
         let answers: String =
             worlds.iter().cycle().take(9).map(|world| world.tally(1, "user=a")).collect();

@@ -4,7 +4,6 @@ use std::fs;
 
 use tollbar::algorithm::Now;
 use tollbar::clock::Clock;
-use tollbar::limiter::Options;
 use tollbar::store::memory::Table;
 use tollbar::store::snapshot::{self, LoadError};
 
@@ -90,7 +89,6 @@ fn store_keys_version_1_open() {
         let unhex = "redis.call('SET', KEYS[1], (ARGV[1]:gsub('..', function(pair) return string.char(tonumber(pair, 16)) end)))";
         valkey.cli(&["eval", unhex, "1", key, hex]);
     }
-    let world =
-        World::new(Store(Some(&valkey.url())), "", Options::DEFAULT, Clock::manual(START), RULES);
+    let world = Store(Some(&valkey.url())).replica(Clock::manual(START), RULES);
     assert_eq!(remaining(world.at(LATER)), REMAINING_LATER);
 }

@@ -3,7 +3,6 @@
 use crate::rules::spec::Place;
 
 /// In file order, each collection before its contents.
-#[derive(Default)]
 pub struct Tree {
     pub source: u32,
     pub slots: Vec<Slot>,

@@ -55,13 +55,22 @@ local function lifetime(micros)
 end
 
 -- What each key held before the batch, and then what its charge found.
-local found = #keys > 0 and call('MGET', unpack(keys, 1, math.min(#keys, 4000))) or {}
-for first = 4001, #keys, 4000 do -- unpack is limited by Lua's stack
-  for _, value in ipairs(call('MGET', unpack(keys, first, math.min(first + 3999, #keys)))) do
-    found[#found + 1] = value
+local found = {}
+for first = 1, #keys, 4000 do -- unpack is limited by Lua's stack
+  local values = call('MGET', unpack(keys, first, math.min(first + 3999, #keys)))
+  if first == 1 then
+    found = values -- nearly always the only part, so it is not copied
+  else
+    for offset = 1, #values do found[first + offset - 1] = values[offset] end
   end
 end
+
 local saved = {}
+
+local function save(key, value, micros)
+  saved[key] = value
+  call('SET', key, value, 'PX', lifetime(micros))
+end
 
 local function checked(key, value)
   if not value or #value < 25 then return FRESH end
@@ -118,9 +127,7 @@ local function level(key, value, charge, passes, leaves_in)
   end
   local life = count > 0 and (units * period + drops) / count + (stamp - now) or 0
   if applies then
-    value = pack(LEVEL, 4, now, stamp, units, drops)
-    saved[key] = value
-    call('SET', key, value, 'PX', lifetime(life))
+    save(key, pack(LEVEL, 4, now, stamp, units, drops), life)
   elseif not fits and value ~= FRESH then
     call('PEXPIRE', key, lifetime(life), 'GT') -- a lowered rate drains for longer
   end
@@ -161,8 +168,7 @@ local function slices(key, value, charge, passes)
     ends = now - (now - origin) % step + step
   end
   value = pack(sliding and ALL_SLICES or ONE_SLICE, 2 + length, now, ends, unpack(counts))
-  saved[key] = value
-  call('SET', key, value, 'PX', lifetime(ends - now + (length - 1) * step))
+  save(key, value, ends - now + (length - 1) * step)
 end
 
 -- A form is its four numbers, then its charges. Lists are cheaper to make than tables of names.
