@@ -15,23 +15,17 @@
 
 pub mod algorithm;
 pub mod app;
-pub mod background;
-pub mod bench;
-pub mod breaks;
 pub mod cli;
-pub mod clock;
+pub mod compat;
 pub mod descriptor;
-pub mod dial;
-pub mod durations;
 pub mod limiter;
-pub mod pairs;
+pub mod net;
 pub mod proto;
 pub mod rules;
+pub mod runtime;
 pub mod server;
 pub mod settings;
-pub mod simulate;
 pub mod source;
 pub mod store;
 pub mod telemetry;
-pub mod text;
-pub mod tls;
+pub mod tools;

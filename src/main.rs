@@ -1,6 +1,7 @@
-mod allocator;
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> std::process::ExitCode {
-    allocator::start_purging();
+    tollbar::runtime::allocator::start_purging();
     tollbar::cli::run()
 }

@@ -65,9 +65,9 @@ impl<'a> Bucket<'a> {
         }
     }
 
-    /// Why `need` units do not fit now, for a caller who accepts a slot up to `patience` away.
+    /// Why `need` units do not fit now, for a caller who accepts a slot up to `max_delay` away.
     #[inline]
-    pub fn shortfall(&self, need: u64, patience: Micros) -> Option<Shortfall> {
+    pub fn shortfall(&self, need: u64, max_delay: Micros) -> Option<Shortfall> {
         let Some(most) = self.limit.most_in_use(need) else {
             return Some(Shortfall::Limit);
         };
@@ -76,16 +76,16 @@ impl<'a> Bucket<'a> {
             State::Slices(slices) => slices.total() <= self.limit.in_whole_limit(most),
         };
         match (fits, self.is_leaky()) {
-            (true, _) => (self.slot_in() > patience).then_some(Shortfall::TooLate),
+            (true, _) => (self.slot_in() > max_delay).then_some(Shortfall::TooLate),
             (false, true) => Some(Shortfall::QueueFull),
             (false, false) => Some(Shortfall::Limit),
         }
     }
 
     /// The exact time until [`Bucket::shortfall`] finds none, or `None` if no wait could help.
-    pub fn wait(&self, need: u64, patience: Micros) -> Option<Micros> {
+    pub fn wait(&self, need: u64, max_delay: Micros) -> Option<Micros> {
         let until_room = self.until_in_use(self.limit.most_in_use(need)?);
-        Some(until_room.max(self.slot_in().saturating_sub(patience)))
+        Some(until_room.max(self.slot_in().saturating_sub(max_delay)))
     }
 
     /// The time until a leaky bucket's next free slot. Other algorithms never delay.

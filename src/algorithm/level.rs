@@ -1,6 +1,6 @@
 //! A level that drains at the limit's rate: the state of both buckets.
 
-use super::{Algorithm, LONGEST_WAIT, Limit, Micros};
+use super::{Algorithm, Limit, MAX_WAIT, Micros};
 
 /// One unit of cost is as many drops as the period has microseconds. Exactly `count` drops then
 /// drain each microsecond, so no refill is lost to rounding, and usage outlives a change of count.
@@ -47,7 +47,7 @@ impl Level {
             return 0;
         }
         let excess = self.drops + drained(limit, now, self.stamp) - target;
-        excess.div_ceil(limit.count.into()).min(LONGEST_WAIT.into()) as Micros
+        excess.div_ceil(limit.count.into()).min(MAX_WAIT.into()) as Micros
     }
 
     pub(super) fn add(&mut self, limit: &Limit, cost: u64) {

@@ -3,6 +3,8 @@
 //! Two primitives cover them: a [`Level`] that drains at the rate (both buckets), and counts in
 //! [`Slices`] of time (both windows). [`settle`] decides one request across all of its buckets.
 
+#![deny(clippy::disallowed_methods, clippy::disallowed_types)]
+
 mod bucket;
 mod level;
 mod limit;
@@ -26,7 +28,7 @@ pub const MILLISECOND: Micros = 1_000;
 pub const SECOND: Micros = 1_000_000;
 
 /// Longer waits saturate here (about 71 years), so that an instant plus a wait stays exact in Lua.
-pub const LONGEST_WAIT: Micros = 1 << 51;
+pub const MAX_WAIT: Micros = 1 << 51;
 
 /// An instant on two clocks. State lives on the steady one, so a step of the wall clock neither
 /// frees nor locks a bucket; the wall clock only places the end of a new fixed window.

@@ -12,7 +12,7 @@ const DAY: Micros = 86_400 * SECOND;
 const WEEK: Micros = 7 * DAY;
 /// The Unix epoch fell on a Thursday.
 const FIRST_MONDAY: Micros = 4 * DAY;
-const MOST_MONTHS: u64 = 120;
+const MAX_MONTHS: u64 = 120;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Unit {
@@ -78,9 +78,9 @@ impl Grid {
 }
 
 impl Period {
-    pub const LONGEST: Self = Self { length: 10 * Unit::Year.length(), months: MOST_MONTHS as u8 };
+    pub const MAX: Self = Self { length: 10 * Unit::Year.length(), months: MAX_MONTHS as u8 };
 
-    /// `multiple` units, or `None` if that is zero or longer than [`Period::LONGEST`].
+    /// `multiple` units, or `None` if that is zero or longer than [`Period::MAX`].
     pub fn new(multiple: u64, unit: Unit) -> Option<Self> {
         let months = match unit {
             Unit::Month => multiple,
@@ -92,7 +92,7 @@ impl Period {
         } else {
             multiple.checked_mul(unit.length())?
         };
-        (length > 0 && length <= Self::LONGEST.length && months <= MOST_MONTHS)
+        (length > 0 && length <= Self::MAX.length && months <= MAX_MONTHS)
             .then_some(Self { length, months: months as u8 })
     }
 

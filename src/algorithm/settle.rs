@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::{Bucket, LONGEST_WAIT, Limit, MAX_COUNT, Micros, Now, Shortfall, State};
+use super::{Bucket, Limit, MAX_COUNT, MAX_WAIT, Micros, Now, Shortfall, State};
 
 /// A request with no more charges than this is settled without allocating.
 pub const USUAL_CHARGES: usize = 4;
@@ -39,7 +39,7 @@ pub struct Charge {
     /// The units that must fit. [`link_twins`] adds what the request already asks of the bucket.
     pub need: u64,
     /// The furthest slot of a leaky bucket that the caller accepts.
-    pub patience: Micros,
+    pub max_delay: Micros,
     /// Whether the request waits for this leaky bucket's slot.
     pub paces: bool,
     /// The request's first charge on the same bucket, which may be this one.
@@ -57,7 +57,7 @@ impl Charge {
             // A limit of 0 has a ceiling of 0, so recording under it would erase the bucket's usage.
             cost: if limit.count == 0 { 0 } else { cost },
             need: cost,
-            patience: LONGEST_WAIT,
+            max_delay: MAX_WAIT,
             paces: true,
             first: 0,
         }
@@ -117,7 +117,7 @@ pub fn settle(charges: &[Charge], states: &mut [Option<State>], now: Now) -> Set
         let bucket = Bucket::new(&charge.limit, states[charge.first].as_ref(), now);
         let shortfall = match charge.action {
             Action::Refund => None,
-            _ => bucket.shortfall(charge.need, charge.patience),
+            _ => bucket.shortfall(charge.need, charge.max_delay),
         };
         let slot_in = bucket.slot_in();
         if shortfall.is_none() && charge.paces && charge.cost > 0 && charge.action != Action::Refund
@@ -159,7 +159,7 @@ pub fn settle(charges: &[Charge], states: &mut [Option<State>], now: Now) -> Set
         outcome.remaining = bucket.remaining();
         outcome.fresh_in = bucket.fresh_in();
         if charge.action != Action::Refund && (!admitted || outcome.shortfall.is_some()) {
-            outcome.wait = bucket.wait(charge.need, charge.patience);
+            outcome.wait = bucket.wait(charge.need, charge.max_delay);
         }
     }
     Settlement { admitted, leaves_in, outcomes }

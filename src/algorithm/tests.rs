@@ -160,7 +160,7 @@ fn the_advertised_wait_is_exact_to_the_microsecond() {
             period(7, Unit::Second),
             period(1, Unit::Week),
             period(1, Unit::Month),
-            Period::LONGEST,
+            Period::MAX,
         ];
         let count = *random.choice(&[1, 3, 1_000, MAX_COUNT - 1]).unwrap();
         let mut subject = Subject::new(Limit::new(
@@ -177,12 +177,12 @@ fn the_advertised_wait_is_exact_to_the_microsecond() {
             }
             let action = *random.choice(&[Action::Take, Action::Take, Action::Overdraw]).unwrap();
             let mut charge = Charge::new(subject.limit, action, random.u64(1..=count));
-            charge.patience =
-                *random.choice(&[LONGEST_WAIT, subject.limit.period.length() / 3]).unwrap();
+            charge.max_delay =
+                *random.choice(&[MAX_WAIT, subject.limit.period.length() / 3]).unwrap();
             let settlement = subject.settle(charge, time);
             let passes_after = |wait| subject.clone().settle(charge, time + wait).admitted;
             match settlement.wait(&[charge]) {
-                _ if settlement.admitted || settlement.outcomes[0].fresh_in == LONGEST_WAIT => {}
+                _ if settlement.admitted || settlement.outcomes[0].fresh_in == MAX_WAIT => {}
                 Some(wait) => {
                     assert!(
                         passes_after(wait) && !passes_after(wait - 1),
@@ -190,7 +190,7 @@ fn the_advertised_wait_is_exact_to_the_microsecond() {
                     );
                     waits_checked += 1;
                 }
-                None => assert!(!passes_after(LONGEST_WAIT), "seed {seed}"),
+                None => assert!(!passes_after(MAX_WAIT), "seed {seed}"),
             }
         }
     }

@@ -10,8 +10,8 @@ use tonic_health::pb::health_server::{self, HealthServer};
 use tonic_health::server::{HealthReporter, health_reporter};
 
 use crate::limiter::Limiter;
-use crate::server::grpc::SERVICE_NAME;
-use crate::server::public::Health;
+use crate::server::grpc::shortcut::SERVICE_NAME;
+use crate::server::http::public::Health;
 use crate::settings::HealthNeed;
 
 /// Envoy asks for the first, and upstream's users for the second.

@@ -15,18 +15,19 @@ use tokio::runtime::Handle;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{sleep, timeout};
 
-use crate::clock::Clock;
+use crate::compat::pages;
 use crate::limiter::Limiter;
-use crate::server::http2::Http2;
-use crate::server::introspection::Introspection;
+use crate::net::tls;
+use crate::runtime::clock::Clock;
+use crate::runtime::workers::{Balancer, Workers};
+use crate::server::grpc::connection::Http2;
+use crate::server::grpc::router::Introspection;
+use crate::server::http::{self, admin, public};
 use crate::server::listener::{Connections, Listener};
 use crate::server::service::Service;
-use crate::server::workers::{Balancer, Workers};
-use crate::server::{admin, http1, public, upstream};
 use crate::settings::Settings;
 use crate::telemetry::logs;
 use crate::telemetry::traces::Tracer;
-use crate::tls;
 use health::HealthMonitor;
 use rules::Rules;
 use state_file::StateFile;
@@ -98,11 +99,11 @@ async fn serve(settings: &Settings) -> anyhow::Result<()> {
     });
     let serve_http = |listener: Listener, balancer, routes: Router| {
         listener.spawn(&connections, balancer, move |stream, peer, load| {
-            http1::serve(routes.clone(), stream, peer, load)
+            http::connection::serve(routes.clone(), stream, peer, load)
         });
     };
     serve_http(http_listener, workers.balancer(), public::routes(service, health.watch()));
-    let mut stats = upstream::routes(limiter.clone());
+    let mut stats = pages::routes(limiter.clone());
     if !listeners.open_stats {
         stats = admin::guarded(stats, &admin_listener.endpoint, admin_token.clone());
     }
@@ -111,7 +112,7 @@ async fn serve(settings: &Settings) -> anyhow::Result<()> {
     serve_http(admin_listener, Balancer::over([Handle::current()]), admin_routes);
     if let Some(listener) = prometheus_listener {
         let (path, mapper) = (&settings.stats.prometheus_path, settings.stats.prometheus_mapper());
-        let routes = upstream::prometheus_routes(limiter.clone(), path.clone(), mapper);
+        let routes = pages::prometheus_routes(limiter.clone(), path.clone(), mapper);
         serve_http(listener, Balancer::over([Handle::current()]), routes);
     }
     tracing::info!(

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::limiter::Limiter;
+use crate::net::Endpoint;
 use crate::rules::{self, RuleSet, SourceFile};
-use crate::server::listener::Endpoint;
 use crate::settings::Settings;
 use crate::source::files::Watcher;
 use crate::source::{Sink, xds};

@@ -10,7 +10,7 @@ use anyhow::Context;
 
 use crate::limiter::Limiter;
 use crate::settings::StoreSettings;
-use crate::store::snapshot::{self, LoadError};
+use crate::store::memory::state_file::{self, LoadError};
 
 /// After each shard, so that calls on the same core are never kept waiting.
 const PAUSE: Duration = Duration::from_micros(500);
@@ -41,17 +41,17 @@ impl StateFile {
 }
 
 fn restore(limiter: &Limiter, path: &Path) -> anyhow::Result<()> {
-    match snapshot::load(limiter.table(), limiter.clock().now(), path) {
+    match state_file::load(limiter.table(), limiter.clock().now(), path) {
         Ok(()) => tracing::info!(buckets = limiter.table().keys(), "state file restored"),
         Err(damage @ LoadError::Damaged(_)) => {
-            let kept_as: PathBuf = snapshot::keep_aside(path)?;
+            let kept_as: PathBuf = state_file::keep_aside(path)?;
             let (kept_as, buckets) = (kept_as.display(), limiter.table().keys());
             tracing::error!(%kept_as, buckets, "the state file was restored only in part: {damage}");
         }
         Err(error) => return Err(error.into()),
     }
     // Finding out now is better than finding out at shutdown.
-    snapshot::check_writable(path).context("its folder is not writable")
+    state_file::check_writable(path).context("its folder is not writable")
 }
 
 fn keep_saving(
@@ -65,7 +65,7 @@ fn keep_saving(
         let is_last = !is_running(interval);
         // Once asked to stop, the pauses return at once.
         let saved =
-            snapshot::save(limiter.table(), limiter.clock(), path, || _ = is_running(PAUSE));
+            state_file::save(limiter.table(), limiter.clock(), path, || _ = is_running(PAUSE));
         let metrics = limiter.metrics();
         if saved.is_ok() { &metrics.snapshots_ok } else { &metrics.snapshots_failed }.increment(1);
         match saved.with_context(|| format!("cannot write the state file {}", path.display())) {

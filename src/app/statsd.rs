@@ -5,9 +5,9 @@ use std::sync::Arc;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
-use crate::background;
+use crate::compat::stats::statsd::{Config, Totals};
 use crate::limiter::Limiter;
-use crate::telemetry::upstream::statsd::{Config, Totals};
+use crate::runtime::background;
 
 pub struct Statsd {
     stop: CancellationToken,

@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
-use crate::clock::wall_time;
 use crate::limiter::Limiter;
-use crate::tls;
+use crate::net::tls;
+use crate::runtime::clock::wall_time;
 
 /// A sweep visits every shard in this time, one at a time.
 const SWEEP_EVERY: Duration = Duration::from_secs(10);

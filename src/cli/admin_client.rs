@@ -13,13 +13,13 @@ use hyper_util::rt::TokioIo;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::dial;
-use crate::server::listener::Endpoint;
+use crate::descriptor::text::escaped;
+use crate::net::Endpoint;
+use crate::net::dial;
 use crate::settings::Secret;
-use crate::text::escaped;
 
-const PATIENCE: Duration = Duration::from_secs(30);
-const LARGEST_REPLY: usize = 16 << 20;
+const REPLY_TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_REPLY: usize = 16 << 20;
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Server")]
@@ -68,7 +68,9 @@ impl AdminClient {
         let request = head.body(body.into())?;
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let reply = runtime
-            .block_on(async { tokio::time::timeout(PATIENCE, exchange(endpoint, request)).await })
+            .block_on(async {
+                tokio::time::timeout(REPLY_TIMEOUT, exchange(endpoint, request)).await
+            })
             .map_err(|_| anyhow!("{admin} did not answer in time"))?
             .with_context(|| format!("cannot reach the admin listener at {admin}"))?;
 
@@ -114,11 +116,11 @@ async fn exchange(
     endpoint: Endpoint,
     request: Request<Full<Bytes>>,
 ) -> anyhow::Result<Response<Bytes>> {
-    let stream = dial::connect(&endpoint.to_string()).await?;
+    let stream = dial::connect(&(&endpoint).into()).await?;
     let (mut sender, connection) =
         hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
     tokio::spawn(connection);
     let (head, body) = sender.send_request(request).await?.into_parts();
-    let body = Limited::new(body, LARGEST_REPLY).collect().await.map_err(|cause| anyhow!(cause))?;
+    let body = Limited::new(body, MAX_REPLY).collect().await.map_err(|cause| anyhow!(cause))?;
     Ok(Response::from_parts(head, body.to_bytes()))
 }

@@ -10,15 +10,17 @@ use tokio_util::either::Either;
 use tonic::transport::Channel;
 
 use super::output;
-use crate::pairs::Pairs;
+use crate::algorithm::SECOND;
+use crate::descriptor::pairs::Pairs;
+use crate::descriptor::text::masked_entries;
+use crate::net::tls::{self, Identity};
+use crate::net::{Address, dial};
 use crate::proto::descriptor::RateLimitDescriptor;
 use crate::proto::descriptor::rate_limit_descriptor::Entry;
 use crate::proto::rls::rate_limit_response::{Code, DescriptorStatus};
 use crate::proto::rls::rate_limit_service_client::RateLimitServiceClient;
 use crate::proto::rls::{RateLimitRequest, RateLimitResponse};
-use crate::text::masked_entries;
-use crate::tls::{self, Identity};
-use crate::{dial, durations};
+use crate::rules::durations;
 
 /// Apart from 1, an error, and 2, a bad flag.
 const OVER_LIMIT: u8 = 3;
@@ -44,7 +46,7 @@ pub struct Args {
     refund: bool,
     /// The server's gRPC listener: HOST:PORT or unix:PATH
     #[arg(long, value_name = "ADDR", env = "TOLLBAR_GRPC", default_value = "127.0.0.1:8081")]
-    server: String,
+    server: Address,
     /// How long to wait for the answer
     #[arg(long, value_name = "DURATION", value_parser = durations::parse, default_value = "10s")]
     timeout: Duration,
@@ -67,7 +69,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let answer = runtime.block_on(async { tokio::time::timeout(args.timeout, call(&args)).await });
     let answer = answer.map_err(|_| anyhow!("{} did not answer in time", args.server))??;
     if args.json {
-        output::print_line(crate::server::json::write_response(&answer)?)?;
+        output::print_line(crate::server::http::json::write_response(&answer)?)?;
     } else {
         output::print_line(headline(&answer))?;
         for (descriptor, status) in args.descriptors.iter().zip(&answer.statuses) {
@@ -111,7 +113,7 @@ async fn connect(args: &Args) -> anyhow::Result<Channel> {
         None => Either::Left(stream),
         Some(ca) => {
             let identity = Identity::of(&args.tls_cert, &args.tls_key);
-            let name = ServerName::try_from(dial::host(&args.server).to_owned())?;
+            let name = ServerName::try_from(args.server.host().to_owned())?;
             Either::Right(tls::connector(Some(ca), identity.as_ref())?.connect(name, stream).await?)
         }
     };
@@ -148,14 +150,12 @@ fn describe(status: &DescriptorStatus) -> String {
     let unit = limit.unit().as_str_name().to_lowercase();
     let period =
         limit.unit_multiplier.map_or(unit.clone(), |multiple| format!("{multiple} {unit}s"));
-    let reset = Duration::from_secs(
-        status.duration_until_reset.map_or(0, |reset| reset.seconds.unsigned_abs()),
-    );
+    let seconds = status.duration_until_reset.map_or(0, |reset| reset.seconds.unsigned_abs());
     format!(
         "{}, {} left of {} per {period}, resets in {}",
         status.code().as_str_name(),
         status.limit_remaining,
         limit.requests_per_unit,
-        humantime::format_duration(reset),
+        durations::in_words(seconds.saturating_mul(SECOND)),
     )
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::ensure;
 
 use super::output;
-use crate::bench::{self, Length, Order, Plan, Tls};
+use crate::tools::bench::{self, KeyOrder, Length, Plan, Tls};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -92,7 +92,7 @@ pub struct Flags {
     #[arg(long, value_name = "DURATION", help_heading = "Load")]
     warmup: Option<humantime::Duration>,
     /// Stop after this long without an answer, and count the remaining calls as errors
-    #[arg(long, value_name = "DURATION", default_value_t = Plan::default().patience.into(), help_heading = "Load")]
+    #[arg(long, value_name = "DURATION", default_value_t = Plan::default().max_silence.into(), help_heading = "Load")]
     patience: humantime::Duration,
 }
 
@@ -108,7 +108,11 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         domain: args.domain,
         key: args.key,
         keys: args.keys,
-        order: if args.sequential { Order::Sequential } else { Order::Random { seed: args.seed } },
+        order: if args.sequential {
+            KeyOrder::Sequential
+        } else {
+            KeyOrder::Random { seed: args.seed }
+        },
         descriptors: args.descriptors,
         value_bytes: args.value_bytes,
         connections: args.connections,
@@ -117,7 +121,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         length,
         rate: args.rate,
         timeout: *args.timeout,
-        patience: *args.patience,
+        max_silence: *args.patience,
         pids: args.pids,
     })?;
     ensure!(report.decisions() + report.errors > 0, "the server stopped answering in the warm-up");

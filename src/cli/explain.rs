@@ -8,8 +8,8 @@ use serde_json::json;
 
 use super::admin_client::AdminClient;
 use super::output;
-use crate::pairs::Pairs;
-use crate::server::admin::explanation::{Explanation, RuleSummary};
+use crate::descriptor::pairs::Pairs;
+use crate::server::http::admin::explanation::{Explanation, RuleSummary};
 use crate::settings::RuleReading;
 
 #[derive(Debug, clap::Args)]

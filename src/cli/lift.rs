@@ -9,9 +9,9 @@ use serde_json::json;
 
 use super::admin_client::AdminClient;
 use super::output;
-use crate::durations;
-use crate::pairs::Pairs;
-use crate::server::admin::lifts::{LiftList, LiftSummary, Revoked};
+use crate::descriptor::pairs::Pairs;
+use crate::rules::durations;
+use crate::server::http::admin::lifts::{LiftList, LiftSummary, Revoked};
 
 #[derive(Debug, clap::Args)]
 #[command(

@@ -4,6 +4,7 @@ mod admin_client;
 mod ask;
 mod bench;
 mod check;
+mod compat;
 mod explain;
 mod lift;
 mod output;
@@ -12,14 +13,11 @@ mod serve;
 mod simulate;
 
 use std::ffi::OsString;
-use std::path::Path;
 use std::process::ExitCode;
 
-use anyhow::ensure;
 use clap::error::ErrorKind;
 use clap::{CommandFactory, FromArgMatches, Parser};
 
-use crate::settings::upstream::PROGRAM;
 use crate::settings::{self, Settings};
 
 /// A rate-limit decision service for Envoy
@@ -66,18 +64,11 @@ pub fn run() -> ExitCode {
 
 fn dispatch() -> anyhow::Result<ExitCode> {
     let arguments: Vec<_> = std::env::args_os().collect();
-    let is_upstream = arguments.first().is_some_and(|path| Path::new(path).ends_with(PROGRAM));
-    if is_upstream && arguments.len() == 1 {
-        return serve::as_upstream();
+    if let Some(code) = compat::dispatch(&arguments)? {
+        return Ok(code);
     }
     match parse(arguments) {
-        Ok(Command::Serve(settings)) => {
-            ensure!(
-                !(is_upstream && settings.uses_demo_rules()),
-                "`{PROGRAM} serve` needs --rules or --xds-server; only `{PROGRAM}` alone reads upstream's variables"
-            );
-            serve::run(&settings)
-        }
+        Ok(Command::Serve(settings)) => serve::run(&settings),
         Ok(Command::Check(args)) => check::run(args),
         Ok(Command::Ask(args)) => ask::run(args),
         Ok(Command::Explain(args)) => explain::run(args),

@@ -11,12 +11,13 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::output;
 use crate::algorithm::Algorithm;
-use crate::clock::micros;
-use crate::simulate::{
+use crate::rules;
+use crate::runtime::clock::micros;
+use crate::settings;
+use crate::source::files::{self, Scan};
+use crate::tools::simulate::{
     self, DescriptorSpec, Mapping, Options, Pattern, Picture, Rows, Scenario, TimeFormat,
 };
-use crate::source::files::{self, Scan};
-use crate::{rules, settings};
 
 const EXAMPLES: &str = "\
 Examples:

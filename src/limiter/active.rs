@@ -7,13 +7,12 @@ use foldhash::quality::RandomState;
 use foldhash::{HashMap, HashMapExt};
 use smallvec::SmallVec;
 
-use crate::breaks::{self, WithBreaks};
 use crate::descriptor::Entry;
 use crate::rules::{Policy, Rule, RuleSet};
 use crate::telemetry::series::{Series, SeriesName, Tally};
 
 /// Series that `detailed_metric` and `value_to_metric` may add. Further values count under their rule.
-const MOST_DETAILED_SERIES: usize = 10_000;
+const MAX_DETAILED_SERIES: usize = 10_000;
 /// Names a request's own limit, unless that stands in for a rule.
 const OVERRIDE: &str = "(override)";
 
@@ -37,19 +36,11 @@ struct Detailed {
     made: Tally,
 }
 
-impl Drop for Active {
-    fn drop(&mut self) {
-        breaks::drop_each(self.by_rule.drain(..));
-        breaks::drop_each(self.distinct.drain(..));
-    }
-}
-
 impl Active {
     /// Rules that `previous` also had keep their counters.
     pub fn new(rules: RuleSet, previous: Option<&Self>) -> Self {
         let old_series = previous.map_or(&[][..], |previous| &previous.distinct);
-        let kept: HashMap<_, _> =
-            old_series.iter().with_breaks().map(|series| (&series.name, series)).collect();
+        let kept: HashMap<_, _> = old_series.iter().map(|series| (&series.name, series)).collect();
         let mut made = HashMap::with_capacity(rules.rules().len() + rules.domains().len());
         let mut series = |domain: &Arc<str>, name: Option<&Arc<str>>, path: &Arc<str>| {
             let name = SeriesName {
@@ -63,7 +54,7 @@ impl Active {
             };
             made.entry(name).or_insert_with_key(keep_or_make).clone()
         };
-        let by_rule = (rules.rules().iter().with_breaks())
+        let by_rule = (rules.rules().iter())
             .map(|rule| match &rule.policy {
                 Policy::Exempt => SmallVec::new(),
                 Policy::Unlimited { name } => {
@@ -88,7 +79,7 @@ impl Active {
             })
             .collect();
         let detailed = previous.map(|previous| previous.detailed.clone()).unwrap_or_default();
-        let distinct = made.into_values().with_breaks().collect();
+        let distinct = made.into_values().collect();
         Self { rules, by_rule, by_domain, distinct, detailed }
     }
 
@@ -109,7 +100,7 @@ impl Active {
         if let Some(series) = self.detailed.series.get(&name) {
             return Some(series.clone());
         }
-        (self.detailed.made.get() < MOST_DETAILED_SERIES as u64).then(|| {
+        (self.detailed.made.get() < MAX_DETAILED_SERIES as u64).then(|| {
             self.detailed.made.add(1);
             self.detailed
                 .series
@@ -123,7 +114,6 @@ impl Active {
         let configured = self
             .distinct
             .iter()
-            .with_breaks()
             .filter(|series| &*series.name.path != OVERRIDE || !series.is_unused());
         configured
             .cloned()

@@ -5,8 +5,8 @@ use std::time::Duration;
 use super::plan::Plan;
 use super::{Error, Limiter, SharedStore};
 use crate::algorithm::{Action, Limit, MAX_COUNT, Role, SECOND, Settlement};
-use crate::clock::micros;
 use crate::rules::OnStoreFailure;
+use crate::runtime::clock::micros;
 use crate::store::redis::Unavailable;
 
 impl Limiter {
@@ -26,7 +26,7 @@ impl Limiter {
             match line.on_store_failure {
                 OnStoreFailure::Local => {
                     charge.limit.replicas = self.options.replicas;
-                    charge.patience = charge.patience.saturating_sub(micros(waited));
+                    charge.max_delay = charge.max_delay.saturating_sub(micros(waited));
                     line.limit = charge.limit;
                 }
                 OnStoreFailure::Error if can_refuse => fails = true,

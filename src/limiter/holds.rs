@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use super::Limiter;
 use super::plan::{Line, Plan};
-use crate::algorithm::{Action, Algorithm, Charge, LONGEST_WAIT, MILLISECOND, Micros};
+use crate::algorithm::{Action, Algorithm, Charge, MAX_WAIT, MILLISECOND, Micros};
 use crate::descriptor::BucketId;
 use crate::rules::Pacing;
 use crate::telemetry::series::Reason;
@@ -102,16 +102,16 @@ impl Limiter {
         if !buckets.is_empty() {
             plan.permit = self.holds.reserve(buckets);
         }
-        let patience = plan.request.timeout.map_or(LONGEST_WAIT, |timeout| {
+        let max_delay = plan.request.timeout.map_or(MAX_WAIT, |timeout| {
             timeout.saturating_sub((timeout / 10).clamp(*HOLD_MARGIN.start(), *HOLD_MARGIN.end()))
         });
         for (charge, line) in plan.order.charges.iter_mut().zip(&mut plan.lines) {
             if !would_hold(charge, line) {
                 continue;
             }
-            charge.patience = patience.min(LONGEST_WAIT);
+            charge.max_delay = max_delay.min(MAX_WAIT);
             if charge.paces && plan.permit.is_none() {
-                (charge.patience, line.if_too_late) = (0, Reason::MaxHeld);
+                (charge.max_delay, line.if_too_late) = (0, Reason::MaxHeld);
             }
         }
     }

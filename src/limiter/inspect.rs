@@ -5,10 +5,10 @@ use tokio::time::Instant;
 
 use super::plan::Plan;
 use super::{Descriptor, Error, Limiter, Request};
-use crate::algorithm::{Bucket, LONGEST_WAIT, Limit, Micros};
+use crate::algorithm::{Bucket, Limit, MAX_WAIT, Micros};
 use crate::descriptor::DescriptorId;
 use crate::store::Order;
-use crate::store::redis::PATIENCE;
+use crate::store::redis::STORE_TIMEOUT;
 
 /// One bucket now.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -42,7 +42,7 @@ impl Limiter {
         let (states, now) = match &self.shared {
             None => (self.table.read(&order.buckets), self.clock.now()),
             Some(shared) => {
-                let found = shared.store.redis().peek(&order, Instant::now() + PATIENCE).await;
+                let found = shared.store.redis().peek(&order, Instant::now() + STORE_TIMEOUT).await;
                 found.map(|found| (found.states, found.now)).map_err(|_| Error::Store)?
             }
         };
@@ -53,7 +53,7 @@ impl Limiter {
                 in_use: bucket.in_use(),
                 remaining: bucket.remaining(),
                 fresh_in: bucket.fresh_in(),
-                wait: bucket.wait(1, LONGEST_WAIT),
+                wait: bucket.wait(1, MAX_WAIT),
             }
         });
         Ok(readings.collect())
@@ -68,8 +68,10 @@ impl Limiter {
             }
             self.table.write(bucket, None, self.clock.now());
         }
-        let (domain, descriptor) =
-            (crate::text::escaped(domain), crate::text::masked_entries(&descriptor.entries));
+        let (domain, descriptor) = (
+            crate::descriptor::text::escaped(domain),
+            crate::descriptor::text::masked_entries(&descriptor.entries),
+        );
         tracing::warn!(%id, domain, descriptor, "buckets reset");
         Ok(order.buckets.len())
     }

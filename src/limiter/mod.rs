@@ -2,11 +2,11 @@
 //! gRPC, JSON, the admin API and `simulate` all come through here.
 
 mod active;
+mod clients;
 mod conclude;
 mod degraded;
 mod holds;
 mod inspect;
-mod lifts;
 mod looks;
 mod matching;
 mod most_refused;
@@ -22,22 +22,22 @@ use tokio::runtime::Handle;
 use tokio::time::Instant;
 
 use crate::algorithm::{Algorithm, Settlement};
-use crate::clock::Clock;
 use crate::rules::{OnStoreFailure, RuleSet};
+use crate::runtime::clock::Clock;
 use crate::store::memory::Table;
-use crate::store::redis::{PATIENCE, Redis, Target};
+use crate::store::redis::{Redis, STORE_TIMEOUT, Target};
 use crate::store::shared::Shared;
 use crate::telemetry::metrics::{Metrics, Readings, StoreMetrics};
 pub use active::Active;
+use clients::lifts::Lifts;
+pub use clients::lifts::{Lift, LiftError, LiftNote};
 use holds::Holds;
 pub use inspect::Reading;
-use lifts::Lifts;
-pub use lifts::{Lift, LiftError, LiftNote};
 use most_refused::MostRefused;
 pub use most_refused::RefusedClient;
 use plan::Plan;
 pub use request::{
-    Applied, Decision, Descriptor, Error, MOST_DESCRIPTORS, Override, Request, Status,
+    Applied, Decision, Descriptor, Error, MAX_DESCRIPTORS, Override, Request, Status,
 };
 
 #[derive(Clone, Debug)]
@@ -213,7 +213,7 @@ impl Limiter {
     /// Tries once more to tell the store what was admitted without it.
     pub async fn close(&self) {
         let Some(SharedStore { store, .. }) = &self.shared else { return };
-        let _ = tokio::time::timeout(PATIENCE, store.upkeep()).await;
+        let _ = tokio::time::timeout(STORE_TIMEOUT, store.upkeep()).await;
         if store.unreported() > 0 {
             tracing::warn!(
                 buckets = store.unreported(),
@@ -263,13 +263,13 @@ impl Limiter {
             return Ok(remembered);
         }
         // The other half is for deciding without the store, and for the way back.
-        let patience = (plan.request.timeout)
-            .map_or(PATIENCE, |timeout| Duration::from_micros(timeout / 2).min(PATIENCE));
+        let max_delay = (plan.request.timeout)
+            .map_or(STORE_TIMEOUT, |timeout| Duration::from_micros(timeout / 2).min(STORE_TIMEOUT));
         let asked = Instant::now();
         if plan.lines.iter().any(|line| line.follows_looks) {
-            Box::pin(self.exchange_looks(plan, shared, asked + patience)).await;
+            Box::pin(self.exchange_looks(plan, shared, asked + max_delay)).await;
         }
-        let settlement = shared.store.settle(&plan.order, asked + patience).await;
+        let settlement = shared.store.settle(&plan.order, asked + max_delay).await;
         settlement.or_else(|failure| self.settle_degraded(plan, shared, failure, asked.elapsed()))
     }
 
@@ -282,7 +282,7 @@ impl Limiter {
         match request.descriptors.len() {
             _ if request.domain.is_empty() => Err(Error::EmptyDomain),
             0 => Err(Error::NoDescriptors),
-            1..=MOST_DESCRIPTORS => active.ok_or(Error::NoRules),
+            1..=MAX_DESCRIPTORS => active.ok_or(Error::NoRules),
             _ => Err(Error::TooManyDescriptors),
         }
         .map_err(|error| self.counted(error))

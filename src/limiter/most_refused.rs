@@ -9,8 +9,8 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use crate::algorithm::{Micros, SECOND};
-use crate::clock::Clock;
 use crate::descriptor::{DescriptorId, Entry};
+use crate::runtime::clock::Clock;
 use crate::telemetry::series::Series;
 
 const GROUPS: usize = 256;

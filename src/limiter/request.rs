@@ -7,7 +7,7 @@ use crate::algorithm::{Limit, Micros, Period};
 use crate::descriptor::Entry;
 use crate::telemetry::series::{Reason, Ruling, Series};
 
-pub const MOST_DESCRIPTORS: usize = 1_024;
+pub const MAX_DESCRIPTORS: usize = 1_024;
 
 #[derive(Clone, Debug, Default)]
 pub struct Request {
@@ -47,7 +47,7 @@ pub enum Error {
     EmptyDomain,
     #[error("the request has no descriptors")]
     NoDescriptors,
-    #[error("the request has more than {MOST_DESCRIPTORS} descriptors")]
+    #[error("the request has more than {MAX_DESCRIPTORS} descriptors")]
     TooManyDescriptors,
     #[error("no rules have arrived yet")]
     NoRules,

@@ -5,12 +5,12 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 
 /// A full IPv6 address that ends in a dotted quad, and `/128`.
-pub const LONGEST_TEXT: usize = 49;
+pub const MAX_TEXT: usize = 49;
 const MAPPED_PREFIX: u8 = 96;
 
 /// Reads `addr` or `addr/len`, with host bits cleared and IPv4-mapped addresses as IPv4.
 pub fn parse_network(value: &[u8]) -> Option<IpNet> {
-    if value.len() > LONGEST_TEXT {
+    if value.len() > MAX_TEXT {
         return None;
     }
     let text = str::from_utf8(value).ok()?;

@@ -6,18 +6,17 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 
 use super::diagnostics::Excerpt;
-use super::level::Level;
 use super::patterns::PatternCompiler;
 use super::problems::Problems;
 use super::rule::MetricDetail;
 use super::selector::{Selector, path_segment};
+use super::siblings::Siblings;
 use super::spec::{Place, Placed, RuleSpec};
 use super::{
-    Diagnostic, Diagnostics, Domain, Location, MAX_DEPTH, MOST_RULES, MatchKind, Options, Origin,
-    Rule, RuleSet, Tally, policy,
+    Diagnostic, Diagnostics, Domain, Location, MAX_DEPTH, MAX_RULES, MatchKind, Options, Origin,
+    Rule, RuleSet, policy,
 };
-use crate::breaks::{self, WithBreaks};
-use crate::text;
+use crate::descriptor::text;
 
 /// A path repeats those above it, so a small file can ask for a great deal of text.
 const ALL_PATH_BYTES: usize = 128 << 20;
@@ -57,13 +56,6 @@ impl Compiler {
         Place { source: self.sources.len() as u32 - 1, ..Place::default() }
     }
 
-    /// For all the rules counted so far, because growing cannot take a break.
-    pub fn make_room(&mut self, tally: &Tally) {
-        let more = tally.rules.saturating_sub(self.set.rules.len());
-        self.set.rules.reserve(more);
-        self.written.reserve(more);
-    }
-
     /// Reports something that the source could not turn into a spec.
     pub fn error(&mut self, place: Place, message: impl Into<String>) {
         self.problems.error(place, message);
@@ -85,7 +77,6 @@ impl Compiler {
 
     /// Adds one rule. Unless it is past a limit, returns the parent for those nested in it.
     pub fn add(&mut self, parent: Parent, spec: RuleSpec) -> Option<Parent> {
-        breaks::offer();
         let index = self.compile(parent, spec);
         self.problems.current_rule = None;
         Some(Parent { rule: Some(index?), depth: parent.depth + 1, ..parent })
@@ -142,11 +133,11 @@ impl Compiler {
             path = format!("{}.{path}", self.set.rules[above].path);
         }
         self.path_bytes += path.len();
-        self.full = self.set.rules.len() == MOST_RULES || self.path_bytes > ALL_PATH_BYTES;
+        self.full = self.set.rules.len() == MAX_RULES || self.path_bytes > ALL_PATH_BYTES;
         if self.full {
             let mib = ALL_PATH_BYTES >> 20;
             let message =
-                format!("there may be at most {MOST_RULES} rules, with {mib} MiB of paths");
+                format!("there may be at most {MAX_RULES} rules, with {mib} MiB of paths");
             self.error(spec.place, message);
         }
         (!self.full).then(|| path.into())
@@ -221,15 +212,13 @@ impl Compiler {
         if diagnostics.errors > 0 {
             return Err(diagnostics);
         }
-        breaks::drop_each(self.written);
-        breaks::drop_each(self.names);
         let mut set = self.set;
         set.warnings = diagnostics;
-        set.top_levels.resize_with(set.domains.len(), Level::default);
-        set.nested_levels = set.rules.iter().with_breaks().map(|_| Level::default()).collect();
+        set.top_levels.resize_with(set.domains.len(), Siblings::default);
+        set.nested_levels = set.rules.iter().map(|_| Siblings::default()).collect();
         for (parent, members) in self.members {
             let level =
-                Level::new(&members, |index| &set.rules[index].selector, &mut self.patterns);
+                Siblings::new(&members, |index| &set.rules[index].selector, &mut self.patterns);
             match parent.rule {
                 Some(rule) => set.nested_levels[rule] = level,
                 None => set.top_levels[parent.domain] = level,

@@ -3,10 +3,13 @@
 //! A source (`yaml` here, or xDS) writes a [`spec`], the [`Compiler`] validates it, and the
 //! resulting [`RuleSet`] matches descriptors.
 
+#![deny(clippy::disallowed_methods, clippy::disallowed_types)]
+
 mod address;
+mod census;
 mod compile;
 mod diagnostics;
-mod level;
+pub mod durations;
 mod patterns;
 mod policy;
 mod problems;
@@ -14,18 +17,18 @@ mod rate;
 mod rule;
 mod selector;
 mod set;
+mod siblings;
 pub mod spec;
-mod tally;
 mod trace;
 mod yaml;
 
+pub use census::Census;
 pub use compile::{Compiler, Parent};
 pub use diagnostics::{Diagnostic, Diagnostics, Location, Severity};
 pub use rate::parse_rate;
 pub use rule::{OnStoreFailure, Origin, Pacing, Policy, Rule, RuleLimit, Spelling};
 pub use selector::MatchKind;
 pub use set::{Domain, RuleSet};
-pub use tally::Tally;
 pub use trace::{Ending, Step, Trace};
 pub use yaml::{load, schema};
 
@@ -37,7 +40,7 @@ pub const DEMO: &str = include_str!("demo.yaml");
 /// The size of all rule files together, or of one xDS snapshot.
 pub const MAX_BYTES: usize = 64 << 20;
 /// In all domains, nested ones included.
-pub const MOST_RULES: usize = 1_000_000;
+pub const MAX_RULES: usize = 1_000_000;
 /// How deep `descriptors` may nest.
 pub const MAX_DEPTH: usize = 32;
 

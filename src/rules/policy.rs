@@ -9,11 +9,11 @@ use super::{Options, Policy, RuleLimit, Spelling};
 use crate::algorithm::{Algorithm, Limit, MAX_COUNT, Period};
 
 /// Each limit costs every call a bucket.
-pub const MOST_LIMITS: usize = 32;
+pub const MAX_LIMITS: usize = 32;
 
 pub fn compile(specs: &[LimitSpec], options: Options, problems: &mut Problems) -> Policy {
-    if let Some(extra) = specs.get(MOST_LIMITS) {
-        problems.error(extra.place, format!("a rule may have at most {MOST_LIMITS} limits"));
+    if let Some(extra) = specs.get(MAX_LIMITS) {
+        problems.error(extra.place, format!("a rule may have at most {MAX_LIMITS} limits"));
         return Policy::Exempt;
     }
     check_replaces(specs, problems);

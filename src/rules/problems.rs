@@ -4,12 +4,11 @@ use std::sync::Arc;
 
 use super::Severity;
 use super::spec::Place;
-use crate::breaks::WithBreaks;
 
 /// Of each severity, this many are kept and the rest only counted.
-const MOST_KEPT: usize = 100;
+const MAX_KEPT: usize = 100;
 /// Comparing names is quadratic, and a longer one is no typing mistake.
-const LONGEST_COMPARED: usize = 256;
+const MAX_COMPARED: usize = 256;
 
 pub struct Problem {
     pub severity: Severity,
@@ -55,7 +54,7 @@ impl Problems {
             Severity::Warning => &mut self.warnings,
         };
         *count += 1;
-        if *count <= MOST_KEPT {
+        if *count <= MAX_KEPT {
             self.kept.push(Problem { severity, message, place, first, rule });
         }
     }
@@ -64,13 +63,13 @@ impl Problems {
 /// From 0 for nothing in common to 1 for equal, ignoring letter case.
 pub fn similarity(one: &str, other: &str) -> f64 {
     let [one, other] =
-        [one, other].map(|text| text[..text.floor_char_boundary(LONGEST_COMPARED)].to_lowercase());
+        [one, other].map(|text| text[..text.floor_char_boundary(MAX_COMPARED)].to_lowercase());
     strsim::jaro_winkler(&one, &other)
 }
 
 /// The first of the candidates with the highest score.
 pub fn best<T>(candidates: impl Iterator<Item = T>, score: impl Fn(&T) -> f64) -> Option<T> {
-    let scored = candidates.with_breaks().map(|candidate| (score(&candidate), candidate));
+    let scored = candidates.map(|candidate| (score(&candidate), candidate));
     scored.min_by(|one, other| other.0.total_cmp(&one.0)).map(|(_, candidate)| candidate)
 }
 

@@ -7,11 +7,11 @@ use std::sync::Arc;
 use ipnet::IpNet;
 use smallvec::SmallVec;
 
-use super::address::{IpPrefix, LONGEST_TEXT, parse_network};
+use super::address::{IpPrefix, MAX_TEXT, parse_network};
 use super::problems::Problems;
 use super::spec::{IpPrefixSpec, Placed, RuleSpec};
+use crate::descriptor::text;
 use crate::descriptor::{Entry, IdBuilder, Part};
-use crate::text;
 
 /// How a rule chooses values. The numbers are part of stored keys.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize)]
@@ -79,7 +79,7 @@ impl Selector {
             } else {
                 (Part::Subnet, &subnet)
             };
-        let mut text = Cursor::new([0; LONGEST_TEXT]);
+        let mut text = Cursor::new([0; MAX_TEXT]);
         let _ = write!(text, "{shown}");
         id.push(&entry.key, part, &text.get_ref()[..text.position() as usize]);
     }

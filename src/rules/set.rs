@@ -5,11 +5,10 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
-use super::level::Level;
 use super::rule::MetricDetail;
 use super::selector::{Selector, path_segment};
+use super::siblings::Siblings;
 use super::{Diagnostics, Rule};
-use crate::breaks;
 use crate::descriptor::{DescriptorId, Entry, IdBuilder};
 
 #[derive(Debug)]
@@ -25,16 +24,9 @@ pub struct RuleSet {
     pub(super) domains: Vec<Domain>,
     pub(super) domain_indexes: HashMap<Box<[u8]>, usize>,
     /// The rules under each domain, and under each rule.
-    pub(super) top_levels: Vec<Level>,
-    pub(super) nested_levels: Vec<Level>,
+    pub(super) top_levels: Vec<Siblings>,
+    pub(super) nested_levels: Vec<Siblings>,
     pub(super) warnings: Diagnostics,
-}
-
-impl Drop for RuleSet {
-    fn drop(&mut self) {
-        breaks::drop_each(self.rules.drain(..));
-        breaks::drop_each(self.nested_levels.drain(..));
-    }
 }
 
 impl RuleSet {

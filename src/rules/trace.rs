@@ -70,9 +70,10 @@ impl RuleSet {
 
 /// The key decides, and the value breaks ties.
 fn closeness(rule: &Rule, entry: &Entry) -> f64 {
-    let like = |written: &str, sent: &[u8]| similarity(written, &crate::text::escaped(sent));
+    let like =
+        |written: &str, sent: &[u8]| similarity(written, &crate::descriptor::text::escaped(sent));
     // Ranking secrets by likeness would let whoever asks guess one a letter at a time.
-    let is_secret = crate::text::names_a_secret(rule.selector.key.as_bytes());
+    let is_secret = crate::descriptor::text::names_a_secret(rule.selector.key.as_bytes());
     let by_value = if is_secret { 0.0 } else { like(&rule.selector.text, &entry.value) };
     1000.0 * like(&rule.selector.key, &entry.key) + by_value
 }

@@ -1,12 +1,12 @@
 //! Binds sockets, accepts connections, and hands them to the workers.
 
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::io;
+use std::net::SocketAddr;
 use std::os::unix::fs::FileTypeExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
-use std::{fmt, io};
 
 use anyhow::Context;
 use rustix::io::Errno;
@@ -17,7 +17,8 @@ use tokio_util::either::Either;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::workers::{Balancer, Load};
+use crate::net::Endpoint;
+use crate::runtime::workers::{Balancer, Load};
 use crate::telemetry::metrics::Metrics;
 
 const BACKLOG: i32 = 4_096;
@@ -31,41 +32,6 @@ const SHED_UNUSED_AFTER: Duration = Duration::from_millis(250);
 const SHED_IDLE_AFTER: Duration = Duration::from_secs(5);
 
 pub type Stream = Either<TcpStream, UnixStream>;
-
-/// `host:port` or `unix:PATH`.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Endpoint {
-    Tcp(SocketAddr),
-    Unix(PathBuf),
-}
-
-impl std::str::FromStr for Endpoint {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        if let Some(path) = text.strip_prefix("unix:") {
-            return Ok(Self::Unix(path.into()));
-        }
-        // Go programs, upstream among them, write `:8080` for every interface.
-        let text = if text.starts_with(':') { format!("0.0.0.0{text}") } else { text.to_owned() };
-        let addresses = text
-            .to_socket_addrs()
-            .map_err(|error| format!("expected HOST:PORT or unix:PATH ({error})"))?;
-        addresses
-            .min_by_key(SocketAddr::is_ipv6)
-            .map(Self::Tcp)
-            .ok_or_else(|| "the host has no address".into())
-    }
-}
-
-impl fmt::Display for Endpoint {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Tcp(address) => address.fmt(formatter),
-            Self::Unix(path) => write!(formatter, "unix:{}", path.display()),
-        }
-    }
-}
 
 /// What all connections of the process share.
 pub struct Connections {

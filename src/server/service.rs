@@ -8,7 +8,9 @@ use http::HeaderMap;
 use tokio::time::Instant;
 use tonic::Status;
 
-use super::{AnswerOptions, answer, call, span};
+use super::messages::response::AnswerOptions;
+use super::messages::{request, response};
+use super::span;
 use crate::limiter::{Decision, Error, Limiter, Request};
 use crate::proto::rls::{RateLimitRequest, RateLimitResponse};
 use crate::telemetry::traces::Tracer;
@@ -50,7 +52,7 @@ impl Service {
     #[inline]
     pub fn decide(self: &Arc<Self>, message: RateLimitRequest, headers: HeaderMap) -> Answering {
         let started = Instant::now();
-        let request = call::request(message, &headers);
+        let request = request::read(message, &headers);
         let span = self.tracer.as_ref().and_then(|tracer| span::start(tracer, &request, &headers));
         let call = Call { request, started, span };
         if !self.limiter.has_store() {
@@ -76,7 +78,7 @@ impl Service {
             }
             Err(error) => return Answering::Now(Err(Status::invalid_argument(error.to_string()))),
         };
-        let response = answer::response(decision, &call.request, &self.answer_options);
+        let response = response::write(decision, &call.request, &self.answer_options);
         let took = call.started.elapsed();
         self.limiter.metrics().decision_duration.record(took);
         if decision.hold == 0 {

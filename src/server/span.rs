@@ -5,9 +5,9 @@ use opentelemetry::KeyValue;
 use opentelemetry::trace::{Span as _, Status};
 pub use opentelemetry_sdk::trace::Span;
 
+use crate::descriptor::text::escaped;
 use crate::limiter::{Applied, Decision, Error, Request};
 use crate::telemetry::traces::Tracer;
-use crate::text::escaped;
 
 const NAME: &str = "envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit";
 

@@ -3,7 +3,6 @@
 mod stats;
 mod store;
 mod traces;
-pub mod upstream;
 mod values;
 mod xds;
 
@@ -17,14 +16,15 @@ use rustls::pki_types::ServerName;
 use tracing::level_filters::LevelFilter;
 
 use crate::algorithm::Algorithm;
-use crate::durations;
+use crate::compat::variables::variable_of;
 use crate::limiter::Options;
+use crate::net::Endpoint;
+use crate::net::tls::{Identity, ServerFiles};
+use crate::rules::durations;
 use crate::rules::{self, RuleSet};
-use crate::server::listener::Endpoint;
-use crate::server::{AnswerOptions, LimitHeaders};
+use crate::server::messages::response::{AnswerOptions, LimitHeaders};
 use crate::source::files::{self, Scan};
 use crate::telemetry::logs;
-use crate::tls::{Identity, ServerFiles};
 pub use stats::StatsSettings;
 pub use store::StoreSettings;
 pub use traces::TraceSettings;
@@ -57,10 +57,6 @@ pub struct Settings {
     /// Warnings about how these settings came about, for when the log has started.
     #[arg(skip)]
     pub notices: Vec<String>,
-}
-
-fn variable_of(flag: &str) -> String {
-    format!("TOLLBAR_{}", flag.to_uppercase().replace('-', "_"))
 }
 
 /// Gives every flag its `TOLLBAR_*` variable, and lets a switch be set as people write booleans.
@@ -272,9 +268,9 @@ pub struct ProcessSettings {
 impl ProcessSettings {
     pub fn workers(&self) -> usize {
         /// Two million calls a second is more than one process is ever sent.
-        const MOST_BY_DEFAULT: usize = 8;
+        const MAX_BY_DEFAULT: usize = 8;
         let cores = || std::thread::available_parallelism().map_or(1, usize::from);
-        self.workers.map_or_else(|| cores().min(MOST_BY_DEFAULT), usize::from)
+        self.workers.map_or_else(|| cores().min(MAX_BY_DEFAULT), usize::from)
     }
 }
 

@@ -5,9 +5,9 @@ use std::time::Duration;
 use clap::Args;
 
 use super::values::{host_and_port, positive_duration};
-use crate::server::listener::Endpoint;
-use crate::telemetry::upstream::mapper::Mapper;
-use crate::telemetry::upstream::statsd;
+use crate::compat::stats::mapper::Mapper;
+use crate::compat::stats::statsd;
+use crate::net::Endpoint;
 
 #[derive(Debug, Args)]
 pub struct StatsSettings {

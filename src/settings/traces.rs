@@ -7,11 +7,8 @@ use clap::Args;
 use url::Url;
 
 use super::values::{Secret, ratio};
-use crate::telemetry::traces::{Config, Protocol};
-use crate::tls::Identity;
-
-/// Where a collector takes spans over HTTP.
-pub const TRACES_PATH: &str = "/v1/traces";
+use crate::net::tls::Identity;
+use crate::telemetry::traces::{Config, Protocol, TRACES_PATH};
 
 #[derive(Debug, Args)]
 pub struct TraceSettings {

@@ -7,7 +7,8 @@ use anyhow::{Context, ensure};
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 
 use crate::algorithm::Algorithm;
-use crate::durations;
+use crate::net::Address;
+use crate::rules::durations;
 
 /// Text that must not reach a log, a panic message or `--help`.
 #[derive(Clone, PartialEq, Eq)]
@@ -56,12 +57,8 @@ pub fn ratio(text: &str) -> Result<f64, &'static str> {
         .ok_or("expected a number from 0 to 1")
 }
 
-/// The host is not looked up: a name may only come to exist later.
-pub fn host_and_port(text: &str) -> Result<String, &'static str> {
-    (text.parse::<http::uri::Authority>().ok())
-        .filter(|it| it.port().is_some() && !it.host().is_empty() && !text.contains('@'))
-        .map(|_| text.to_owned())
-        .ok_or("expected HOST:PORT")
+pub fn host_and_port(text: &str) -> anyhow::Result<String> {
+    Ok(Address::tcp(text, None).ok().context("expected HOST:PORT")?.to_string())
 }
 
 pub fn header_name(text: &str) -> Result<String, http::header::InvalidHeaderName> {

@@ -9,8 +9,8 @@ use clap::Args;
 use clap::builder::BoolishValueParser;
 
 use super::values::{Secret, host_and_port, positive_duration};
+use crate::net::tls::{self, Identity};
 use crate::source::xds::{Config, MakeConnector};
-use crate::tls::{self, Identity};
 
 #[derive(Debug, Args)]
 pub struct XdsSettings {

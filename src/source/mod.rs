@@ -22,7 +22,7 @@ struct Background(Option<JoinHandle<()>>);
 impl Background {
     fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<Self> {
         let thread = thread::Builder::new().name(name.to_owned()).spawn(|| {
-            crate::background::let_calls_go_first();
+            crate::runtime::background::let_calls_go_first();
             work();
         })?;
         Ok(Self(Some(thread)))

@@ -1,10 +1,8 @@
 //! Where buckets live: in this process's table, or in Valkey or Redis for all replicas.
 
-mod backlog;
 pub mod memory;
 pub mod redis;
 pub mod shared;
-pub mod snapshot;
 
 use smallvec::SmallVec;
 

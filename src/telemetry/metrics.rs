@@ -9,7 +9,6 @@ use super::latency::{self, Latencies};
 use super::page::Page;
 use super::registry::Registry;
 use super::series::{Ruling, Series, Tally};
-use crate::breaks::{self, WithBreaks};
 use crate::rules::OnStoreFailure;
 
 const DECISION_SECONDS: &str = "tollbar_decision_duration_seconds";
@@ -27,7 +26,7 @@ pub(super) const RULE_COUNTERS: [(&str, &str); 5] = [
     ("tollbar_unmatched_total", "Descriptors that no limit applies to."),
 ];
 /// With more series than this, those that have counted nothing are left out of a scrape.
-const MOST_IDLE_SERIES: usize = 1_000;
+const MAX_IDLE_SERIES: usize = 1_000;
 
 /// How a call can fail.
 #[derive(Debug, Default)]
@@ -89,18 +88,12 @@ pub struct Readings {
 
 impl Readings {
     pub fn shows_idle(&self) -> bool {
-        self.series.len() <= MOST_IDLE_SERIES
+        self.series.len() <= MAX_IDLE_SERIES
     }
 
     pub fn shown_series(&self) -> impl Iterator<Item = &Series> {
-        let all = self.series.iter().with_breaks().map(Arc::as_ref);
+        let all = self.series.iter().map(Arc::as_ref);
         all.filter(|series| self.shows_idle() || !series.is_unused())
-    }
-}
-
-impl Drop for Readings {
-    fn drop(&mut self) {
-        breaks::drop_each(self.series.drain(..));
     }
 }
 

@@ -8,4 +8,3 @@ pub mod page;
 mod registry;
 pub mod series;
 pub mod traces;
-pub mod upstream;

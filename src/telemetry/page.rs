@@ -1,8 +1,6 @@
 //! A long text, such as a scrape of 100,000 rules, in pieces. Growing or sending it whole would
 //! keep a core from calls for milliseconds.
 
-use crate::breaks;
-
 const PIECE_BYTES: usize = 64 << 10;
 
 #[derive(Debug, Default)]
@@ -14,7 +12,6 @@ pub struct Page {
 impl Page {
     /// Where to write the next few lines.
     pub fn end(&mut self) -> &mut String {
-        breaks::offer();
         if self.last.len() >= PIECE_BYTES {
             self.full.push(std::mem::take(&mut self.last));
         }

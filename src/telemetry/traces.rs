@@ -21,8 +21,10 @@ use opentelemetry_sdk::trace::{
 };
 use tokio::runtime::Handle;
 
-use crate::tls::{self, Identity};
+use crate::net::tls::{self, Identity};
 
+/// Where a collector takes spans over HTTP.
+pub const TRACES_PATH: &str = "/v1/traces";
 const EXPORT_TIMEOUT: Duration = Duration::from_secs(10);
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(5);
 

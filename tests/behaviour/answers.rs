@@ -6,7 +6,7 @@ use tollbar::descriptor::Entry;
 use tollbar::limiter::{Error, Request};
 use tollbar::proto::descriptor::rate_limit_descriptor::RateLimitOverride;
 use tollbar::proto::rls;
-use tollbar::server::{AnswerOptions, answer};
+use tollbar::server::messages::response::{self, AnswerOptions};
 
 use super::world::{DOMAIN, Store};
 use crate::support::grpc::request_of;
@@ -72,7 +72,7 @@ fn periods_are_given_in_the_protocols_units(store: Store) {
             rls::RateLimitRequest::decode(&*request(DOMAIN, &["user=a"]).encode_to_vec()).unwrap();
         message.descriptors[0].limit = own;
         let decision = world.send_encoded(&message.encode_to_vec()).unwrap().decision;
-        let limit = answer::response(&decision, &Request::default(), &AnswerOptions::default())
+        let limit = response::write(&decision, &Request::default(), &AnswerOptions::default())
             .statuses
             .remove(0)
             .current_limit

@@ -9,10 +9,11 @@ use envoy_types::pb::google::protobuf::value::Kind;
 use http::HeaderMap;
 use prost::Message;
 use tollbar::algorithm::{Micros, SECOND};
-use tollbar::clock::Clock;
 use tollbar::limiter::{Decision, Error, Limiter, Options, Request};
 use tollbar::rules::{self, OnStoreFailure, SourceFile};
-use tollbar::server::{AnswerOptions, answer, call};
+use tollbar::runtime::clock::Clock;
+use tollbar::server::messages;
+use tollbar::server::messages::response::{self, AnswerOptions};
 use tollbar::store::redis::Target;
 
 use crate::support::grpc::{request_of, runtime};
@@ -99,12 +100,12 @@ impl World {
     pub fn decide(&self, request: &Request) -> Result<Reply, Error> {
         let decision = runtime().block_on(self.limiter.decide(request))?;
         let response =
-            answer::response(&decision, request, &AnswerOptions::default()).encode_to_vec();
+            response::write(&decision, request, &AnswerOptions::default()).encode_to_vec();
         Ok(Reply { response: RateLimitResponse::decode(&*response).unwrap(), decision })
     }
 
     pub fn send_encoded(&self, request: &[u8]) -> Result<Reply, Error> {
-        let request = call::request(Message::decode(request).unwrap(), &HeaderMap::new());
+        let request = messages::request::read(Message::decode(request).unwrap(), &HeaderMap::new());
         self.decide(&Request { timeout: self.timeout, ..request })
     }
 

@@ -5,7 +5,7 @@ mod peer;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tollbar::bench::{self, Length, Order, Plan, Tls};
+use tollbar::tools::bench::{self, KeyOrder, Length, Plan, Tls};
 
 use self::peer::{Peer, Reply};
 use crate::support::certificates::Authority;
@@ -17,7 +17,7 @@ fn always_ok(_: u64) -> Reply {
 }
 
 fn plan(address: String, calls: u64) -> Plan {
-    Plan { address, length: Length::Calls(calls), patience: PATIENCE, ..Plan::default() }
+    Plan { address, length: Length::Calls(calls), max_silence: PATIENCE, ..Plan::default() }
 }
 
 /// OK, over limit and errors.
@@ -45,7 +45,7 @@ fn each_kind_of_answer_is_counted_as_what_it_is() {
 #[test]
 fn calls_that_never_end_are_errors() {
     let address = Peer::new(|_| Reply::Never).listen(None);
-    let report = bench::run(&Plan { patience: Duration::from_secs(2), ..plan(address, 500) });
+    let report = bench::run(&Plan { max_silence: Duration::from_secs(2), ..plan(address, 500) });
     assert_eq!(report.unwrap().error_causes(), "500 never answered");
 }
 
@@ -69,7 +69,7 @@ fn sequential_calls_name_every_key_once() {
     let plan = Plan {
         keys: 1000,
         descriptors: 4,
-        order: Order::Sequential,
+        order: KeyOrder::Sequential,
         ..plan(peer.listen(None), 250)
     };
     assert_eq!(counts(&plan), [250, 0, 0]);
@@ -80,7 +80,11 @@ fn sequential_calls_name_every_key_once() {
 fn random_calls_cover_the_keys_and_follow_the_seed() {
     let values_with = |seed| {
         let peer = Peer::new(always_ok);
-        counts(&Plan { keys: 50, order: Order::Random { seed }, ..plan(peer.listen(None), 1000) });
+        counts(&Plan {
+            keys: 50,
+            order: KeyOrder::Random { seed },
+            ..plan(peer.listen(None), 1000)
+        });
         std::mem::take(&mut peer.seen.lock().values)
     };
     let values = values_with(1);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
-use tollbar::tls::client_config;
+use tollbar::net::tls::client_config;
 use tonic::transport::Endpoint;
 
 use super::Ratelimit;

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use regex::Regex;
-use tollbar::settings::upstream::{self, IGNORED, MAPPINGS, Translation};
+use tollbar::compat::variables::{self, IGNORED, MAPPINGS, Translation};
 
 use super::{Ratelimit, pairs};
 use crate::support::repo_file;
@@ -11,7 +11,7 @@ use crate::support::repo_file;
 fn translate(variables: &str) -> Translation {
     let variables = pairs(variables).map(|(name, value)| (name.into(), value.into()));
     let commands = tollbar::cli::command();
-    upstream::translate(variables, commands.find_subcommand("serve").unwrap()).unwrap()
+    variables::translate(variables, commands.find_subcommand("serve").unwrap()).unwrap()
 }
 
 /// The value of `--flag`; a switch has an empty one.
@@ -138,6 +138,6 @@ fn the_migration_page_has_every_variable_beside_its_flag() {
     }
     assert_eq!(named(ignored), IGNORED.iter().map(ToString::to_string).collect());
     let first_cells: String = rows.iter().filter_map(|row| row.split('|').nth(1)).collect();
-    let all = upstream::variables().into_iter().map(String::from).collect::<BTreeSet<_>>();
+    let all = variables::variables().into_iter().map(String::from).collect::<BTreeSet<_>>();
     assert_eq!(named(&(first_cells + ignored)), all);
 }

@@ -4,14 +4,16 @@ use std::sync::Arc;
 
 use prost::Message;
 use tollbar::algorithm::{Micros, Now, SECOND};
-use tollbar::clock::Clock;
+use tollbar::descriptor::pairs::Pairs;
 use tollbar::limiter::{Error, Limiter, Options, Request};
-use tollbar::pairs::Pairs;
 use tollbar::proto::rls::RateLimitRequest;
 use tollbar::rules::{self, RuleSet, SourceFile};
-use tollbar::server::{AnswerOptions, answer, call, json};
-use tollbar::simulate::{Mapping, read_rows};
-use tollbar::store::snapshot;
+use tollbar::runtime::clock::Clock;
+use tollbar::server::http::json;
+use tollbar::server::messages;
+use tollbar::server::messages::response::{self, AnswerOptions};
+use tollbar::store::memory::state_file;
+use tollbar::tools::simulate::{Mapping, read_rows};
 
 pub type Check = fn(&[u8]);
 
@@ -52,7 +54,7 @@ fn ask_every_rule(limiter: &Limiter) {
         let descriptors = vec![entries.parse::<Pairs>().unwrap().0.into()];
         let request = Request { domain: "edge".into(), descriptors, ..Request::default() };
         let decision = limiter.decide_in_memory(&request, || {}).unwrap();
-        answer::response(&decision, &request, &AnswerOptions::default());
+        response::write(&decision, &request, &AnswerOptions::default());
     }
 }
 
@@ -91,10 +93,10 @@ fn state_file(input: &[u8]) {
         [b"tollbar\n\x01\0\0\0".to_vec(), block(times), block(records), block(&[])].concat();
     for file in [input, &wrapped] {
         let limiter = limiter(load(RULES).unwrap());
-        let _ = snapshot::read(limiter.table(), Now::at(START), file);
+        let _ = state_file::read(limiter.table(), Now::at(START), file);
         ask_every_rule(&limiter);
         let mut saved = Vec::new();
-        snapshot::write(limiter.table(), Now::at(START), &mut saved, || {}).unwrap();
+        state_file::write(limiter.table(), Now::at(START), &mut saved, || {}).unwrap();
     }
 }
 
@@ -115,7 +117,7 @@ fn decision(input: &[u8]) {
         return;
     };
     let (limiter, request) =
-        (limiter(load(RULES).unwrap()), call::request(message, &http::HeaderMap::new()));
+        (limiter(load(RULES).unwrap()), messages::request::read(message, &http::HeaderMap::new()));
     for seconds in [0, 0, 0, 1, 400, 86_400] {
         limiter.clock().set(START + seconds * SECOND);
         let decision = match limiter.decide_in_memory(&request, || {}) {
@@ -127,7 +129,7 @@ fn decision(input: &[u8]) {
                 ));
             }
         };
-        let response = answer::response(
+        let response = response::write(
             &decision,
             &request,
             &AnswerOptions { echo_request: true, limit_headers: None },

@@ -185,7 +185,8 @@ fn metrics_name_the_values_that_the_rules_ask_for() {
           value_to_metric: true
           descriptors: [{key: u, detailed_metric: true}]",
     );
-    let secret = format!("all_x.api_key_{}", tollbar::text::masked(b"api_key", b"hunter2"));
+    let secret =
+        format!("all_x.api_key_{}", tollbar::descriptor::text::masked(b"api_key", b"hunter2"));
     for (descriptor, path) in [
         ("plain=x", None),
         ("all=x", None),

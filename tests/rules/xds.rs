@@ -280,7 +280,7 @@ fn mutual_tls_takes_fresh_certificates_on_each_connection() {
             _ => (&server, &client),
         };
         // Without ALPN, which the xDS client must add itself.
-        let tls = tollbar::tls::client_config(Some(&trusted.ca()), Some(&own.identity()))?;
+        let tls = tollbar::net::tls::client_config(Some(&trusted.ca()), Some(&own.identity()))?;
         Ok(Arc::new(tls).into())
     };
     let (_client, outcomes) = subscribe(Config {

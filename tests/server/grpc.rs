@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tollbar::bench::frames;
+use tollbar::tools::bench::frames;
 use tonic::Code;
 use tonic_health::pb::HealthCheckRequest;
 use tonic_health::pb::health_check_response::ServingStatus;

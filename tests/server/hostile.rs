@@ -4,7 +4,7 @@ use std::net::TcpStream;
 use std::process::Command;
 
 use envoy_types::pb::envoy::extensions::common::ratelimit::v3::RateLimitDescriptor;
-use tollbar::bench::frames;
+use tollbar::tools::bench::frames;
 use tonic::Code;
 
 use super::RULES;

@@ -1,6 +1,6 @@
 //! Draining and stopping.
 
-use tollbar::bench::frames;
+use tollbar::tools::bench::frames;
 use tonic_health::pb::health_check_response::ServingStatus;
 
 use super::RULES;
@@ -59,7 +59,7 @@ fn a_call_that_never_ends_does_not_keep_the_process() {
 
 #[test]
 fn connections_are_spread_evenly_over_the_workers() {
-    let workers = tollbar::server::workers::Workers::start(3).unwrap();
+    let workers = tollbar::runtime::workers::Workers::start(3).unwrap();
     let balancer = workers.balancer();
     let mut placed: Vec<_> = (0..6)
         .map(|_| balancer.least_loaded())

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use envoy_types::pb::envoy::service::ratelimit::v3::RateLimitResponse;
 use prost::Message;
-use tollbar::bench::frames::{self, Frame, HeaderBlocks};
+use tollbar::tools::bench::frames::{self, Frame, HeaderBlocks};
 
 use crate::support::PATIENCE;
 

@@ -1,6 +1,6 @@
 //! Input as people save it gives the same rows, or a message that names the cause.
 
-use tollbar::simulate::{Mapping, Row, read_rows};
+use tollbar::tools::simulate::{Mapping, Row, read_rows};
 
 const START: u64 = 1_773_482_400_000_000;
 

@@ -116,7 +116,7 @@ fn an_envoy_access_log_is_read_as_it_is() {
     ];
     let desk = Desk::with(&[("access.log", &log.map(|line| line.to_string()).join("\n"))]);
     let args = "access.log --rules rules.yaml -d remote_address -d api_key=x-api-key,route:=search";
-    let hash = tollbar::text::masked(b"api_key", b"hunter2");
+    let hash = tollbar::descriptor::text::masked(b"api_key", b"hunter2");
     let expected = format!(
         "\
 requests: 6   clients: 3   span: 5s

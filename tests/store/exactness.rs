@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use tollbar::algorithm::{Algorithm, SECOND};
-use tollbar::clock::{Clock, wall_time};
+use tollbar::runtime::clock::{Clock, wall_time};
 
 use super::groups::{Cluster, Watched};
 use super::{degraded, wait_until_counting};

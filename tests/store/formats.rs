@@ -3,9 +3,9 @@
 use std::fs;
 
 use tollbar::algorithm::Now;
-use tollbar::clock::Clock;
+use tollbar::runtime::clock::Clock;
 use tollbar::store::memory::Table;
-use tollbar::store::snapshot::{self, LoadError};
+use tollbar::store::memory::state_file::{self, LoadError};
 
 use crate::behaviour::world::{START, Store, World};
 use crate::support::grpc::costing;
@@ -42,13 +42,14 @@ fn remaining(world: &World) -> Vec<u32> {
 fn saved() -> Vec<u8> {
     let (world, mut file) = (Store(None).world(RULES), Vec::new());
     use_buckets(&world);
-    snapshot::write(world.limiter.table(), world.limiter.clock().now(), &mut file, || {}).unwrap();
+    state_file::write(world.limiter.table(), world.limiter.clock().now(), &mut file, || {})
+        .unwrap();
     file
 }
 
 fn restored(file: &[u8], seconds: f64) -> Vec<u32> {
     let world = Store(None).world(RULES);
-    snapshot::read(world.limiter.table(), world.at(seconds).limiter.clock().now(), file).unwrap();
+    state_file::read(world.limiter.table(), world.at(seconds).limiter.clock().now(), file).unwrap();
     remaining(&world)
 }
 
@@ -69,7 +70,7 @@ fn a_clock_that_went_back_counts_as_no_downtime() {
 #[test]
 fn any_cut_or_changed_byte_of_a_state_file_is_noticed() {
     let file = saved();
-    let read = |file: &[u8]| snapshot::read(&Table::new(100), Now::at(START), file);
+    let read = |file: &[u8]| state_file::read(&Table::new(100), Now::at(START), file);
     for at in 0..file.len() {
         assert!(matches!(read(&file[..at]), Err(LoadError::Damaged(_))), "cut at {at}");
         let mut changed = file.clone();

@@ -6,7 +6,7 @@ use std::process::Command;
 
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use tempfile::TempDir;
-use tollbar::tls::{Identity, ServerFiles};
+use tollbar::net::tls::{Identity, ServerFiles};
 
 use super::stdout_of;
 

@@ -11,7 +11,7 @@ use super::wait::eventually;
 const PAUSE: Duration = Duration::from_millis(10);
 
 /// A load ends by itself after this many calls.
-const MOST_CALLS: usize = 500_000;
+const MAX_CALLS: usize = 500_000;
 
 #[derive(Default)]
 struct Progress {
@@ -35,7 +35,7 @@ impl<T: Send + 'static> Load<T> {
                 let mut results = Vec::new();
                 loop {
                     let number = progress.calls.fetch_add(1, Ordering::Relaxed);
-                    if number >= MOST_CALLS || progress.stopping.load(Ordering::Relaxed) {
+                    if number >= MAX_CALLS || progress.stopping.load(Ordering::Relaxed) {
                         return results;
                     }
                     results.push(call(number));

@@ -13,8 +13,8 @@ use regex_automata::{Input, MatchKind, PatternSet};
 
 /// Trying this many in turn is as quick as one pass.
 const FEW: usize = 4;
-const LONGEST_TEXT: usize = 8 << 10;
-const LARGEST_COMPILED: usize = 1 << 20;
+const MAX_TEXT: usize = 8 << 10;
+const MAX_COMPILED: usize = 1 << 20;
 const ALL_COMPILED: usize = 128 << 20;
 /// What a regex takes beyond the heap memory that it reports.
 const OVERHEAD: usize = 4 << 10;
@@ -46,8 +46,8 @@ impl RegexCompiler {
     }
 
     fn compile(&mut self, text: &str) -> Result<Arc<Regex>, String> {
-        if text.len() > LONGEST_TEXT {
-            return Err(format!("a regex may be at most {} KiB long", LONGEST_TEXT >> 10));
+        if text.len() > MAX_TEXT {
+            return Err(format!("a regex may be at most {} KiB long", MAX_TEXT >> 10));
         }
         if self.spent > ALL_COMPILED {
             return Err(format!("the regexes compile to more than {} MiB", ALL_COMPILED >> 20));
@@ -55,7 +55,7 @@ impl RegexCompiler {
         let config = Regex::config()
             .utf8_empty(false)
             .which_captures(WhichCaptures::Implicit)
-            .nfa_size_limit(Some(LARGEST_COMPILED))
+            .nfa_size_limit(Some(MAX_COMPILED))
             .onepass(false)
             .dfa(false);
         let outcome = Regex::builder().syntax(over_bytes()).configure(config).build(text);
@@ -70,7 +70,7 @@ impl RegexCompiler {
                 let cause = report.rsplit("error: ").next().unwrap_or_default();
                 format!("invalid regex: {cause}")
             }
-            None => format!("this regex compiles to more than {} MiB", LARGEST_COMPILED >> 20),
+            None => format!("this regex compiles to more than {} MiB", MAX_COMPILED >> 20),
         })
     }
 

@@ -3,7 +3,6 @@
 use foldhash::HashMap;
 use ipnet::IpNet;
 
-use crate::breaks::WithBreaks;
 use crate::rules::address::{parse_network, widened};
 
 pub struct Subnets {
@@ -16,9 +15,7 @@ impl Subnets {
     pub fn new(patterns: &[(usize, &str)]) -> Self {
         let mut positions = HashMap::default();
         for (position, list) in patterns {
-            for subnet in
-                list.split(',').with_breaks().filter_map(|text| parse_network(text.as_bytes()))
-            {
+            for subnet in list.split(',').filter_map(|text| parse_network(text.as_bytes())) {
                 positions.entry(subnet).or_insert(*position);
             }
         }

@@ -9,7 +9,7 @@ use smallvec::{SmallVec, smallvec};
 /// Trying this many in turn is as quick as an index.
 const FEW: usize = 8;
 /// Bounds the index's size, and how many clues can end at one byte of a value.
-const LONGEST_CLUE: usize = 64;
+const MAX_CLUE: usize = 64;
 
 pub struct Wildcards {
     list: Vec<Wildcard>,
@@ -78,7 +78,7 @@ impl Wildcard {
         let floating = self.middle_pieces().chain([&*self.suffix]).map(|piece| (piece, usize::MAX));
         ([(&*self.prefix, self.prefix.len())].into_iter().chain(floating))
             .filter(|(piece, _)| !piece.is_empty())
-            .map(|(piece, reach)| (&piece[piece.len().saturating_sub(LONGEST_CLUE)..], reach))
+            .map(|(piece, reach)| (&piece[piece.len().saturating_sub(MAX_CLUE)..], reach))
     }
 }
 

@@ -1,32 +1,31 @@
 //! Tallies a document, with its aliases expanded.
 
 use super::tree::Node;
-use crate::breaks::WithBreaks;
-use crate::rules::Tally;
+use crate::rules::Census;
 
 /// Counts the rules under a document or a rule.
-pub fn rules(node: Node, tally: &mut Tally) {
-    for rule in items(node, "descriptors").with_breaks() {
-        tally.rules += 1;
+pub fn rules(node: Node, census: &mut Census) {
+    for rule in items(node, "descriptors") {
+        census.rules += 1;
         for limit in items(rule, "rate_limit") {
-            tally.replaced += items(limit, "replaces").count();
+            census.replaced += items(limit, "replaces").count();
         }
         if let Some(node) = field(rule, "metadata") {
-            metadata(node, tally);
+            metadata(node, census);
         }
-        rules(rule, tally);
+        rules(rule, census);
     }
 }
 
-fn metadata(node: Node, tally: &mut Tally) {
+fn metadata(node: Node, census: &mut Census) {
     if node.is_map() {
-        tally.metadata_collections += 1;
-        node.pairs().into_iter().for_each(|pair| metadata(pair.value, tally));
+        census.metadata_collections += 1;
+        node.pairs().into_iter().for_each(|pair| metadata(pair.value, census));
     } else if node.is_list() {
-        tally.metadata_collections += 1;
-        node.one_or_many().for_each(|item| metadata(item, tally));
+        census.metadata_collections += 1;
+        node.one_or_many().for_each(|item| metadata(item, census));
     } else {
-        tally.metadata_scalars += 1;
+        census.metadata_scalars += 1;
     }
 }
 

@@ -8,9 +8,9 @@ use std::ops::Range;
 
 use super::fields::{home_of, looks_like_a_field};
 use super::tree::{Node, Tree};
+use crate::descriptor::text;
 use crate::rules::diagnostics::Excerpt;
 use crate::rules::spec::Place;
-use crate::text;
 
 /// Bytes of a long line that are quoted before, in and after the mark.
 const CONTEXT: usize = 100;

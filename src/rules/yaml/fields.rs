@@ -1,8 +1,8 @@
 //! The fields that each kind of mapping takes, and what is said about any other.
 
 use super::tree::{Node, Pair};
+use crate::descriptor::text;
 use crate::rules::problems::{Problems, suggestion};
-use crate::text;
 
 pub struct Shape {
     /// Finishes "this field belongs in ...".

@@ -13,14 +13,14 @@ mod tree;
 
 pub use schema::schema;
 
-use super::{Compiler, Diagnostics, MAX_BYTES, Options, RuleSet, SourceFile, Tally};
+use super::{Census, Compiler, Diagnostics, MAX_BYTES, Options, RuleSet, SourceFile};
 use excerpt::Quoter;
 
 /// Validates `files` together, and reports every error in them.
 pub fn load(files: &[SourceFile], options: Options) -> Result<RuleSet, Diagnostics> {
     let mut compiler = Compiler::new(options);
     let mut budget = parse::Budget::default();
-    let mut tally = Tally::default();
+    let mut census = Census::default();
     let mut quoters = Vec::new();
     let mut bytes = 0;
     for file in files {
@@ -35,12 +35,11 @@ pub fn load(files: &[SourceFile], options: Options) -> Result<RuleSet, Diagnosti
             .map_err(|error| compiler.error(error.place, error.value))
             .ok();
         let documents = || tree.iter().flat_map(tree::Tree::documents);
-        documents().for_each(|document| count::rules(document, &mut tally));
-        if let Err(message) = tally.check() {
+        documents().for_each(|document| count::rules(document, &mut census));
+        if let Err(message) = census.check() {
             compiler.error(whole, message);
             break;
         }
-        compiler.make_room(&tally);
         documents().for_each(|document| read::document(document, &mut compiler));
         quoters.push(Quoter::new(text, tree));
     }

@@ -4,20 +4,19 @@
 use foldhash::HashMap;
 use serde_saphyr::granit_parser::{Event, Marker, Parser, ScalarStyle, ScanError};
 
-use super::tree::{Kind, Slot, Tree};
-use crate::breaks::WithBreaks;
+use super::tree::{Kind, StoredNode, Tree};
 use crate::rules::spec::{Place, Placed};
 use crate::rules::{MAX_BYTES, MAX_DEPTH};
 
 /// 64 MiB of ordinary rules hold about nine million.
-const MOST_VALUES: usize = 10_000_000;
-/// Aliases may add this many values, and beyond that multiply those written by `MOST_GROWTH`.
+const MAX_VALUES: usize = 10_000_000;
+/// Aliases may add this many values, and beyond that multiply those written by `MAX_GROWTH`.
 const FREE_VALUES: usize = 500_000;
-const MOST_GROWTH: usize = 100;
+const MAX_GROWTH: usize = 100;
 /// Each level of rules is a list and a mapping, and as much again is left for metadata and merges.
-const DEEPEST: usize = 4 * MAX_DEPTH;
+const MAX_NESTING: usize = 4 * MAX_DEPTH;
 
-/// On the low side: room that stays unused costs nothing, and growing cannot take a break.
+/// On the low side: room that stays unused costs nothing.
 const USUAL_BYTES_PER_VALUE: usize = 6;
 
 /// What all files so far amount to.
@@ -73,7 +72,7 @@ pub fn parse(text: &str, source: u32, budget: &mut Budget) -> Result<Tree, Place
         open: Vec::new(),
         anchors: HashMap::default(),
     };
-    for event in Parser::new_from_str(text).with_breaks() {
+    for event in Parser::new_from_str(text) {
         let (event, span) = event.map_err(|error| {
             place(error.marker(), error.marker()).holds(syntax_message(&error, text))
         })?;
@@ -147,21 +146,26 @@ impl Builder {
         *written += 1;
         expanded.values += size.values;
         expanded.bytes += size.bytes;
-        if self.open.len() + height > DEEPEST {
+        if self.open.len() + height > MAX_NESTING {
             return Err(format!(
                 "this is nested too deep: rules may nest at most {MAX_DEPTH} deep"
             ));
         }
-        if expanded.values > FREE_VALUES + MOST_GROWTH * *written {
-            return Err(format!("aliases make the rules more than {MOST_GROWTH} times larger"));
+        if expanded.values > FREE_VALUES + MAX_GROWTH * *written {
+            return Err(format!("aliases make the rules more than {MAX_GROWTH} times larger"));
         }
-        if expanded.values > MOST_VALUES || expanded.bytes > MAX_BYTES {
+        if expanded.values > MAX_VALUES || expanded.bytes > MAX_BYTES {
             let mib = MAX_BYTES >> 20;
             return Err(format!(
-                "with any aliases expanded, the rules pass {mib} MiB or {MOST_VALUES} YAML values"
+                "with any aliases expanded, the rules pass {mib} MiB or {MAX_VALUES} YAML values"
             ));
         }
-        self.tree.slots.push(Slot { kind, line: place.line, start: place.start, end: place.end });
+        self.tree.slots.push(StoredNode {
+            kind,
+            line: place.line,
+            start: place.start,
+            end: place.end,
+        });
         Ok(())
     }
 

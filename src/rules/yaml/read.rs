@@ -4,7 +4,7 @@ use super::fields::{DOCUMENT, Fields, IP_PREFIX, LIMIT, REPLACED, RULE, Shape};
 use super::scalars::Reader;
 use super::tree::Node;
 use crate::algorithm::Algorithm;
-use crate::rules::policy::MOST_LIMITS;
+use crate::rules::policy::MAX_LIMITS;
 use crate::rules::problems::Problems;
 use crate::rules::spec::{IpPrefixSpec, LimitSpec, Placed, RuleSpec};
 use crate::rules::{Compiler, OnStoreFailure, Pacing, Parent};
@@ -132,7 +132,7 @@ fn limits<'a>(reader: &mut Reader<'a, '_>) -> Vec<LimitSpec<'a>> {
     let mut limits = Vec::with_capacity(1);
     let written = node.one_or_many().filter_map(|item| limit(item, reader.problems));
     // One too many is enough for the compiler to refuse the list.
-    limits.extend(written.take(MOST_LIMITS + 1));
+    limits.extend(written.take(MAX_LIMITS + 1));
     limits
 }
 

@@ -5,12 +5,12 @@ use crate::rules::spec::Place;
 /// In file order, each collection before its contents.
 pub struct Tree {
     pub source: u32,
-    pub slots: Vec<Slot>,
+    pub slots: Vec<StoredNode>,
     /// The scalars, end to end.
     pub texts: String,
 }
 
-pub struct Slot {
+pub struct StoredNode {
     pub kind: Kind,
     pub line: u32,
     pub start: u32,
@@ -52,7 +52,7 @@ pub struct Pair<'a> {
     pub merged: bool,
 }
 
-impl Slot {
+impl StoredNode {
     pub fn range(&self) -> std::ops::Range<usize> {
         self.start as usize..self.end as usize
     }
@@ -99,12 +99,14 @@ impl<'a> Node<'a> {
     /// A collection is marked by the first thing in it.
     pub fn place(self) -> Place {
         match self.tree.slots[self.index] {
-            Slot { kind: Kind::List { after } | Kind::Map { after }, .. }
+            StoredNode { kind: Kind::List { after } | Kind::Map { after }, .. }
                 if self.index + 1 < after as usize =>
             {
                 Self { index: self.index + 1, ..self }.place()
             }
-            Slot { line, start, end, .. } => Place { source: self.tree.source, line, start, end },
+            StoredNode { line, start, end, .. } => {
+                Place { source: self.tree.source, line, start, end }
+            }
         }
     }
 

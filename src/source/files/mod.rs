@@ -10,7 +10,6 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 
-use crate::breaks;
 use crate::rules::{self, MAX_BYTES, Options, RuleSet, SourceFile};
 pub use watch::Watcher;
 
@@ -33,7 +32,7 @@ pub fn read(paths: &[PathBuf], scan: Scan) -> anyhow::Result<Vec<SourceFile>> {
         ensure!(metadata.len() <= room, too_large());
         let mut text = String::with_capacity(metadata.len() as usize);
         // A pipe has no length to check first.
-        (File::open(&path).map(breaks::Reader))
+        File::open(&path)
             .and_then(|file| file.take(room + 1).read_to_string(&mut text))
             .with_context(|| cannot_read(&path))?;
         room = room.checked_sub(text.len() as u64).with_context(too_large)?;
@@ -102,7 +101,6 @@ impl Listing {
         entries.retain(|entry| self.wants(entry));
         entries.sort();
         for entry in entries {
-            breaks::offer();
             let metadata = fs::metadata(&entry).with_context(|| cannot_read(&entry))?;
             if metadata.is_file() || (metadata.is_dir() && self.scan == Scan::Upstream) {
                 self.add(entry, metadata)?;

@@ -1,15 +1,20 @@
-//! Tallies a resource from its bytes, without allocating.
+//! Counts a resource from its bytes, without allocating.
 //!
 //! The field numbers are those of `rules.proto` and `google/protobuf/struct.proto`. Counting stops
 //! at malformed bytes, where decoding stops too.
 
-use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field};
+use prost::decode_length_delimiter as read_varint;
 
-use crate::breaks;
-use crate::rules::Tally;
+use crate::rules::Census;
 
 /// prost refuses messages that nest deeper.
-const DEEPEST: usize = 100;
+const MAX_NESTING: usize = 100;
+
+/// Protobuf's wire types.
+const VARINT: usize = 0;
+const FIXED_64: usize = 1;
+const DELIMITED: usize = 2;
+const FIXED_32: usize = 5;
 
 #[derive(Clone, Copy)]
 enum Message {
@@ -22,55 +27,61 @@ enum Message {
     Value,
 }
 
-pub fn resource(bytes: &[u8], tally: &mut Tally) {
-    walk(Message::Config, bytes, 0, tally);
+pub fn resource(bytes: &[u8], census: &mut Census) {
+    walk(Message::Config, bytes, 0, census);
 }
 
-fn walk(message: Message, mut bytes: &[u8], depth: usize, tally: &mut Tally) {
-    while depth <= DEEPEST
+fn walk(message: Message, mut bytes: &[u8], depth: usize, census: &mut Census) {
+    while depth <= MAX_NESTING
         && let Some((number, content)) = next_delimited_field(&mut bytes)
     {
         let nested = match (message, number) {
             (Message::Config, 3) | (Message::Rule, 4) => {
-                breaks::offer();
-                tally.rules += 1;
+                census.rules += 1;
                 Message::Rule
             }
             (Message::Rule, 3) => Message::Limit,
             (Message::Limit, 5) => {
-                tally.replaced += 1;
+                census.replaced += 1;
                 continue;
             }
             (Message::Rule, 8) | (Message::Value, 5) => {
-                tally.metadata_collections += 1;
+                census.metadata_collections += 1;
                 Message::Struct
             }
             (Message::Value, 6) => {
-                tally.metadata_collections += 1;
+                census.metadata_collections += 1;
                 Message::List
             }
             (Message::Struct, 1) => Message::StructEntry,
             (Message::StructEntry, 2) | (Message::List, 1) => Message::Value,
             _ => continue,
         };
-        let collections = tally.metadata_collections;
-        walk(nested, content, depth + 1, tally);
+        let collections = census.metadata_collections;
+        walk(nested, content, depth + 1, census);
         // An item that holds no collection is a scalar, even if it holds nothing at all.
         let is_item = matches!(message, Message::Struct | Message::List);
-        if is_item && tally.metadata_collections == collections {
-            tally.metadata_scalars += 1;
+        if is_item && census.metadata_collections == collections {
+            census.metadata_scalars += 1;
         }
     }
 }
 
-fn next_delimited_field<'a>(bytes: &mut &'a [u8]) -> Option<(u32, &'a [u8])> {
-    while !bytes.is_empty() {
-        let (number, wire_type) = decode_key(bytes).ok()?;
-        if wire_type == WireType::LengthDelimited {
-            let length = usize::try_from(decode_varint(bytes).ok()?).ok()?;
-            return Some((number, bytes.split_off(..length)?));
+/// The next field that has a length: its number and content. It skips the other wire types.
+pub fn next_delimited_field<'a>(bytes: &mut &'a [u8]) -> Option<(usize, &'a [u8])> {
+    loop {
+        let key = read_varint(&mut *bytes).ok()?;
+        let length = match key & 7 {
+            VARINT => read_varint(&mut *bytes).map(|_| 0).ok()?,
+            FIXED_64 => 8,
+            DELIMITED => read_varint(&mut *bytes).ok()?,
+            FIXED_32 => 4,
+            // Fields inside a group are counted like any other, which can only count too many.
+            _ => 0,
+        };
+        let content = bytes.split_off(..length)?;
+        if key & 7 == DELIMITED {
+            return Some((key >> 3, content));
         }
-        skip_field(wire_type, number, bytes, DecodeContext::default()).ok()?;
     }
-    None
 }

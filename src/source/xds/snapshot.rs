@@ -1,31 +1,26 @@
 //! xDS resources to specs, for the validator that files use.
 
-use prost::encoding::{DecodeContext, decode_key};
-use prost::{DecodeError, Message};
+use prost::Message;
 use prost_types::value::Kind;
 use prost_types::{Any, Struct};
 use serde_json::{Map, Number, Value};
 
 use super::count;
-use crate::breaks;
+use crate::descriptor::text;
 use crate::proto::ratelimit::config::ratelimit::v3 as wire;
 use crate::rules::spec::{LimitSpec, Place, RuleSpec};
-use crate::rules::{Compiler, Diagnostics, MOST_RULES, Options, Parent, RuleSet, Tally};
-use crate::text;
+use crate::rules::{Census, Compiler, Diagnostics, MAX_RULES, Options, Parent, RuleSet};
 
 pub const TYPE_URL: &str = "type.googleapis.com/ratelimit.config.ratelimit.v3.RateLimitConfig";
 /// Enough for each rule to come in its own.
-pub const MOST_RESOURCES: usize = MOST_RULES;
+pub const MAX_RESOURCES: usize = MAX_RULES;
 
 pub fn compile(resources: &[Any], options: Options) -> Result<RuleSet, Diagnostics> {
     let mut compiler = Compiler::new(options);
-    match tally(resources) {
-        Ok(tally) => compiler.make_room(&tally),
-        Err(message) => {
-            let whole = compiler.source("xDS snapshot");
-            compiler.error(whole, message);
-            return compiler.finish();
-        }
+    if let Err(message) = check_sizes(resources) {
+        let whole = compiler.source("xDS snapshot");
+        compiler.error(whole, message);
+        return compiler.finish();
     }
     for (position, resource) in resources.iter().enumerate() {
         let decoded = decode(resource);
@@ -42,18 +37,18 @@ pub fn compile(resources: &[Any], options: Options) -> Result<RuleSet, Diagnosti
     compiler.finish()
 }
 
-fn tally(resources: &[Any]) -> Result<Tally, String> {
-    if resources.len() > MOST_RESOURCES {
-        return Err(format!("there may be at most {MOST_RESOURCES} resources"));
+fn check_sizes(resources: &[Any]) -> Result<(), String> {
+    if resources.len() > MAX_RESOURCES {
+        return Err(format!("there may be at most {MAX_RESOURCES} resources"));
     }
-    let mut tally = Tally::default();
+    let mut census = Census::default();
     for resource in resources.iter().filter(|resource| resource.type_url == TYPE_URL) {
-        count::resource(&resource.value, &mut tally);
+        count::resource(&resource.value, &mut census);
     }
-    tally.check().map(|()| tally)
+    census.check()
 }
 
-/// Takes the rules, so that they are freed one at a time, between breaks.
+/// Takes the rules, so that they are freed one at a time.
 fn add(rules: Vec<wire::Rule>, parent: Parent, place: Place, compiler: &mut Compiler) {
     for sent in rules {
         let spec = rule(&sent, place, compiler);
@@ -68,17 +63,7 @@ fn decode(resource: &Any) -> Result<wire::RateLimitConfig, String> {
         let found = text::escaped(resource.type_url.as_bytes());
         return Err(format!("its type is `{found}`, and not RateLimitConfig"));
     }
-    decode_with_breaks(&resource.value).map_err(|error| error.to_string())
-}
-
-fn decode_with_breaks(mut bytes: &[u8]) -> Result<wire::RateLimitConfig, DecodeError> {
-    let mut config = wire::RateLimitConfig::default();
-    while !bytes.is_empty() {
-        breaks::offer();
-        let (number, wire_type) = decode_key(&mut bytes)?;
-        config.merge_field(number, wire_type, &mut bytes, DecodeContext::default())?;
-    }
-    Ok(config)
+    Message::decode(&*resource.value).map_err(|error| error.to_string())
 }
 
 fn present(text: &str) -> Option<&str> {

@@ -12,19 +12,18 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::client::Grpc;
 use tonic::metadata::{AsciiMetadataKey, AsciiMetadataValue, MetadataMap};
 use tonic::{Code, Extensions, Request};
-use tonic_prost::ProstCodec;
 
 use super::Config;
 use super::backoff::Backoff;
-use super::response::BoundedResponse;
+use super::response::BoundedCodec;
 use super::snapshot::{self, TYPE_URL};
 use super::transport::Transport;
+use crate::descriptor::text;
 use crate::proto::envoy::config::core::v3::Node;
 use crate::proto::envoy::service::discovery::v3::{DiscoveryRequest, DiscoveryResponse};
 use crate::proto::google::rpc::Status;
 use crate::rules::{MAX_BYTES, Options};
 use crate::source::Sink;
-use crate::text;
 
 const METHOD: &str =
     "/envoy.service.discovery.v3.AggregatedDiscoveryService/StreamAggregatedResources";
@@ -34,7 +33,7 @@ const HEALTHY_STREAM: Duration = Duration::from_secs(30);
 /// Some servers answer a NACK with the same snapshot, as fast as NACKs come.
 const REPEATED_NACK_DELAY: Duration = Duration::from_secs(1);
 /// Far below the 4 MiB that servers accept.
-const LONGEST_NACK: usize = 64 << 10;
+const MAX_NACK: usize = 64 << 10;
 
 pub struct Subscription {
     transport: Transport,
@@ -106,10 +105,9 @@ impl Subscription {
         let outgoing = ReceiverStream::new(outgoing);
         let call = Request::from_parts(self.headers.clone(), Extensions::new(), outgoing);
         client.ready().await?;
-        let call =
-            client.streaming(call, PathAndQuery::from_static(METHOD), ProstCodec::default()).await;
+        let call = client.streaming(call, PathAndQuery::from_static(METHOD), BoundedCodec).await;
         let mut responses = call.map_err(|status| self.failure(&status))?.into_inner();
-        while let Some(BoundedResponse(response)) =
+        while let Some(response) =
             responses.message().await.map_err(|status| self.failure(&status))?
         {
             let DiscoveryResponse { version_info, resources, type_url, nonce } = response;
@@ -162,7 +160,7 @@ impl Subscription {
 }
 
 fn nack(mut report: String) -> Status {
-    report.truncate(report.floor_char_boundary(LONGEST_NACK));
+    report.truncate(report.floor_char_boundary(MAX_NACK));
     Status { code: Code::InvalidArgument.into(), message: report }
 }
 

@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, anyhow};
-use http::uri::Authority;
+use anyhow::Context;
 use rustls::pki_types::ServerName;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::net::TcpStream;
@@ -11,7 +10,7 @@ use tokio_util::either::Either;
 use tonic::transport::{Channel, Endpoint};
 
 use super::{Config, MakeConnector};
-use crate::dial;
+use crate::net::{Address, dial};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// By default a gRPC server hangs up on a client that pings more often than every five minutes.
@@ -23,16 +22,16 @@ const TCP_KEEPALIVE: TcpKeepalive =
 
 #[derive(Clone)]
 pub struct Transport {
-    pub server: Authority,
+    pub server: Address,
     tls: Option<(MakeConnector, ServerName<'static>)>,
 }
 
 impl Transport {
     pub fn new(config: &Config) -> anyhow::Result<Self> {
-        let server = (config.server.parse::<Authority>().ok())
-            .filter(|server| server.port().is_some() && !server.host().is_empty())
-            .ok_or_else(|| anyhow!("the xDS server must be host:port, not `{}`", config.server))?;
-        let name = config.server_name.as_deref().unwrap_or(dial::host(&config.server));
+        let server = Address::tcp(&config.server, None).with_context(|| {
+            format!("the xDS server must be host:port, not `{}`", config.server)
+        })?;
+        let name = config.server_name.as_deref().unwrap_or(server.host());
         let tls = config.tls.clone().map(|connector| {
             ServerName::try_from(name.to_owned())
                 .map(|name| (connector, name))
@@ -55,7 +54,7 @@ impl Transport {
     async fn dial(
         &self,
     ) -> anyhow::Result<Either<TcpStream, tokio_rustls::client::TlsStream<TcpStream>>> {
-        let stream = TcpStream::connect(self.server.as_str()).await.context("cannot connect")?;
+        let stream = TcpStream::connect(self.server.to_string()).await.context("cannot connect")?;
         stream.set_nodelay(true)?;
         SockRef::from(&stream).set_tcp_keepalive(&TCP_KEEPALIVE)?;
         let Some((make_connector, name)) = &self.tls else { return Ok(Either::Left(stream)) };

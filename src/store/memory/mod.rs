@@ -2,6 +2,7 @@
 
 mod reclaim;
 mod slot;
+pub mod state_file;
 #[cfg(test)]
 mod tests;
 
@@ -19,7 +20,7 @@ pub use slot::Summary;
 
 /// Growing, sweeping or evicting locks one shard, which at this size takes well under a millisecond.
 const KEYS_PER_SHARD: usize = 4096;
-const MOST_SHARDS: usize = 1 << 16;
+const MAX_SHARDS: usize = 1 << 16;
 
 pub struct Table {
     /// Bucket ids are public hashes, so a secret seed keeps clients from crowding one shard.
@@ -43,7 +44,7 @@ pub struct Evictions {
 
 impl Table {
     pub fn new(max_keys: usize) -> Self {
-        let shards = (max_keys / KEYS_PER_SHARD).clamp(1, MOST_SHARDS);
+        let shards = (max_keys / KEYS_PER_SHARD).clamp(1, MAX_SHARDS);
         let shards = 1 << shards.ilog2();
         Self {
             slots: DashMap::with_hasher_and_shard_amount(Default::default(), shards.max(2)),

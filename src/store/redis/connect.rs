@@ -15,7 +15,7 @@ use redis::{
 use super::{Address, Login, Target, Tls};
 
 /// How long a server gets to connect or answer before it counts as down.
-pub const PATIENCE: Duration = Duration::from_secs(1);
+pub const STORE_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -29,8 +29,8 @@ pub async fn connect(
     kind: Kind,
 ) -> anyhow::Result<MultiplexedConnection> {
     let config = AsyncConnectionConfig::new()
-        .set_connection_timeout(Some(PATIENCE))
-        .set_response_timeout(Some(PATIENCE));
+        .set_connection_timeout(Some(STORE_TIMEOUT))
+        .set_response_timeout(Some(STORE_TIMEOUT));
     Ok(client(target, address, kind)?.get_multiplexed_async_connection_with_config(&config).await?)
 }
 

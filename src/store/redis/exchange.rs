@@ -179,7 +179,7 @@ fn setback(context: &Context, error: &RedisError, from: &Address) -> Setback {
             _ => target.to_owned(),
         };
         let asking = error.kind() == Ask.into();
-        return Address::parse(&target, 6379)
+        return Address::tcp(&target, None)
             .map_or(Setback::Refused, |to| Setback::Redirected { to, asking });
     }
     if [NoScript, TryAgain].iter().any(|&kind| error.kind() == kind.into()) {

@@ -6,7 +6,7 @@ use redis::FromRedisValue;
 use tokio::time::Instant;
 
 use super::exchange::{Answer, Work};
-use super::{PATIENCE, Redis, Unavailable};
+use super::{Redis, STORE_TIMEOUT, Unavailable};
 use crate::descriptor::DescriptorId;
 
 /// A lift that lasts for `left` more. As a change, no time left revokes it.
@@ -31,7 +31,8 @@ impl Redis {
         if let Some(StoredLift { id, left, note }) = change {
             command.arg(id.to_string()).arg(left.as_millis() as u64).arg(note);
         }
-        let answer = self.submit(Work::Command(command), slot, Instant::now() + PATIENCE).await?;
+        let answer =
+            self.submit(Work::Command(command), slot, Instant::now() + STORE_TIMEOUT).await?;
         let lifts = match answer {
             Answer::Command(value) => Vec::<(String, u64, String)>::from_redis_value(value).ok(),
             Answer::Order { .. } => None,

@@ -14,15 +14,15 @@ use super::exchange::{Answer, Job, Setback, Ticket, exchange, probe};
 use super::{Address, Context};
 
 /// Calls that wait for one server. Further ones fail at once, which bounds memory when it freezes.
-const MOST_QUEUED: usize = 16_384;
+const MAX_QUEUED: usize = 16_384;
 /// With at most this many jobs in flight, a small batch more is sent at once: the server works on
 /// one while the worker answers another and reads a third. Beyond it, jobs wait for a reply.
 const WINDOW: usize = 2 * SMALL_BATCH;
 const SMALL_BATCH: usize = 32;
 /// This many are sent without waiting, which keeps a distant server busy. The server does nothing
 /// else during a script call, and takes under a millisecond for them.
-const LARGEST_BATCH: usize = 128;
-const MOST_IN_FLIGHT: usize = 8 * LARGEST_BATCH;
+const MAX_BATCH: usize = 128;
+const MAX_IN_FLIGHT: usize = 8 * MAX_BATCH;
 const RECONNECT_EVERY: Duration = Duration::from_millis(250);
 /// A server that passes the probe and then fails real calls is logged once, not at each attempt.
 const PROVEN_AFTER: Duration = Duration::from_secs(2);
@@ -37,7 +37,7 @@ pub struct Link {
 impl Link {
     /// The breaker starts closed, so that calls wait for the first connection attempt.
     pub fn open(context: &Arc<Context>, address: Address) -> Self {
-        let (jobs, queue) = mpsc::channel(MOST_QUEUED);
+        let (jobs, queue) = mpsc::channel(MAX_QUEUED);
         let breaker_open = Arc::new(AtomicBool::new(false));
         context.runtime.spawn(maintain(context.clone(), address, queue, breaker_open.clone()));
         Self { jobs, breaker_open }
@@ -106,7 +106,7 @@ async fn serve(
     let result = loop {
         let count = match in_flight {
             ..=WINDOW => waiting.len().min(SMALL_BATCH),
-            ..MOST_IN_FLIGHT if waiting.len() == LARGEST_BATCH => LARGEST_BATCH,
+            ..MAX_IN_FLIGHT if waiting.len() == MAX_BATCH => MAX_BATCH,
             _ => 0,
         };
         if count > 0 {
@@ -120,7 +120,7 @@ async fn serve(
             (in_flight, idle) = (in_flight + count, false);
             continue;
         }
-        let room = LARGEST_BATCH - waiting.len();
+        let room = MAX_BATCH - waiting.len();
         tokio::select! {
             biased;
             Some(ended) = exchanges.join_next() => match ended? {

@@ -24,13 +24,14 @@ use tokio::time::Instant;
 
 use super::{Order, States};
 use crate::algorithm::{Action, Charge, Limit, Now};
-use crate::clock::Clock;
 use crate::descriptor::{BucketId, DescriptorId};
+use crate::net::Address;
+use crate::runtime::clock::Clock;
 use crate::telemetry::metrics::StoreMetrics;
-pub use connect::PATIENCE;
+pub use connect::STORE_TIMEOUT;
 use exchange::{Answer, Setback, Ticket, Work};
 pub use lifts::StoredLift;
-pub use target::{Address, Login, Servers, Target, Tls};
+pub use target::{Login, Servers, Target, Tls};
 use topology::Topology;
 use wire::{Keys, Mode};
 

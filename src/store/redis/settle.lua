@@ -12,7 +12,7 @@ local PEEK, REFUSE = 1, 2
 local IF_IT_FITS = 0
 local SLIDING_SLICES = 11
 -- Below EXACT, `%` is exact too.
-local EXACT, LONGEST_WAIT, FRESH = 2 ^ 52, 2 ^ 51, '\0'
+local EXACT, MAX_WAIT, FRESH = 2 ^ 52, 2 ^ 51, '\0'
 -- A value is its length in doubles, when it was written, then stamp, units and drops for a
 -- level, or the newest slice's end and the counts for a window.
 local LEVEL, ONE_SLICE, ALL_SLICES = '<Bdddd', '<Bddd', '<Bddddddddddddd'
@@ -50,7 +50,7 @@ end
 
 -- In milliseconds, and odd: early Redis 7.2 passes a round number on as 1e+8, which SET refuses.
 local function lifetime(micros)
-  local life = (micros < LONGEST_WAIT and micros or LONGEST_WAIT) / 1000 + extra_life
+  local life = (micros < MAX_WAIT and micros or MAX_WAIT) / 1000 + extra_life
   return life - life % 2 + 1
 end
 
@@ -89,7 +89,7 @@ end
 -- They change nothing while `passes` is nil.
 
 local function level(key, value, charge, passes, leaves_in)
-  local algorithm, action, cost, most, ceiling, period, count, patience = unpack(charge, 1, 8)
+  local algorithm, action, cost, most, ceiling, period, count, max_delay = unpack(charge, 1, 8)
   local leaky, stamp, units, drops = algorithm == LEAKY, now, 0, 0
   if #value == 33 then
     stamp, units, drops = unpack_at('<ddd', value, 10)
@@ -110,9 +110,9 @@ local function level(key, value, charge, passes, leaves_in)
     whole, part = scale(units, period, count)
     local left = (part + drops) % count
     slot = whole + (part + drops - left) / count + (left > 0 and 1 or 0)
-    slot = math.min(math.min(slot, LONGEST_WAIT) + (stamp - now), LONGEST_WAIT)
+    slot = math.min(math.min(slot, MAX_WAIT) + (stamp - now), MAX_WAIT)
   end
-  local fits = (ahead < most or ahead == most and ahead_drops == 0) and slot <= patience
+  local fits = (ahead < most or ahead == most and ahead_drops == 0) and slot <= max_delay
   if passes == nil then return fits, slot end
 
   if passes == IF_IT_FITS then passes = fits end

@@ -11,7 +11,7 @@ use tokio::sync::{Mutex, MutexGuard};
 use tokio::time::Instant;
 
 use super::wire::Mode;
-use super::{Found, PATIENCE, Redis, Unavailable};
+use super::{Found, Redis, STORE_TIMEOUT, Unavailable};
 use crate::algorithm::{Action, Algorithm, Charge, Micros, Now, Role, State, settle};
 use crate::descriptor::BucketId;
 use crate::store::Order;
@@ -178,7 +178,7 @@ impl Redis {
     }
 
     async fn give_back(self, refunds: Vec<(Order, Micros)>) {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + STORE_TIMEOUT;
         let mut runs = Vec::new();
         for (order, lapses) in &refunds {
             runs.push(self.run(order, Mode::GiveBack { lapses: *lapses }, deadline));

@@ -1,44 +1,14 @@
 //! Which servers to use and how to log in, from a `--store` URL.
 
-use std::fmt;
 use std::path::PathBuf;
 
 use anyhow::{Context, bail, ensure};
 use percent_encoding::percent_decode_str;
 
+use crate::net::Address;
+
 const FORMS: &str = "expected memory, redis://HOST:PORT, rediss://HOST:PORT, redis+unix:///PATH, \
     redis+sentinel://HOST:PORT,HOST:PORT/NAME or redis+cluster://HOST:PORT,HOST:PORT";
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Address {
-    Tcp { host: String, port: u16 },
-    Unix(PathBuf),
-}
-
-impl Address {
-    /// Reads `host`, `host:port` or `[v6]:port`. The error leaves the text out: a password with
-    /// an unescaped `/` in it would end up there.
-    pub fn parse(text: &str, default_port: u16) -> anyhow::Result<Self> {
-        let (host, port) = match text.trim().rsplit_once(':') {
-            Some((host, port)) if !port.ends_with(']') => {
-                (host, port.parse().ok().context("a port is not a number up to 65535")?)
-            }
-            _ => (text.trim(), default_port),
-        };
-        ensure!(!host.is_empty(), "a host is missing");
-        Ok(Self::Tcp { host: host.trim_matches(['[', ']']).to_owned(), port })
-    }
-}
-
-impl fmt::Display for Address {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Tcp { host, port } if host.contains(':') => write!(formatter, "[{host}]:{port}"),
-            Self::Tcp { host, port } => write!(formatter, "{host}:{port}"),
-            Self::Unix(path) => write!(formatter, "{}", path.display()),
-        }
-    }
-}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Servers {
@@ -99,7 +69,7 @@ impl Target {
         );
         let (hosts, path) = rest.split_once('/').unwrap_or((rest, ""));
         let addresses = |port| {
-            hosts.split(',').map(|host| Address::parse(host, port)).collect::<Result<_, _>>()
+            hosts.split(',').map(|host| Address::tcp(host, Some(port))).collect::<Result<_, _>>()
         };
         let (servers, database) = match form {
             "unix" if tls.is_none() && !rest.is_empty() => {
@@ -108,7 +78,7 @@ impl Target {
             "" if hosts.contains(',') => {
                 bail!("several hosts need redis+cluster:// or redis+sentinel://")
             }
-            "" => (Servers::Single(Address::parse(hosts, 6379)?), path),
+            "" => (Servers::Single(Address::tcp(hosts, Some(6379))?), path),
             "sentinel" => {
                 let (primary, database) = path.split_once('/').unwrap_or((path, ""));
                 ensure!(

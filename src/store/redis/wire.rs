@@ -11,8 +11,8 @@ use smallvec::{SmallVec, smallvec};
 use crate::algorithm::{
     Action, Algorithm, Charge, Level, Micros, Role, SLIDING_SLICES, Slices, State, sliding_step,
 };
-use crate::clock::Clock;
 use crate::descriptor::{BucketId, DescriptorId};
+use crate::runtime::clock::Clock;
 use crate::store::{Order, States};
 
 pub const SCRIPT: &str = include_str!("settle.lua");
@@ -163,7 +163,7 @@ fn encode_charge(packed: &mut &mut [u8], charge: &Charge, age: usize, clock: &Cl
             [grid.step, grid.origin, 0]
         }
         Algorithm::SlidingWindow => [sliding_step(limit), 0, age as u64],
-        _ => [limit.period.length(), limit.count, charge.patience],
+        _ => [limit.period.length(), limit.count, charge.max_delay],
     };
     packed.put_f64_le(charge.cost as f64);
     packed.put_f64_le(limit.most_in_use(charge.need).map_or(-1.0, |most| most as f64));

@@ -1,0 +1,76 @@
+//! The pages that upstream's users and tools read.
+
+use std::fmt::Write;
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::State;
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use http::{StatusCode, Uri};
+
+use crate::compat::stats::mapper::Mapper;
+use crate::compat::stats::{counters, prometheus};
+use crate::limiter::Limiter;
+use crate::rules::{Policy, RuleSet};
+use crate::server::http::long_text::{PLAIN, PROMETHEUS, respond};
+use crate::telemetry::page::Page;
+
+pub fn routes(limiter: Arc<Limiter>) -> Router {
+    Router::new().route("/rlconfig", get(rlconfig)).route("/stats", get(stats)).with_state(limiter)
+}
+
+/// Our own metrics are here too, because Envoy Gateway has only this port scraped.
+pub fn prometheus_routes(limiter: Arc<Limiter>, path: String, mapper: Mapper) -> Router {
+    let mapper = Arc::new(mapper);
+    // A route would give a meaning to braces and colons in the path.
+    Router::new().fallback(get(move |uri: Uri| async move {
+        if uri.path() != path {
+            return StatusCode::NOT_FOUND.into_response();
+        }
+        respond(PROMETHEUS, move |page| {
+            let (metrics, readings) = (limiter.metrics(), limiter.readings());
+            prometheus::render(&mapper, metrics, &readings, page);
+            metrics.render(&readings, page);
+        })
+        .await
+    }))
+}
+
+async fn stats(State(limiter): State<Arc<Limiter>>) -> Response {
+    respond(PLAIN, move |page| {
+        for (name, count) in counters(limiter.metrics(), &limiter.readings()) {
+            let _ = writeln!(page.end(), "{name}: {count}");
+        }
+    })
+    .await
+}
+
+async fn rlconfig(State(limiter): State<Arc<Limiter>>) -> Response {
+    respond(PLAIN, move |page| limiter.active().iter().for_each(|active| dump(&active.rules, page)))
+        .await
+}
+
+fn dump(rules: &RuleSet, page: &mut Page) {
+    for rule in rules.rules() {
+        let mut line = |unit: &str, count: u64| {
+            let _ = writeln!(
+                page.end(),
+                "{}.{}: unit={unit} requests_per_unit={count}, shadow_mode: {}, quota_mode: {}",
+                rule.domain,
+                rule.path,
+                rule.shadow,
+                rule.quota
+            );
+        };
+        match &rule.policy {
+            Policy::Exempt => {}
+            Policy::Unlimited { .. } => line("UNKNOWN", 0),
+            Policy::Limits(limits) => {
+                for limit in limits.iter().map(|limit| limit.limit) {
+                    line(&limit.period.to_string().to_uppercase().replace(' ', "_"), limit.count);
+                }
+            }
+        }
+    }
+}

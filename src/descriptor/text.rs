@@ -1,0 +1,97 @@
+//! Clients' bytes as text that is safe to show.
+
+use std::borrow::Cow;
+use std::fmt::Write;
+
+use crate::descriptor::Entry;
+
+const MAX_ECHO: usize = 1024;
+const SECRET_WORDS: [&str; 5] = ["apikey", "token", "secret", "password", "authorization"];
+
+/// Valid UTF-8 of at most 1 KB, with invalid bytes and control characters as `\xNN`.
+pub fn escaped(bytes: &[u8]) -> String {
+    let mut text = String::new();
+    for chunk in bytes[..bytes.len().min(MAX_ECHO + 3)].utf8_chunks() {
+        for character in chunk.valid().chars() {
+            if character.is_control() {
+                let _ = write!(text, "\\x{:02x}", u32::from(character));
+            } else {
+                text.push(character);
+            }
+        }
+        for byte in chunk.invalid() {
+            let _ = write!(text, "\\x{byte:02x}");
+        }
+    }
+    text.truncate(text.floor_char_boundary(MAX_ECHO));
+    text
+}
+
+/// Whether values under `key` are likely to be credentials: `api_key`, `X-Auth-Token`, and so on.
+pub fn names_a_secret(key: &[u8]) -> bool {
+    let letters: String = (key.iter().take(MAX_ECHO))
+        .filter(|byte| byte.is_ascii_alphanumeric())
+        .map(|byte| char::from(byte.to_ascii_lowercase()))
+        .collect();
+    SECRET_WORDS.iter().any(|word| letters.contains(word))
+}
+
+/// A value for metrics and logs: a short hash if its key names a secret, else [`escaped`].
+pub fn masked(key: &[u8], value: &[u8]) -> String {
+    // Envoy Gateway repeats a route's name as key and value, and that name may hold any word.
+    if names_a_secret(key) && !value.is_empty() && key != value {
+        format!("#{}", &blake3::hash(value).to_hex()[..8])
+    } else {
+        escaped(value)
+    }
+}
+
+/// `key=value,key=value` with [`masked`] values.
+pub fn masked_entries(entries: &[Entry]) -> String {
+    joined(entries, |entry| masked(&entry.key, &entry.value))
+}
+
+/// `key=value,key=value` with secrets shown.
+pub fn escaped_entries(entries: &[Entry]) -> String {
+    joined(entries, |entry| escaped(&entry.value))
+}
+
+fn joined(entries: &[Entry], value: impl Fn(&Entry) -> String) -> String {
+    let pair = |entry: &Entry| format!("{}={}", escaped(&entry.key), value(entry));
+    entries.iter().map(pair).collect::<Vec<_>>().join(",")
+}
+
+/// A name that is safe inside a quoted header parameter: Envoy copies it there unchecked.
+pub fn header_safe(name: &str) -> Cow<'_, str> {
+    let is_unsafe =
+        |character: char| !(' '..='~').contains(&character) || "\"\\".contains(character);
+    if name.contains(is_unsafe) { name.replace(is_unsafe, "_").into() } else { name.into() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_bytes_become_short_printable_text() {
+        assert_eq!(escaped(b"a\xff\0\r\n\xc3\xa9"), "a\\xff\\x00\\x0d\\x0aé");
+        assert_eq!(escaped("é".repeat(30_000).as_bytes()), "é".repeat(512));
+        assert_eq!(escaped(&[0xff; 60_000]).len(), MAX_ECHO);
+    }
+
+    #[test]
+    fn secrets_are_hashed_under_any_spelling_of_their_key() {
+        for key in ["api_key", "X-API-Key", "apiKey", "auth_token", "Authorization", "db.password"]
+        {
+            let shown = masked(key.as_bytes(), b"hunter2");
+            assert!(shown.starts_with('#') && shown.len() == 9, "{key}: {shown}");
+        }
+        assert_eq!(masked(b"user", b"ann"), "ann");
+        assert_eq!(masked(b"route/token-api", b"route/token-api"), "route/token-api");
+    }
+
+    #[test]
+    fn names_cannot_break_out_of_a_header() {
+        assert_eq!(header_safe("a\"\r\nb: é"), "a___b: _");
+    }
+}

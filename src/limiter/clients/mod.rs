@@ -1,0 +1,3 @@
+//! What an operator has set for single clients.
+
+pub mod lifts;

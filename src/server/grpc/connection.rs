@@ -1,0 +1,199 @@
+//! One gRPC connection, on h2.
+//!
+//! Calls are answered in batches on the connection's own task, those that have to wait included.
+//! That saves a task for each call and a write for each answer.
+
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::stream::{FuturesUnordered, StreamExt};
+use h2::server::{Builder, Connection};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::task::coop::unconstrained;
+use tokio::time::{sleep, timeout};
+
+use super::coalesce::Unvectored;
+use super::router::Introspection;
+use super::shortcut::{DECISION_PATH, Decisions, Waiting};
+use crate::net::tls;
+use crate::runtime::workers::Load;
+use crate::server::listener::{Peer, Stream};
+use crate::server::service::Service;
+
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+/// Envoy opens another connection when it needs more.
+const MAX_STREAMS: u32 = 1_024;
+/// After a pause, Envoy's timed-out calls arrive together with their resets, as many as the socket
+/// buffers hold. h2's default of 20 would close the connection.
+const MAX_UNACCEPTED_RESETS: usize = 100_000;
+const STREAM_WINDOW: u32 = 1 << 20;
+const CONNECTION_WINDOW: u32 = 16 << 20;
+const MAX_HEADERS: u32 = 64 << 10;
+/// Calls answered before the worker's other connections get a turn.
+const MAX_BATCH: usize = 128;
+/// After GOAWAY, a connection with no open calls gets this long to acknowledge it.
+const LINGER: Duration = Duration::from_secs(1);
+
+pub struct Http2 {
+    pub service: Arc<Service>,
+    pub introspection: Introspection,
+    pub tls: Option<Arc<tls::Acceptor>>,
+    /// Closing old connections lets a TCP balancer give new replicas their share.
+    pub max_age: Duration,
+    /// How long open calls may take after GOAWAY.
+    pub max_age_grace: Duration,
+}
+
+impl Http2 {
+    pub async fn serve(self: Arc<Self>, stream: Stream, peer: Arc<Peer>, load: Load) {
+        let all = peer.all.clone();
+        let result = match &self.tls {
+            None => self.speak(stream, peer, load).await,
+            Some(tls) => match timeout(HANDSHAKE_TIMEOUT, tls.accept(stream)).await {
+                Ok(Ok(stream)) => Box::pin(self.speak(stream, peer, load)).await,
+                Ok(Err(error)) => Err(error),
+                Err(_) => return,
+            },
+        };
+        // A peer that just hangs up, as TCP probes do, is not an error of ours.
+        if let Err(error) = result
+            && !error.downcast_ref().is_some_and(h2::Error::is_io)
+        {
+            all.metrics.errors.connection.add(1);
+            tracing::debug!(%error, "a gRPC connection failed");
+        }
+    }
+
+    async fn speak(
+        &self,
+        io: impl AsyncRead + AsyncWrite + Unpin,
+        peer: Arc<Peer>,
+        load: Load,
+    ) -> anyhow::Result<()> {
+        let handshake = Builder::new()
+            .max_concurrent_streams(MAX_STREAMS)
+            .max_pending_accept_reset_streams(MAX_UNACCEPTED_RESETS)
+            .initial_window_size(STREAM_WINDOW)
+            .initial_connection_window_size(CONNECTION_WINDOW)
+            .max_header_list_size(MAX_HEADERS)
+            .handshake(Unvectored(io));
+        let closing = peer.all.closing.clone();
+        let Some(Ok(connection)) =
+            closing.run_until_cancelled(timeout(HANDSHAKE_TIMEOUT, handshake)).await
+        else {
+            return Ok(());
+        };
+        let mut pump = Pump {
+            connection: connection?,
+            decisions: Decisions { service: self.service.clone(), budget: Default::default() },
+            introspection: self.introspection.clone(),
+            peer,
+            load: Some(load),
+            batch: Vec::new(),
+            waiting: FuturesUnordered::new(),
+            busy: None,
+        };
+
+        // Jitter keeps connections that opened together from closing together.
+        let age = sleep(self.max_age.mul_f64(0.9 + 0.2 * fastrand::f64()));
+        tokio::select! {
+            biased;
+            result = poll_fn(|context| pump.poll(context)) => return Ok(result?),
+            () = closing.cancelled() => {}
+            () = age => {}
+        }
+        pump.connection.graceful_shutdown();
+        let mut grace = pin!(sleep(self.max_age_grace));
+        loop {
+            tokio::select! {
+                biased;
+                result = poll_fn(|context| pump.poll(context)) => return Ok(result?),
+                () = &mut grace => return Ok(()),
+                () = sleep(LINGER) => if !pump.connection.has_streams() {
+                    return Ok(());
+                },
+            }
+        }
+    }
+}
+
+type Accepted = (http::Request<h2::RecvStream>, h2::server::SendResponse<Bytes>);
+
+struct Pump<Io> {
+    connection: Connection<Io, Bytes>,
+    decisions: Decisions,
+    introspection: Introspection,
+    peer: Arc<Peer>,
+    load: Option<Load>,
+    batch: Vec<Accepted>,
+    waiting: FuturesUnordered<Waiting>,
+    /// Marks the connection as in use while calls wait.
+    busy: Option<Arc<Peer>>,
+}
+
+impl<Io: AsyncRead + AsyncWrite + Unpin> Pump<Io> {
+    /// Ready when the connection has closed.
+    fn poll(&mut self, context: &mut Context) -> Poll<Result<(), h2::Error>> {
+        // Accepting also flushes, so every call is accepted before any is answered.
+        while self.batch.len() < MAX_BATCH {
+            match self.connection.poll_accept(context)? {
+                Poll::Ready(Some(call)) => self.batch.push(call),
+                Poll::Ready(None) => return Poll::Ready(Ok(())),
+                Poll::Pending => break,
+            }
+        }
+        let has_started = self.start_batch();
+        if !self.finish_waiting(context) && !has_started {
+            return Poll::Pending;
+        }
+        // This flush may also read more calls, which the next poll accepts.
+        context.waker().wake_by_ref();
+        self.connection.poll_closed(context)
+    }
+
+    /// Returns whether there were any calls.
+    fn start_batch(&mut self) -> bool {
+        if self.batch.is_empty() {
+            return false;
+        }
+        self.peer.note_call();
+        for (request, respond) in self.batch.drain(..) {
+            if request.uri().path() == DECISION_PATH {
+                self.waiting.extend(self.decisions.call(request, respond));
+                continue;
+            }
+            // Envoy checks health on a connection of its own, which should not count as load.
+            self.load = None;
+            let call =
+                self.introspection.clone().call(request, respond, self.decisions.budget.clone());
+            // A health watch never ends by itself, and must not hold up a shutdown.
+            let closing = self.peer.all.closing.clone();
+            tokio::spawn(async move {
+                tokio::select! {
+                    biased;
+                    _ = call => {}
+                    () = closing.cancelled() => {}
+                }
+            });
+        }
+        true
+    }
+
+    /// Returns whether any call ended.
+    fn finish_waiting(&mut self, context: &mut Context) -> bool {
+        let mut ended = 0;
+        // tokio's own budget would run out midway, and leave none for the flush.
+        while !self.waiting.is_empty()
+            && ended < MAX_BATCH
+            && pin!(unconstrained(self.waiting.next())).poll(context).is_ready()
+        {
+            ended += 1;
+        }
+        self.busy = (!self.waiting.is_empty()).then(|| self.peer.clone());
+        ended > 0
+    }
+}

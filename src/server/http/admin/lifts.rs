@@ -1,0 +1,122 @@
+//! `/api/lifts`, `/api/lift` and `/api/revoke`.
+
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::State;
+use serde::{Deserialize, Serialize};
+
+use super::exchange::{Failure, JsonBody, Reply, Subject};
+use crate::algorithm::MILLISECOND;
+use crate::descriptor::DescriptorId;
+use crate::descriptor::pairs::Pairs;
+use crate::descriptor::text::escaped;
+use crate::limiter::{Lift, LiftError, LiftNote, Limiter};
+use crate::rules::durations::{self, in_words, rounded_up};
+
+/// In characters. Every replica reads every reason each second.
+const MAX_REASON: usize = 200;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct LiftSummary {
+    pub id: String,
+    #[serde(flatten)]
+    pub note: LiftNote,
+    pub left_ms: u64,
+    /// The same in words.
+    pub left: String,
+}
+
+impl From<Lift> for LiftSummary {
+    fn from(Lift { id, left, note }: Lift) -> Self {
+        let left_ms = left.as_millis() as u64;
+        Self {
+            id: id.to_string(),
+            note,
+            left_ms,
+            left: in_words(rounded_up(left_ms * MILLISECOND)),
+        }
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct LiftList {
+    pub lifts: Vec<LiftSummary>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Revoked {
+    pub id: String,
+}
+
+/// Names a descriptor, or an id. Only a new lift has the last two fields.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Change {
+    id: Option<String>,
+    domain: Option<String>,
+    descriptor: Option<Pairs>,
+    #[serde(rename = "for")]
+    duration: Option<String>,
+    reason: Option<String>,
+}
+
+impl Change {
+    /// The descriptor comes too, if it was named.
+    fn target(&self, limiter: &Limiter) -> Result<(DescriptorId, Option<Subject>), Failure> {
+        match (&self.id, self.domain.clone(), self.descriptor.clone()) {
+            (Some(id), None, None) => {
+                let id = id.parse().map_err(|_| Failure::bad_request("an id is 32 hex digits"))?;
+                Ok((id, None))
+            }
+            (None, Some(domain), Some(pairs)) => {
+                let subject = Subject { domain, pairs };
+                let id = limiter.identify(subject.domain.as_bytes(), &subject.descriptor()?)?;
+                Ok((id.ok_or_else(Failure::no_limit)?, Some(subject)))
+            }
+            _ => Err(Failure::bad_request("give either `domain` and `descriptor`, or `id`")),
+        }
+    }
+}
+
+pub(super) async fn list(State(limiter): State<Arc<Limiter>>) -> Json<LiftList> {
+    Json(LiftList { lifts: limiter.lifts().into_iter().map(LiftSummary::from).collect() })
+}
+
+pub(super) async fn lift(
+    State(limiter): State<Arc<Limiter>>,
+    JsonBody(change): JsonBody<Change>,
+) -> Reply<LiftSummary> {
+    let left = durations::parse(change.duration.as_deref().unwrap_or_default())
+        .map_err(|cause| Failure::bad_request(format!("`for`: {cause}")))?;
+    let reason = change.reason.as_deref().unwrap_or_default().trim();
+    if reason.chars().count() > MAX_REASON {
+        return Err(Failure::bad_request(format!("a reason has at most {MAX_REASON} characters")));
+    }
+    let (id, subject) = change.target(&limiter)?;
+    let Subject { domain, pairs } = subject.map_or_else(|| refused_client(&limiter, id), Ok)?;
+    let [domain, descriptor, reason] =
+        [&domain, &pairs.masked(), reason].map(|text| escaped(text.as_bytes()));
+    let lift = Lift { id, left, note: LiftNote { domain, descriptor, reason } };
+    limiter.lift(lift.clone()).await?;
+    Ok(Json(lift.into()))
+}
+
+/// An id reaches clients that a descriptor cannot: very long ones, and those with their own limit.
+fn refused_client(limiter: &Limiter, id: DescriptorId) -> Result<Subject, Failure> {
+    let client = limiter.most_refused(usize::MAX).into_iter().find(|client| client.id == id);
+    let client = client.ok_or(Failure::not_found("no recently refused client has this id"))?;
+    Ok(Subject { domain: client.series.name.domain.to_string(), pairs: Pairs(client.entries) })
+}
+
+pub(super) async fn revoke(
+    State(limiter): State<Arc<Limiter>>,
+    JsonBody(change): JsonBody<Change>,
+) -> Reply<Revoked> {
+    let (id, _) = change.target(&limiter)?;
+    if limiter.revoke(id).await.map_err(LiftError::from)? {
+        Ok(Json(Revoked { id: id.to_string() }))
+    } else {
+        Err(Failure::not_found("no such lift is in force"))
+    }
+}

@@ -1,0 +1,38 @@
+//! `/api/refused`: the clients that this process refuses most.
+
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::State;
+use serde_json::{Value, json};
+
+use crate::algorithm::MILLISECOND;
+use crate::descriptor::pairs::Pairs;
+use crate::limiter::{Limiter, RefusedClient};
+use crate::runtime::background;
+
+const MAX_CLIENTS: usize = 50;
+
+pub async fn list(State(limiter): State<Arc<Limiter>>) -> Json<Value> {
+    Json(background::run(move || clients(&limiter)).await)
+}
+
+fn clients(limiter: &Limiter) -> Value {
+    let (now, lifts) = (limiter.clock().now().steady, limiter.lifts());
+    let describe = |client: RefusedClient| {
+        let pairs = Pairs(client.entries);
+        json!({
+            "id": client.id.to_string(),
+            "domain": client.series.name.domain,
+            "rule": client.series.name.rule,
+            "descriptor": pairs.to_string(),
+            "masked": pairs.masked(),
+            "is_cut": client.is_cut,
+            "is_lifted": lifts.iter().any(|lift| lift.id == client.id),
+            "refusals": client.refusals,
+            "last_refused_ms_ago": now.saturating_sub(client.last_refused) / MILLISECOND,
+        })
+    };
+    let clients: Value = limiter.most_refused(MAX_CLIENTS).into_iter().map(describe).collect();
+    json!({ "clients": clients })
+}

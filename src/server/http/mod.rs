@@ -1,0 +1,7 @@
+//! The HTTP listeners' connections and routes.
+
+pub mod admin;
+pub mod connection;
+pub mod json;
+pub mod long_text;
+pub mod public;

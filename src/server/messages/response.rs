@@ -1,0 +1,184 @@
+//! From the limiter's decision to Envoy's answer.
+
+use prost_types::value::Kind;
+use prost_types::{ListValue, Struct};
+use serde_json::{Value, json};
+
+use crate::algorithm::{Limit, MILLISECOND, Micros, SECOND, Unit};
+use crate::descriptor::Entry;
+use crate::descriptor::text::{escaped, header_safe};
+use crate::limiter::{Applied, Decision, Descriptor, Request, Status};
+use crate::proto::envoy::config::core::v3::HeaderValue;
+use crate::proto::rls::RateLimitResponse;
+use crate::proto::rls::rate_limit_response::{Code, DescriptorStatus, RateLimit, rate_limit};
+use crate::telemetry::series::Ruling;
+
+#[derive(Clone, Debug, Default)]
+pub struct AnswerOptions {
+    /// Add response headers for the limit with least room.
+    pub limit_headers: Option<LimitHeaders>,
+    /// Repeat the request in the dynamic metadata.
+    pub echo_request: bool,
+}
+
+/// The names of the headers.
+#[derive(Clone, Debug)]
+pub struct LimitHeaders {
+    pub limit: String,
+    pub remaining: String,
+    pub reset: String,
+}
+
+pub fn write(decision: &Decision, request: &Request, options: &AnswerOptions) -> RateLimitResponse {
+    let mut response = RateLimitResponse {
+        overall_code: code(decision.is_refused()),
+        statuses: decision.statuses.iter().map(status).collect(),
+        dynamic_metadata: metadata(decision, request, options),
+        ..RateLimitResponse::default()
+    };
+    if let Some(names) = &options.limit_headers {
+        response.response_headers_to_add = limit_headers(names, &response.statuses);
+    }
+    if let Some(wait) = decision.retry_after {
+        response.response_headers_to_add.extend([
+            header("retry-after", wait.div_ceil(SECOND).max(1)),
+            header("retry-after-ms", wait.div_ceil(MILLISECOND).max(1)),
+        ]);
+    }
+    if decision.delay > decision.hold {
+        let milliseconds = (decision.delay - decision.hold).div_ceil(MILLISECOND);
+        response.request_headers_to_add.push(header("x-envoy-fault-delay-request", milliseconds));
+    }
+    response
+}
+
+fn code(is_over: bool) -> i32 {
+    if is_over { Code::OverLimit } else { Code::Ok }.into()
+}
+
+fn header(name: &str, value: u64) -> HeaderValue {
+    HeaderValue { key: name.to_owned(), value: value.to_string() }
+}
+
+fn saturated(number: u64) -> u32 {
+    number.try_into().unwrap_or(u32::MAX)
+}
+
+fn status(status: &Status) -> DescriptorStatus {
+    let ok = DescriptorStatus { code: code(false), ..DescriptorStatus::default() };
+    match status {
+        Status::Unmatched => ok,
+        Status::Unlimited => DescriptorStatus { limit_remaining: u32::MAX, ..ok },
+        Status::Limited(applied) => DescriptorStatus {
+            code: code(applied.is_over),
+            current_limit: Some(current_limit(applied)),
+            limit_remaining: saturated(applied.remaining),
+            duration_until_reset: Some(whole_seconds(applied.reset)),
+        },
+    }
+}
+
+/// Envoy drops fractions of a second, which would send clients back too early.
+fn whole_seconds(time: Micros) -> prost_types::Duration {
+    prost_types::Duration { seconds: time.div_ceil(SECOND) as i64, nanos: 0 }
+}
+
+fn current_limit(applied: &Applied) -> RateLimit {
+    let Limit { count, period, .. } = applied.limit;
+    let (mut count, (mut multiple, unit)) = (applied.limit.share_of(count), period.in_units());
+    let unit = match unit {
+        // The protocol has no smaller unit than the second, so this gives the rate.
+        Unit::Millisecond => {
+            count = (count.saturating_mul(1_000) / multiple).max(count.min(1));
+            multiple = 1;
+            rate_limit::Unit::Second
+        }
+        Unit::Second => rate_limit::Unit::Second,
+        Unit::Minute => rate_limit::Unit::Minute,
+        Unit::Hour => rate_limit::Unit::Hour,
+        Unit::Day => rate_limit::Unit::Day,
+        Unit::Week => rate_limit::Unit::Week,
+        Unit::Month => rate_limit::Unit::Month,
+        Unit::Year => rate_limit::Unit::Year,
+    };
+    RateLimit {
+        requests_per_unit: saturated(count),
+        unit: unit.into(),
+        name: if applied.is_named {
+            header_safe(&applied.series.name.rule).into()
+        } else {
+            String::new()
+        },
+        unit_multiplier: (multiple > 1).then(|| saturated(multiple)),
+    }
+}
+
+fn limit_headers(names: &LimitHeaders, statuses: &[DescriptorStatus]) -> Vec<HeaderValue> {
+    let limited =
+        statuses.iter().filter_map(|status| Some((status, status.current_limit.as_ref()?)));
+    let Some((status, limit)) =
+        limited.min_by_key(|(status, _)| (status.code != code(true), status.limit_remaining))
+    else {
+        return Vec::new();
+    };
+    vec![
+        header(&names.limit, limit.requests_per_unit.into()),
+        header(&names.remaining, status.limit_remaining.into()),
+        header(&names.reset, status.duration_until_reset.map_or(0, |reset| reset.seconds as u64)),
+    ]
+}
+
+fn metadata(decision: &Decision, request: &Request, options: &AnswerOptions) -> Option<Struct> {
+    let mut metadata = None::<Struct>;
+    let mut add = |name: &str, value: Value| {
+        metadata.get_or_insert_default().fields.insert(name.to_owned(), protobuf_value(value));
+    };
+    if let Some(Applied { series, reason: Some(reason), ruling, .. }) = decision.culprit() {
+        add("rule", (*series.name.rule).into());
+        add("reason", reason.name().into());
+        if *ruling == Ruling::Shadow {
+            add("shadow", true.into());
+        }
+    }
+    if let Some(own) = &decision.metadata {
+        add("metadata", own.clone().into());
+    }
+    if options.echo_request {
+        add("domain", escaped(&request.domain).into());
+        add("descriptors", request.descriptors.iter().map(echo).collect());
+        if request.cost > 0 {
+            add("hitsAddend", request.cost.into());
+        }
+    }
+    metadata
+}
+
+/// In upstream's shape.
+fn echo(descriptor: &Descriptor) -> Value {
+    let entry = |Entry { key, value }: &Entry| format!("{}={}", escaped(key), escaped(value));
+    let mut echo = json!({ "entries": descriptor.entries.iter().map(entry).collect::<Value>() });
+    if let Some(limit) = descriptor.limit {
+        let unit = limit.period.in_units().1.name().to_uppercase();
+        echo["limit"] = format!("requests_per_unit:{} unit:{unit}", limit.count).into();
+    }
+    if let Some(cost) = descriptor.cost {
+        echo["hitsAddend"] = cost.into();
+    }
+    echo
+}
+
+fn protobuf_value(value: Value) -> prost_types::Value {
+    let kind = match value {
+        Value::Null => Kind::NullValue(0),
+        Value::Bool(flag) => Kind::BoolValue(flag),
+        Value::Number(number) => Kind::NumberValue(number.as_f64().unwrap_or_default()),
+        Value::String(text) => Kind::StringValue(text),
+        Value::Array(items) => {
+            Kind::ListValue(ListValue { values: items.into_iter().map(protobuf_value).collect() })
+        }
+        Value::Object(fields) => Kind::StructValue(Struct {
+            fields: fields.into_iter().map(|(name, value)| (name, protobuf_value(value))).collect(),
+        }),
+    };
+    kind.into()
+}

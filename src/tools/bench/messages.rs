@@ -1,0 +1,114 @@
+//! Requests made by patching digits into one encoded message, and the verdict in an answer.
+
+use prost::Message;
+
+use super::frames::{grpc_body, word};
+use super::{KeyOrder, Plan};
+use crate::proto::descriptor::RateLimitDescriptor;
+use crate::proto::descriptor::rate_limit_descriptor::Entry;
+use crate::proto::rls::RateLimitRequest;
+use crate::proto::rls::rate_limit_response::Code;
+
+pub struct Requests {
+    body: Vec<u8>,
+    /// Descriptors have equal lengths, end the body, and end with their values.
+    descriptor_bytes: usize,
+    descriptors: u64,
+    digits: usize,
+    keys: u64,
+    order: KeyOrder,
+}
+
+impl Requests {
+    pub fn new(plan: &Plan) -> Self {
+        let entry =
+            Entry { key: plan.key.clone().into(), value: vec![b'0'; plan.value_length()].into() };
+        let descriptor = RateLimitDescriptor { entries: vec![entry], ..Default::default() };
+        let body_with = |count| {
+            grpc_body(&RateLimitRequest {
+                domain: plan.domain.clone().into(),
+                descriptors: vec![descriptor.clone(); count],
+                hits_addend: 0,
+            })
+        };
+        Self {
+            body: body_with(plan.descriptors),
+            descriptor_bytes: body_with(1).len() - body_with(0).len(),
+            descriptors: plan.descriptors as u64,
+            digits: plan.key_digits(),
+            keys: plan.keys,
+            order: plan.order,
+        }
+    }
+
+    /// The body depends on `number` alone, so a call that is sent again names the same buckets.
+    pub fn body(&mut self, number: u64) -> &[u8] {
+        let mut random = match self.order {
+            KeyOrder::Random { seed } => {
+                Some(fastrand::Rng::with_seed(fastrand::Rng::with_seed(number).u64(..) ^ seed))
+            }
+            KeyOrder::Sequential => None,
+        };
+        let descriptors = self.body.rchunks_mut(self.descriptor_bytes);
+        for (position, descriptor) in (0..self.descriptors).rev().zip(descriptors) {
+            // Each position has values of its own, so a service that counts by position, as
+            // Limitador does, holds as many buckets as one that does not.
+            let choices = (self.keys - position).div_ceil(self.descriptors);
+            let choice = random.as_mut().map_or_else(|| number % choices, |rng| rng.u64(..choices));
+            let mut value = choice * self.descriptors + position;
+            for digit in descriptor.iter_mut().rev().take(self.digits) {
+                *digit = b'0' + (value % 10) as u8;
+                value /= 10;
+            }
+        }
+        &self.body
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CallResult {
+    Ok,
+    OverLimit,
+    Failed(Failure),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Failure {
+    NoMessage,
+    BadMessage,
+    Reset,
+    Disconnected,
+    Unanswered,
+}
+
+impl Failure {
+    pub const fn describe(self) -> &'static str {
+        match self {
+            Self::NoMessage => "ended with a gRPC error",
+            Self::BadMessage => "answered neither OK nor OVER_LIMIT",
+            Self::Reset => "reset by the server",
+            Self::Disconnected => "lost with their connection",
+            Self::Unanswered => "never answered",
+        }
+    }
+}
+
+/// The one field of `RateLimitResponse` that decides; prost skips the rest without allocating.
+#[derive(Message)]
+struct Verdict {
+    #[prost(int32, tag = "1")]
+    overall_code: i32,
+}
+
+impl CallResult {
+    /// What a response body says. `None` until it holds a whole message.
+    pub fn of(body: &[u8]) -> Option<Self> {
+        let (length, message) = body.get(1..)?.split_at_checked(4)?;
+        let verdict = Verdict::decode(message.get(..word(length)? as usize)?);
+        Some(match verdict.map(|verdict| Code::try_from(verdict.overall_code)) {
+            Ok(Ok(Code::Ok)) => Self::Ok,
+            Ok(Ok(Code::OverLimit)) => Self::OverLimit,
+            _ => Self::Failed(Failure::BadMessage),
+        })
+    }
+}

@@ -1,0 +1,106 @@
+//! What a replay found. The JSON form is these types as they are.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use super::timeline::Timeline;
+use crate::algorithm::Micros;
+
+#[derive(Debug, Serialize)]
+pub struct Report {
+    pub rows: u64,
+    /// These are allowed: Envoy makes no call for them.
+    pub rows_without_descriptor: u64,
+    #[serde(flatten)]
+    pub flaws: Flaws,
+    /// From the first row to the last.
+    pub span_us: Micros,
+    pub clients: usize,
+    pub scenarios: Vec<ScenarioReport>,
+    pub top_clients: Vec<ClientReport>,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct Flaws {
+    pub bad_rows: u64,
+    pub first_bad_row: Option<String>,
+    /// Too far out of order to be put right, and so replayed later than they happened.
+    pub late_rows: u64,
+}
+
+#[derive(Debug, Serialize)]
+pub struct ScenarioReport {
+    pub name: String,
+    /// In words, if every rule has the same one.
+    pub limit: Option<String>,
+    pub total: Counts,
+    pub refusal_reasons: BTreeMap<&'static str, u64>,
+    pub rules: BTreeMap<String, Counts>,
+    #[serde(skip)]
+    pub(super) timeline: Timeline,
+}
+
+#[derive(Debug, Serialize)]
+pub struct ClientReport {
+    pub client: String,
+    /// In the order of the report's scenarios.
+    pub scenarios: Vec<Counts>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Fate {
+    Allowed { delay: Micros },
+    ShadowRefused { delay: Micros },
+    Refused,
+    RefusedElsewhere,
+}
+
+impl Fate {
+    /// `None` if the request never leaves.
+    pub fn delay(self) -> Option<Micros> {
+        match self {
+            Self::Allowed { delay } | Self::ShadowRefused { delay } => Some(delay),
+            Self::Refused | Self::RefusedElsewhere => None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct Counts {
+    pub allowed: u64,
+    pub refused: u64,
+    /// Refused because of another of the request's descriptors.
+    pub refused_elsewhere: u64,
+    /// The part of `allowed` that only shadow mode let through.
+    pub shadow_refused: u64,
+    /// The part of `allowed` that waited.
+    pub delayed: u64,
+    pub total_delay_us: Micros,
+    pub max_delay_us: Micros,
+}
+
+impl Counts {
+    pub fn requests(&self) -> u64 {
+        self.allowed + self.refused + self.refused_elsewhere
+    }
+
+    pub(super) fn add(&mut self, outcome: Fate) {
+        self.refused += u64::from(matches!(outcome, Fate::Refused));
+        self.refused_elsewhere += u64::from(matches!(outcome, Fate::RefusedElsewhere));
+        self.shadow_refused += u64::from(matches!(outcome, Fate::ShadowRefused { .. }));
+        if let Some(delay) = outcome.delay() {
+            self.allowed += 1;
+            self.delayed += u64::from(delay > 0);
+            self.total_delay_us = self.total_delay_us.saturating_add(delay);
+            self.max_delay_us = self.max_delay_us.max(delay);
+        }
+    }
+}
+
+impl ScenarioReport {
+    pub(super) fn record(&mut self, arrival: Micros, outcome: Fate) {
+        self.total.add(outcome);
+        self.timeline.record(arrival, outcome.delay());
+    }
+}

@@ -1,0 +1,125 @@
+//! A report as text.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use indicatif::HumanCount;
+
+use super::report::{Counts, Flaws, Report, ScenarioReport};
+use crate::rules::durations::in_words;
+
+/// A heading, the count that makes the column worth showing unless it always is, and its text.
+type Measure = (&'static str, Option<fn(&Counts) -> u64>, fn(&Counts) -> String);
+
+const MEASURES: [Measure; 8] = [
+    ("allowed", None, |it| HumanCount(it.allowed).to_string()),
+    ("refused", None, |it| HumanCount(it.refused).to_string()),
+    ("%", None, |it| format!("{:.1}", it.refused as f64 * 100.0 / it.requests().max(1) as f64)),
+    ("elsewhere", Some(|it| it.refused_elsewhere), |it| {
+        HumanCount(it.refused_elsewhere).to_string()
+    }),
+    ("shadow", Some(|it| it.shadow_refused), |it| HumanCount(it.shadow_refused).to_string()),
+    ("delayed", Some(|it| it.delayed), |it| HumanCount(it.delayed).to_string()),
+    ("mean delay", Some(|it| it.delayed), |it| in_words(it.total_delay_us / it.delayed.max(1))),
+    ("max delay", Some(|it| it.delayed), |it| in_words(it.max_delay_us)),
+];
+
+/// What is counted, under which scenario, and the counts.
+type TableRow<'a> = (&'a str, &'a str, &'a Counts);
+
+impl Report {
+    fn table(
+        &self,
+        out: &mut fmt::Formatter<'_>,
+        heading: &str,
+        lines: &[TableRow<'_>],
+    ) -> fmt::Result {
+        if lines.is_empty() {
+            return Ok(());
+        }
+        let column = |heading: &str, cell: &dyn Fn(usize, &TableRow<'_>) -> String| {
+            let cells = lines.iter().enumerate().map(|(index, line)| cell(index, line));
+            std::iter::once(heading.to_owned()).chain(cells).collect::<Vec<_>>()
+        };
+        let mut columns = vec![column(heading, &|index, line| {
+            let is_repeat = index > 0 && lines[index - 1].0 == line.0;
+            if is_repeat { String::new() } else { line.0.to_owned() }
+        })];
+        if self.scenarios.len() > 1 {
+            columns.push(column("under", &|_, line| line.1.to_owned()));
+        }
+        let labels = columns.len();
+        for (heading, count, text) in MEASURES {
+            if count.is_none_or(|count| lines.iter().any(|line| count(line.2) > 0)) {
+                columns.push(column(heading, &|_, line| text(line.2)));
+            }
+        }
+        let widest = |cells: &Vec<String>| cells.iter().map(|cell| cell.chars().count()).max();
+        let widths: Vec<_> = columns.iter().filter_map(widest).collect();
+        for row in 0..=lines.len() {
+            for (index, (cells, &width)) in columns.iter().zip(&widths).enumerate() {
+                match index {
+                    0 => write!(out, "\n{:<width$}", cells[row])?,
+                    _ if index < labels => write!(out, "  {:<width$}", cells[row])?,
+                    _ => write!(out, "  {:>width$}", cells[row])?,
+                }
+            }
+        }
+        writeln!(out)
+    }
+
+    fn notes(&self) -> Vec<String> {
+        let Flaws { bad_rows, late_rows, ref first_bad_row } = self.flaws;
+        let first_bad_row = first_bad_row.as_deref().unwrap_or_default();
+        let mut notes = Vec::new();
+        let mut note = |count: u64, what: String| {
+            notes.extend((count > 0).then(|| format!("{what}: {}", HumanCount(count))));
+        };
+        note(self.rows_without_descriptor, "rows allowed for lack of any descriptor".into());
+        note(bad_rows, format!("bad rows skipped (the first is {first_bad_row})"));
+        note(late_rows, "rows replayed late, being further out of order than --reorder".into());
+        for ScenarioReport { name, refusal_reasons, .. } in &self.scenarios {
+            for (reason, cause) in
+                [("deadline", "--timeout"), ("max_held", "the cap on held calls")]
+            {
+                let count = refusal_reasons.get(reason).copied().unwrap_or(0);
+                note(count, format!("refusals under {name} that are due to {cause}"));
+            }
+        }
+        let unmatched = self.scenarios.iter().filter(|scenario| scenario.rules.is_empty());
+        notes.extend(
+            unmatched.map(|it| format!("no limit in {} matched: check --descriptor", it.name)),
+        );
+        notes
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (rows, clients) = (HumanCount(self.rows), HumanCount(self.clients as u64));
+        writeln!(out, "requests: {rows}   clients: {clients}   span: {}", in_words(self.span_us))?;
+
+        let totals = self.scenarios.iter().map(|it| ("all requests", &*it.name, &it.total));
+        self.table(out, "total", &totals.collect::<Vec<_>>())?;
+
+        let rules: BTreeSet<_> = self.scenarios.iter().flat_map(|it| it.rules.keys()).collect();
+        let rules = rules.into_iter().flat_map(|rule| {
+            self.scenarios
+                .iter()
+                .filter_map(move |it| Some((&**rule, &*it.name, it.rules.get(rule)?)))
+        });
+        self.table(out, "rule", &rules.collect::<Vec<_>>())?;
+
+        let clients = self.top_clients.iter().flat_map(|client| {
+            let counts = self.scenarios.iter().zip(&client.scenarios);
+            counts.map(|(scenario, counts)| (&*client.client, &*scenario.name, counts))
+        });
+        self.table(out, "client", &clients.collect::<Vec<_>>())?;
+
+        let notes = self.notes();
+        if !notes.is_empty() {
+            writeln!(out, "\nnote: {}", notes.join("\nnote: "))?;
+        }
+        Ok(())
+    }
+}
