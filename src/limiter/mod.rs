@@ -234,6 +234,11 @@ impl Limiter {
         Ok(self.conclude(&mut plan, &settlement))
     }
 
+    /// For a limiter whose store answers at once, as an [`offline`](Self::offline) one's does.
+    pub fn decide_offline(&self, request: &Request) -> Result<Decision, Error> {
+        self.decide_in_memory(request, || {})
+    }
+
     /// Decides on this process's table alone. `meanwhile` is for other work that the caller has,
     /// which costs nothing while the buckets come from memory.
     #[inline]

@@ -179,14 +179,11 @@ impl Limiter {
     }
 
     fn limit_of_override(&self, added: Override) -> RuleLimit {
-        RuleLimit {
-            limit: Limit::new(self.options.default_algorithm, added.count.into(), added.period),
-            name: None,
-            spelling: Spelling::Upstream,
-            overdraft: None,
-            pacing: Pacing::Hold,
-            on_store_failure: None,
-        }
+        RuleLimit::of_override(Limit::new(
+            self.options.default_algorithm,
+            added.count.into(),
+            added.period,
+        ))
     }
 }
 

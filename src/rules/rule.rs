@@ -86,6 +86,18 @@ pub struct RuleLimit {
 }
 
 impl RuleLimit {
+    /// A limit that a request brings with it.
+    pub fn of_override(limit: Limit) -> Self {
+        Self {
+            limit,
+            name: None,
+            spelling: Spelling::Upstream,
+            overdraft: None,
+            pacing: Pacing::Hold,
+            on_store_failure: None,
+        }
+    }
+
     /// The limit in words: `5 per second, in bursts of up to 20 (token bucket)`.
     pub fn description(&self) -> String {
         let Limit { algorithm, count, period, size, .. } = self.limit;

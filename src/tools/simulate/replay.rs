@@ -75,7 +75,7 @@ impl Replay {
                 call.remove();
             }
             std::mem::swap(&mut self.request.domain, &mut trial.domain);
-            let decision = trial.limiter.decide_in_memory(&self.request, || {})?;
+            let decision = trial.limiter.decide_offline(&self.request)?;
             std::mem::swap(&mut self.request.domain, &mut trial.domain);
 
             for (status, &client) in decision.statuses.iter().zip(clients) {
