@@ -25,6 +25,7 @@ services:
       dockerfile: deploy/docker/Dockerfile
     network_mode: service:envoy
     depends_on: [valkey]
+    command: [serve, "--grpc=0.0.0.0:8081", "--http=0.0.0.0:8080"]
     environment:
       TOLLBAR_RULES: /etc/tollbar/rules.yaml
       TOLLBAR_STORE: redis://valkey:6379

@@ -13,6 +13,6 @@ FROM scratch
 COPY --from=build /image /
 USER 65534:65534
 EXPOSE 8080 8081
-# No ENTRYPOINT, so that `command: /bin/ratelimit` works as it does with envoyproxy/ratelimit.
-# The addresses are flags because TOLLBAR_* variables would override its GRPC_HOST and the like.
-CMD ["/bin/tollbar", "serve", "--grpc", "0.0.0.0:8081", "--http", "0.0.0.0:8080"]
+# As in envoyproxy/ratelimit's image, so that a manifest without a command keeps working. Given a
+# command of tollbar's, such as `serve` or `check`, it runs that instead.
+ENTRYPOINT ["/bin/ratelimit"]

@@ -16,7 +16,7 @@ use rustls::pki_types::ServerName;
 use tracing::level_filters::LevelFilter;
 
 use crate::algorithm::Algorithm;
-use crate::compat::variables::variable_of;
+use crate::compat::variables::{unread_by_serve, variable_of};
 use crate::limiter::Options;
 use crate::net::Endpoint;
 use crate::net::tls::{Identity, ServerFiles};
@@ -55,8 +55,12 @@ pub struct Settings {
     #[command(flatten, next_help_heading = "Process")]
     pub process: ProcessSettings,
     /// Warnings about how these settings came about, for when the log has started.
-    #[arg(skip)]
+    #[arg(skip = unread_variables())]
     pub notices: Vec<String>,
+}
+
+fn unread_variables() -> Vec<String> {
+    unread_by_serve(std::env::vars_os(), &Settings::augment_args(clap::Command::new("serve")))
 }
 
 /// Gives every flag its `TOLLBAR_*` variable, and lets a switch be set as people write booleans.
@@ -76,6 +80,9 @@ pub struct RuleSettings {
     /// A rule file, or a folder of *.yaml and *.yml files; repeat it or separate with commas [default: demo rules]
     #[arg(long = "rules", value_name = "PATH", value_delimiter = ',')]
     pub paths: Vec<PathBuf>,
+    /// Without other rules, serve the demo rules even where other hosts can call
+    #[arg(long)]
+    pub demo: bool,
     #[command(flatten)]
     pub reading: RuleReading,
 }
@@ -282,11 +289,19 @@ impl Settings {
             !(has_store && self.store.state_file.is_some()),
             "--state-file is for buckets in memory; the store keeps its own"
         );
+        let is_reachable = [&self.listeners.grpc, &self.listeners.http].into_iter().any(
+            |listener| matches!(listener, Endpoint::Tcp(at) if !at.ip().to_canonical().is_loopback()),
+        );
+        ensure!(
+            !(is_reachable && self.falls_back_to_demo_rules()),
+            "serving off loopback needs --rules or --xds-server, or --demo for the demo rules"
+        );
         Ok(())
     }
 
-    pub fn uses_demo_rules(&self) -> bool {
-        self.rules.paths.is_empty() && self.xds.xds_server.is_none()
+    /// The demo rules match no real traffic, so a server that has them by mistake limits nothing.
+    pub fn falls_back_to_demo_rules(&self) -> bool {
+        self.rules.paths.is_empty() && self.xds.xds_server.is_none() && !self.rules.demo
     }
 
     pub fn limiter_options(&self) -> Options {

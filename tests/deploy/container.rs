@@ -39,36 +39,55 @@ fn inside(root: &Path) -> Command {
     command
 }
 
-/// The image's own command, on free ports.
-fn container(root: &Path) -> Command {
-    let words: Vec<String> = serde_json::from_str(&dockerfile_instruction("CMD")).unwrap();
+/// `docker run IMAGE ARGUMENTS...`, on free ports.
+fn container(root: &Path, arguments: &[&str]) -> Command {
+    assert!(!repo_file("deploy/docker/Dockerfile").contains("\nCMD"));
+    let entry: Vec<String> = serde_json::from_str(&dockerfile_instruction("ENTRYPOINT")).unwrap();
     let mut command = inside(root);
-    command.args(words.iter().map(|word| on_a_free_port(word)));
+    command.args(entry).args(arguments.iter().map(|word| on_a_free_port(word)));
     command.envs([("TOLLBAR_ADMIN", "127.0.0.1:0"), ("TOLLBAR_LOG_FORMAT", "json")]);
     command
 }
 
 #[test]
 #[ignore = "needs root or user namespaces"]
-fn the_image_holds_all_that_its_command_needs() {
+fn without_a_command_the_image_reads_upstreams_variables() {
     let root = image();
-    let mut command = container(root.path());
-    let tollbar = Tollbar::start_command(command.env("TOLLBAR_RULES", "/etc/tollbar/rules.yaml"));
+    // Compose files written for upstream's older images give its path as the command.
+    for arguments in [&[][..], &["/bin/ratelimit"]] {
+        let mut command = container(root.path(), arguments);
+        command.envs([("RUNTIME_ROOT", "/etc"), ("RUNTIME_APPDIRECTORY", "tollbar")]);
+        command.envs([("GRPC_HOST", "127.0.0.1"), ("GRPC_PORT", "0"), ("USE_STATSD", "false")]);
+        command.envs([("HOST", "127.0.0.1"), ("PORT", "0"), ("LOG_LEVEL", "info")]);
+        assert_enforces_the_shipped_rules(&Tollbar::start_command(&mut command));
+    }
+}
+
+#[test]
+#[ignore = "needs root or user namespaces"]
+fn the_image_runs_tollbars_commands() {
+    let (root, rules) = (image(), "/etc/tollbar/rules.yaml");
+    let output = |arguments: &[&str]| stdout_of(&mut container(root.path(), arguments));
+    let serve = ["serve", "--rules", rules, "--grpc", "0.0.0.0:8081", "--http", "0.0.0.0:8080"];
+    let tollbar = Tollbar::start_command(&mut container(root.path(), &serve));
 
     assert_enforces_the_shipped_rules(&tollbar);
+    let server = tollbar.grpc_address().to_string();
+    assert!(output(&["ask", "--server", &server, "edge", "api_key=k1"]).contains("4 left"));
     assert_eq!(tollbar.terminate().code(), Some(0));
 
-    let version = stdout_of(inside(root.path()).args(["/bin/ratelimit", "--version"]));
-    assert!(version.contains(env!("CARGO_PKG_VERSION")), "{version}");
+    assert_eq!(output(&["check", rules]), output(&["/bin/tollbar", "check", rules]));
+    assert_eq!(output(&["--version"]), format!("tollbar {}\n", env!("CARGO_PKG_VERSION")));
 }
 
 #[test]
 #[ignore = "needs valkey, and root or user namespaces"]
 fn the_demos_settings_start_the_image() {
     let (root, valkey) = (image(), Valkey::start());
-    let mut command = container(root.path());
-    let compose = repo_yaml(COMPOSE);
-    for (name, value) in compose["services"]["tollbar"]["environment"].as_object().unwrap() {
+    let service = &repo_yaml(COMPOSE)["services"]["tollbar"];
+    let words = service["command"].as_array().unwrap().iter().map(|word| word.as_str().unwrap());
+    let mut command = container(root.path(), &words.collect::<Vec<_>>());
+    for (name, value) in service["environment"].as_object().unwrap() {
         let value = value.as_str().unwrap().replace("valkey:6379", &valkey.address().to_string());
         command.env(name, on_a_free_port(&value));
     }

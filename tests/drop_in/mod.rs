@@ -1,11 +1,13 @@
 //! Standing in for envoyproxy/ratelimit: its variables, TLS, xDS, stats and traces.
 
+mod arguments;
 mod behaviours;
 mod control_planes;
 mod redis;
 mod stats;
 mod tls;
 mod traces;
+mod unread;
 mod variables;
 mod xds;
 

@@ -8,7 +8,7 @@ use tollbar::compat::variables::{self, IGNORED, MAPPINGS, Translation};
 use super::{Ratelimit, pairs};
 use crate::support::repo_file;
 
-fn translate(variables: &str) -> Translation {
+pub fn translate(variables: &str) -> Translation {
     let variables = pairs(variables).map(|(name, value)| (name.into(), value.into()));
     let commands = tollbar::cli::command();
     variables::translate(variables, commands.find_subcommand("serve").unwrap()).unwrap()
@@ -37,14 +37,8 @@ fn variables_and_defaults_become_flags() {
         ("GRPC_MAX_CONNECTION_AGE=1.5h30m", "max-connection-age", "2h"),
         ("GRPC_MAX_CONNECTION_AGE=0", "max-connection-age", "3153600000s"),
         ("STATS_FLUSH_INTERVAL=1500µs", "statsd-interval", "1ms 500us"),
+        ("REDIS_HEALTH_CHECK_PING_INTERVAL=1s", "health-needs", "store,first-load"),
         ("BACKEND_TYPE=redis", "store", "redis+unix:///var/run/nutcracker/ratelimit.sock"),
-        ("REDIS_URL=r:1", "store", "redis://r:1"),
-        ("REDIS_URL=redis://r:1/2 REDIS_SOCKET_TYPE=tcp REDIS_TLS=1", "store", "rediss://r:1/2"),
-        ("REDIS_URL=a:1,b:2 REDIS_TYPE=cluster", "store", "redis+cluster://a:1,b:2"),
-        ("REDIS_URL=main,a:1,b:2 REDIS_TYPE=SENTINEL", "store", "redis+sentinel://a:1,b:2/main"),
-        ("REDIS_URL=r:1 REDIS_AUTH=ann:p:w", "store-user", "ann"),
-        ("REDIS_URL=r:1 REDIS_AUTH=ann:p:w", "store-password", "p:w"),
-        ("REDIS_URL=r:1 REDIS_SENTINEL_AUTH=pw", "sentinel-password", "pw"),
         ("CONFIG_TYPE=GRPC_XDS_SOTW CONFIG_GRPC_XDS_SERVER_URL=dns:///x:1", "xds-server", "x:1"),
         ("TOLLBAR_XDS_SERVER=x:1 CONFIG_GRPC_XDS_NODE_ID=n", "xds-node-id", "n"),
         ("TRACING_ENABLED=1", "otlp", "https://localhost:4318"),
@@ -99,7 +93,13 @@ fn errors_name_the_variable_and_never_a_secret() {
         ("GRPC_SERVER_USE_TLS=true", "GRPC_SERVER_TLS_CERT must be set"),
         ("REDIS_URL=", "REDIS_URL is empty"),
         ("REDIS_URL=redis://ann:hunter2", "invalid REDIS_URL"),
-        ("REDIS_URL=:hunter2@127.0.0.1 REDIS_TYPE=cluster", "put it in REDIS_AUTH"),
+        ("REDIS_URL=redis://127.0.0.1:1?db=hunter2", "database is not a number"),
+        ("REDIS_URL=redis://:hunter2#x@127.0.0.1:1", "invalid REDIS_URL"),
+        ("REDIS_URL=http://:hunter2@127.0.0.1:1", "expected HOST:PORT, redis://"),
+        ("REDIS_URL=redis://:hunter2@127.0.0.1:1/2 REDIS_TYPE=cluster", "only database 0"),
+        ("REDIS_URL=127.0.0.1:1 REDIS_AUTH=hunter2 REDIS_AUTH_FILE=f", "not both"),
+        ("REDIS_URL=127.0.0.1:1 REDIS_AUTH_FILE=missing", "which REDIS_AUTH_FILE names"),
+        ("REDIS_URL=127.0.0.1:1 REDIS_AWS_IAM_AUTH=true", "REDIS_AWS_IAM_AUTH is not supported"),
         (
             "TRACING_ENABLED=1 OTEL_EXPORTER_OTLP_ENDPOINT=http://a:hunter2@127.0.0.1",
             "invalid OTEL_",

@@ -2,7 +2,7 @@
 
 use std::net::{Ipv6Addr, UdpSocket};
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{Context, anyhow};
 use serde_json::json;
 
 use super::environment::{Environment, Variable};
@@ -114,7 +114,7 @@ pub fn log_format(from: &[Variable], _: &Environment) -> Value {
 pub fn health_needs(from: &[Variable], _: &Environment) -> Value {
     let needs = [
         from[0].is_true()?.then_some("rules"),
-        from[1].is_true()?.then_some("store"),
+        (from[1].is_true()? || !from[3].duration()?.is_zero()).then_some("store"),
         // Unless forced to, upstream does not listen until its first rules have come.
         (!from[2].is_true()?).then_some("first-load"),
     ];
@@ -129,47 +129,6 @@ pub fn folder(from: &[Variable], _: &Environment) -> Value {
         return Err(part.invalid("a path without commas"));
     }
     Ok(Some(from.iter().filter_map(Variable::text).collect::<Vec<_>>().join("/")))
-}
-
-/// Errors never quote `REDIS_URL`, which may hold a password.
-pub fn redis_url(from: &[Variable], _: &Environment) -> Value {
-    let [url, kind, socket_type, tls] = from else { bail!("--store takes four variables") };
-    let url = url.text().context("REDIS_URL is empty; BACKEND_TYPE=memory runs without Redis")?;
-    let scheme = if tls.is_true()? || url.contains("rediss://") { "rediss" } else { "redis" };
-    let without_schemes = url.replace("rediss://", "").replace("redis://", "");
-    let kind_name = kind.value.to_lowercase();
-    ensure!(
-        kind_name == "single" || !url.contains('@'),
-        "REDIS_URL holds a login; for a Cluster or Sentinels, put it in REDIS_AUTH"
-    );
-    Ok(Some(match (kind_name.as_str(), socket_type.value.as_str()) {
-        // A forgotten REDIS_SOCKET_TYPE must not leave each replica counting alone.
-        ("single", "unix") if url.starts_with('/') || !url.contains(':') => {
-            ensure!(scheme == "redis", "REDIS_TLS needs REDIS_SOCKET_TYPE=tcp");
-            format!("redis+unix://{url}")
-        }
-        ("single", "unix" | "tcp" | "tcp4" | "tcp6") => format!("{scheme}://{without_schemes}"),
-        ("single", _) => return Err(socket_type.invalid("tcp or unix")),
-        ("cluster", _) => format!("{scheme}+cluster://{without_schemes}"),
-        ("sentinel", _) => {
-            let (primary, sentinels) = without_schemes
-                .split_once(',')
-                .context("for REDIS_TYPE=sentinel, REDIS_URL must read NAME,HOST:PORT,HOST:PORT")?;
-            let primary =
-                percent_encoding::utf8_percent_encode(primary, percent_encoding::NON_ALPHANUMERIC);
-            format!("{scheme}+sentinel://{sentinels}/{primary}")
-        }
-        _ => return Err(kind.invalid("single, sentinel or cluster")),
-    }))
-}
-
-/// Of `PASSWORD` or `USER:PASSWORD`.
-pub fn user(from: &[Variable], _: &Environment) -> Value {
-    Ok(from[0].value.split_once(':').map(|(user, _)| user.to_owned()).filter(|it| !it.is_empty()))
-}
-
-pub fn password(from: &[Variable], _: &Environment) -> Value {
-    Ok(from[0].text().map(|login| login.split_once(':').map_or(&*login, |parts| parts.1).into()))
 }
 
 pub fn statsd_protocol(from: &[Variable], _: &Environment) -> Value {

@@ -1,7 +1,7 @@
 //! Variables, read as upstream's Go libraries read them.
 
 use std::cell::RefCell;
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
 use std::ffi::{OsStr, OsString};
 use std::time::Duration;
 
@@ -14,7 +14,7 @@ pub fn variable_of(flag: &str) -> String {
 }
 
 pub struct Environment {
-    values: HashMap<OsString, OsString>,
+    values: BTreeMap<OsString, OsString>,
     read: RefCell<HashSet<String>>,
 }
 
@@ -43,6 +43,11 @@ impl Environment {
         let text = value.map_or(Some(default), |value| value.to_str());
         let text = text.with_context(|| format!("{name} is not UTF-8"))?;
         Ok(Variable { name: name.to_owned(), value: text.to_owned(), is_set: value.is_some() })
+    }
+
+    /// Of every variable that is set, in order.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.values.keys().filter_map(|name| name.to_str())
     }
 
     pub fn has(&self, name: &str) -> bool {

@@ -2,7 +2,9 @@
 
 mod convert;
 mod environment;
+mod redis;
 mod table;
+mod unread;
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
@@ -13,6 +15,7 @@ use regex::{Captures, Regex};
 use environment::Environment;
 pub use environment::variable_of;
 pub use table::{IGNORED, MAPPINGS};
+use unread::Reader;
 
 /// The name under which the binary stands in for upstream's.
 pub const PROGRAM: &str = "ratelimit";
@@ -35,10 +38,11 @@ pub fn translate(
     for mapping in MAPPINGS {
         let flag = (serve.get_arguments().find(|flag| flag.get_long() == Some(mapping.flag)))
             .with_context(|| format!("serve has no --{}", mapping.flag))?;
-        let is_own =
-            |flag: &clap::Arg| flag.get_long().is_some_and(|name| environment.overrides(name));
-        let is_displaced =
-            is_own(flag) || serve.get_arg_conflicts_with(flag).into_iter().any(is_own);
+        let excludes = |one, other| serve.get_arg_conflicts_with(one).contains(&other);
+        let is_displaced = serve.get_arguments().any(|own| {
+            own.get_long().is_some_and(|name| environment.overrides(name))
+                && (own == flag || excludes(own, flag) || excludes(flag, own))
+        });
         if is_displaced || !(mapping.applies)(&environment)? {
             continue;
         }
@@ -51,7 +55,17 @@ pub fn translate(
             None => {}
         }
     }
-    Ok(Translation { flags, notices: notices(&environment)?, environment })
+    let mut notices = notices(&environment)?;
+    notices.extend(unread::warnings(&environment, serve, Reader::Ratelimit));
+    Ok(Translation { flags, notices, environment })
+}
+
+/// Warnings about the variables that `tollbar serve` does not read, although they seem meant for it.
+pub fn unread_by_serve(
+    variables: impl IntoIterator<Item = (OsString, OsString)>,
+    serve: &clap::Command,
+) -> Vec<String> {
+    unread::warnings(&Environment::new(variables), serve, Reader::Tollbar)
 }
 
 /// Every variable of upstream's that has a fixed name.

@@ -1,9 +1,12 @@
 //! Every variable of upstream's, and the flag that it becomes. Each reads `NAME` or `NAME=default`.
+//!
+//! They follow `src/settings/settings.go` at the commit that `docs/migration.md` names.
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 
 use super::convert::*;
 use super::environment::{self, Environment, Variable};
+use super::redis;
 
 pub struct Mapping {
     pub flag: &'static str,
@@ -40,7 +43,7 @@ pub const MAPPINGS: &[Mapping] = &[
     to("max-connection-age-grace", always, duration_or_never, &["GRPC_MAX_CONNECTION_AGE_GRACE=1h"]),
     to("log-level", always, log_level, &["LOG_LEVEL=WARN"]),
     to("log-format", always, log_format, &["LOG_FORMAT=text"]),
-    to("health-needs", always, health_needs, &["HEALTHY_WITH_AT_LEAST_ONE_CONFIG_LOADED", "REDIS_HEALTH_CHECK_ACTIVE_CONNECTION", "FORCE_START_WITHOUT_INITIAL_CONFIG"]),
+    to("health-needs", always, health_needs, &["HEALTHY_WITH_AT_LEAST_ONE_CONFIG_LOADED", "REDIS_HEALTH_CHECK_ACTIVE_CONNECTION", "FORCE_START_WITHOUT_INITIAL_CONFIG", "REDIS_HEALTH_CHECK_PING_INTERVAL=0"]),
 
     to("tls-cert", serves_tls, required, &["GRPC_SERVER_TLS_CERT"]),
     to("tls-key", serves_tls, required, &["GRPC_SERVER_TLS_KEY"]),
@@ -71,11 +74,12 @@ pub const MAPPINGS: &[Mapping] = &[
     to("remaining-header", always, text, &["LIMIT_REMAINING_HEADER=RateLimit-Remaining"]),
     to("reset-header", always, text, &["LIMIT_RESET_HEADER=RateLimit-Reset"]),
 
-    to("store", uses_redis, redis_url, &["REDIS_URL=/var/run/nutcracker/ratelimit.sock", "REDIS_TYPE=SINGLE", "REDIS_SOCKET_TYPE=unix", REDIS_TLS]),
-    to("store-user", uses_redis, user, &["REDIS_AUTH"]),
-    to("store-password", uses_redis, password, &["REDIS_AUTH"]),
-    to("sentinel-user", uses_redis, user, &["REDIS_SENTINEL_AUTH"]),
-    to("sentinel-password", uses_redis, password, &["REDIS_SENTINEL_AUTH"]),
+    to("store", uses_redis, redis::store, &[redis::URL, redis::TYPE, redis::SOCKET_TYPE, redis::TLS]),
+    to("store-password", uses_redis, redis::store_password, &[redis::AUTH]),
+    to("store-password-file", uses_redis, redis::store_password_file, &[redis::AUTH_FILE]),
+    to("store-user", uses_redis, redis::store_user, &[redis::AUTH]),
+    to("sentinel-password", uses_redis, redis::sentinel_password, &[redis::SENTINEL_AUTH]),
+    to("sentinel-user", uses_redis, redis::sentinel_user, &[redis::SENTINEL_AUTH]),
     to("store-ca", uses_redis_tls, text, &["REDIS_TLS_CACERT"]),
     to("store-cert", uses_redis_tls, text, &["REDIS_TLS_CLIENT_CERT"]),
     to("store-key", uses_redis_tls, text, &["REDIS_TLS_CLIENT_KEY"]),
@@ -109,6 +113,7 @@ pub const SELECTORS: &[&str] = &[
     CONFIG_TYPE,
     BACKEND_TYPE,
     REDIS_PERSECOND,
+    REDIS_AWS_IAM_AUTH,
     DISABLE_STATS,
     USE_PROMETHEUS,
     USE_STATSD,
@@ -121,16 +126,28 @@ pub const IGNORED: &[&str] = &[
     "RUNTIME_IGNOREDOTFILES", "RUNTIME_WATCH_ROOT", "MERGE_DOMAIN_CONFIG",
     // Envoy Gateway sets this one, and upstream never reads it.
     "GRPC_SERVER_TLS_CA_CERT",
+    "GRPC_MAX_CONCURRENT_STREAMS", "SANITIZE_DESCRIPTOR_METRIC_DOTS", "LIMIT_PER_UNIT_HEADERS_ENABLED",
+    "LIMIT_REQUEST_HEADERS_ENABLED", "LIMIT_REQUEST_LIMIT_HEADER", "LIMIT_REQUEST_REMAINING_HEADER",
+    "LIMIT_REQUEST_RESET_HEADER",
+    "USE_CALENDAR_MONTH_RATE_LIMIT", "USE_CALENDAR_YEAR_RATE_LIMIT", "WEEK_RATE_LIMIT_RESET_DAY",
+    "YEAR_RATE_LIMIT_START_MONTH",
     "CONFIG_GRPC_XDS_SERVER_CONNECT_RETRY_INTERVAL", "XDS_CLIENT_BACKOFF_RANDOM_FACTOR",
     "XDS_CLIENT_BACKOFF_JITTER", "XDS_CLIENT_MAX_MSG_SIZE_IN_BYTES",
     "EXPIRATION_JITTER_MAX_SECONDS", "LOCAL_CACHE_SIZE_IN_BYTES", "STOP_CACHE_KEY_INCREMENT_WHEN_OVERLIMIT",
     "REDIS_POOL_SIZE", "REDIS_POOL_ON_EMPTY_BEHAVIOR", "REDIS_TIMEOUT",
     "REDIS_PIPELINE_WINDOW", "REDIS_PIPELINE_LIMIT", "REDIS_CLUSTER_PIPELINE_PARALLELISM",
     "REDIS_STARTUP_INITIAL_INTERVAL", "REDIS_STARTUP_MAX_INTERVAL", "REDIS_STARTUP_MAX_ELAPSED_TIME",
+    "REDIS_IO_TIMEOUT", "REDIS_MAX_INFLIGHT", "REDIS_TCP_KEEPALIVE", "REDIS_TCP_USER_TIMEOUT",
+    "REDIS_HEALTH_CHECK_FAILURE_THRESHOLD", "REDIS_CLOSE_CONNECTION_ON_READONLY_ERROR",
+    "REDIS_AWS_IAM_CACHE_NAME", "REDIS_AWS_IAM_USER_ID", "REDIS_AWS_IAM_SERVERLESS", "REDIS_AWS_IAM_REGION",
     "REDIS_PERSECOND_URL", "REDIS_PERSECOND_TYPE", "REDIS_PERSECOND_SOCKET_TYPE", "REDIS_PERSECOND_TLS",
     "REDIS_PERSECOND_AUTH", "REDIS_PERSECOND_SENTINEL_AUTH", "REDIS_PERSECOND_TIMEOUT",
     "REDIS_PERSECOND_POOL_SIZE", "REDIS_PERSECOND_POOL_ON_EMPTY_BEHAVIOR", "REDIS_PERSECOND_PIPELINE_WINDOW",
     "REDIS_PERSECOND_PIPELINE_LIMIT", "REDIS_PERSECOND_CLUSTER_PIPELINE_PARALLELISM",
+    "REDIS_PERSECOND_AUTH_FILE", "REDIS_PERSECOND_IO_TIMEOUT", "REDIS_PERSECOND_MAX_INFLIGHT",
+    "REDIS_PERSECOND_TCP_KEEPALIVE", "REDIS_PERSECOND_TCP_USER_TIMEOUT", "REDIS_PERSECOND_AWS_IAM_AUTH",
+    "REDIS_PERSECOND_AWS_IAM_CACHE_NAME", "REDIS_PERSECOND_AWS_IAM_USER_ID",
+    "REDIS_PERSECOND_AWS_IAM_SERVERLESS", "REDIS_PERSECOND_AWS_IAM_REGION",
     "MEMCACHE_HOST_PORT", "MEMCACHE_MAX_IDLE_CONNS", "MEMCACHE_SRV", "MEMCACHE_SRV_REFRESH", "MEMCACHE_TLS",
     "MEMCACHE_TLS_CLIENT_CERT", "MEMCACHE_TLS_CLIENT_KEY", "MEMCACHE_TLS_CACERT",
     "MEMCACHE_TLS_SKIP_HOSTNAME_VERIFICATION",
@@ -140,7 +157,7 @@ const SERVER_TLS: &str = "GRPC_SERVER_USE_TLS";
 const CONFIG_TYPE: &str = "CONFIG_TYPE=FILE";
 const XDS_TLS: &str = "CONFIG_GRPC_XDS_SERVER_USE_TLS";
 pub const BACKEND_TYPE: &str = "BACKEND_TYPE";
-const REDIS_TLS: &str = "REDIS_TLS";
+const REDIS_AWS_IAM_AUTH: &str = "REDIS_AWS_IAM_AUTH";
 pub const REDIS_PERSECOND: &str = "REDIS_PERSECOND";
 const DISABLE_STATS: &str = "DISABLE_STATS";
 const USE_PROMETHEUS: &str = "USE_PROMETHEUS";
@@ -182,22 +199,27 @@ pub fn uses_redis(environment: &Environment) -> Result<bool> {
         return Ok(false);
     }
     let backend = environment.get(BACKEND_TYPE)?;
-    match backend.value.as_str() {
+    let is_redis = match backend.value.as_str() {
         "" if !backend.is_set => {
-            Ok(environment.has("REDIS_URL") || environment.get(REDIS_PERSECOND)?.is_true()?)
+            environment.has("REDIS_URL") || environment.get(REDIS_PERSECOND)?.is_true()?
         }
-        "" | "redis" => Ok(true),
-        "memory" => Ok(false),
+        "" | "redis" => true,
+        "memory" => false,
         "memcache" => bail!(
             "BACKEND_TYPE=memcache is not supported: use BACKEND_TYPE=redis with REDIS_URL, or \
              BACKEND_TYPE=memory for a single replica"
         ),
-        _ => Err(backend.invalid("redis or memory")),
-    }
+        _ => bail!(backend.invalid("redis or memory")),
+    };
+    ensure!(
+        !(is_redis && environment.get(REDIS_AWS_IAM_AUTH)?.is_true()?),
+        "{REDIS_AWS_IAM_AUTH} is not supported: log in with REDIS_AUTH or REDIS_AUTH_FILE"
+    );
+    Ok(is_redis)
 }
 
 fn uses_redis_tls(environment: &Environment) -> Result<bool> {
-    Ok(uses_redis(environment)? && environment.get(REDIS_TLS)?.is_true()?)
+    Ok(uses_redis(environment)? && redis::uses_tls(environment)?)
 }
 
 fn sends_stats(environment: &Environment, switch: &str) -> Result<bool> {
