@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::{assert_enforces_the_shipped_rules, put, relocated, tool};
-use crate::support::{Tollbar, Valkey, http, repo_file, run, stdout_of};
+use crate::support::{Tollbar, Valkey, http, repo_file, repo_yaml, run, stdout_of};
 
 const CHART: &str = "deploy/helm/tollbar";
 
@@ -20,6 +20,11 @@ const EVERY_OPTION: &str = "replicaCount=3,service.headless=true,listenHost=[::]
     store.url=rediss://valkey:6379,store.user=app,store.passwordSecret=store,store.caSecret=store-ca,\
     tls.secret=grpc,tls.verifyClients=true,admin.tokenSecret=admin,\
     serviceMonitor.enabled=true,serviceMonitor.labels.release=monitoring,\
+    prometheusRule.enabled=true,prometheusRule.labels.release=monitoring,networkPolicy.enabled=true,\
+    networkPolicy.from.grpc[0].podSelector.matchLabels.app=envoy,\
+    networkPolicy.from.http[0].ipBlock.cidr=192.0.2.0/24,\
+    extraVolumes[0].name=state,extraVolumes[0].persistentVolumeClaim.claimName=state,\
+    extraVolumeMounts[0].name=state,extraVolumeMounts[0].mountPath=/state,\
     extraArgs[0]=--shadow,extraEnv[0].name=TOLLBAR_LOG_LEVEL,extraEnv[0].value=debug,\
     podLabels.team=edge,podAnnotations.note=text,priorityClassName=high,nodeSelector.pool=edge,\
     tolerations[0].operator=Exists,imagePullSecrets[0].name=pull";
@@ -35,8 +40,12 @@ struct Release(Vec<Value>);
 impl Release {
     #[track_caller]
     fn render(values: &str) -> Self {
-        let manifests = stdout_of(&mut template(values));
-        Self(serde_saphyr::from_multiple(&manifests).unwrap())
+        Self::of(&mut template(values))
+    }
+
+    #[track_caller]
+    fn of(helm: &mut Command) -> Self {
+        Self(serde_saphyr::from_multiple(&stdout_of(helm)).unwrap())
     }
 
     fn find(&self, kind: &str) -> Option<&Value> {
@@ -93,7 +102,7 @@ fn renders_valid_kubernetes_objects() {
 
     let folder = TempDir::new().unwrap();
     let path = folder.path().join("manifests.yaml");
-    for (values, built_in_objects) in [("", 3), (EVERY_OPTION, 4)] {
+    for (values, built_in_objects) in [("", 3), (EVERY_OPTION, 5)] {
         fs::write(&path, stdout_of(&mut template(values))).unwrap();
         let report = stdout_of(tool("kubernetes-validate", &["--strict"]).arg(&path));
         assert_eq!(report.matches("passed for resource").count(), built_in_objects, "{report}");
@@ -111,6 +120,9 @@ fn refuses_values_that_would_mislead() {
         ("store.url=memory", "url"),
         ("tls.verifyClients=true", "tls.secret"),
         ("replicas=2", "replicas"),
+        ("networkPolicy.enabled=true", "networkPolicy.from.grpc"),
+        (&format!("{EVERY_OPTION},networkPolicy.from.http=null"), "networkPolicy.from.http"),
+        ("networkPolicy.from.admin[0].ipBlock.cidr=192.0.2.0/24", "admin.tokenSecret"),
     ];
     for (values, advice) in cases {
         let helm = run(&mut template(values));
@@ -120,10 +132,10 @@ fn refuses_values_that_would_mislead() {
 
 #[test]
 #[ignore = "needs helm"]
-fn several_replicas_know_their_share_and_get_a_disruption_budget() {
-    for sharing in ["divideLimits=true", "store.url=redis://valkey"] {
+fn several_replicas_get_a_disruption_budget_and_without_a_store_their_count() {
+    for (sharing, is_told) in [("divideLimits=true", true), ("store.url=redis://valkey", false)] {
         let release = Release::render(&format!("replicaCount=3,{sharing}"));
-        assert!(release.args().contains(&"--replicas=3".into()), "{sharing}");
+        assert_eq!(release.args().contains(&"--replicas=3".into()), is_told, "{sharing}");
         assert!(release.find("PodDisruptionBudget").is_some(), "{sharing}");
     }
     assert!(Release::render("").find("PodDisruptionBudget").is_none());
@@ -139,6 +151,10 @@ fn selectors_and_port_names_find_their_targets() {
     for (selector, target) in [
         (&service["spec"]["selector"], release.pod()),
         (&budget["spec"]["selector"]["matchLabels"], release.pod()),
+        (
+            &release.find("NetworkPolicy").unwrap()["spec"]["podSelector"]["matchLabels"],
+            release.pod(),
+        ),
         (&monitor["spec"]["selector"]["matchLabels"], service),
     ] {
         for (label, value) in selector.as_object().unwrap() {
@@ -153,6 +169,49 @@ fn selectors_and_port_names_find_their_targets() {
     for port in service["spec"]["ports"].as_array().unwrap() {
         assert!(has_port(release.container(), &port["targetPort"]), "{port}");
     }
+}
+
+#[test]
+#[ignore = "needs helm"]
+fn the_network_policy_opens_only_ports_that_have_peers() {
+    assert_eq!(
+        Release::render(EVERY_OPTION).find("NetworkPolicy").unwrap()["spec"]["ingress"],
+        json!([
+            { "ports": [{ "port": "grpc" }], "from": [{ "podSelector": { "matchLabels": { "app": "envoy" } } }] },
+            { "ports": [{ "port": "http" }], "from": [{ "ipBlock": { "cidr": "192.0.2.0/24" } }] },
+        ])
+    );
+}
+
+#[test]
+#[ignore = "needs helm"]
+fn the_packaged_chart_has_its_image_and_the_shipped_alerts() {
+    let folder = TempDir::new().unwrap();
+    stdout_of(
+        tool("sh", &["deploy/helm/package", "1.2.3", "team/tollbar:1.2.3"]).arg(folder.path()),
+    );
+    let mut helm =
+        tool("helm", &["template", "--set=rulesConfigMap=mine,prometheusRule.enabled=true"]);
+    let packaged = Release::of(helm.arg(folder.path().join("tollbar-1.2.3.tgz")));
+
+    assert_eq!(packaged.container()["image"], "team/tollbar:1.2.3");
+    for release in [packaged, Release::render(EVERY_OPTION)] {
+        let alerts = &release.find("PrometheusRule").unwrap()["spec"];
+        assert_eq!(*alerts, repo_yaml("deploy/prometheus/alerts.yaml"));
+    }
+}
+
+#[test]
+#[ignore = "needs helm"]
+fn an_extra_volume_holds_the_file_of_an_extra_flag() {
+    let release = Release::render(
+        "extraVolumes[0].name=own,extraVolumes[0].secret.secretName=own,extraVolumeMounts[0].name=own,\
+         extraVolumeMounts[0].mountPath=/own,extraArgs[0]=--rules=/own/more.yaml",
+    );
+    let rules = "{ domain: more, descriptors: [{ key: user, rate_limit: { rate: 1/day } }] }";
+    let root = TempDir::new().unwrap();
+    let tollbar = release.start(root.path(), &json!({ "own": { "more.yaml": rules } }));
+    assert_eq!(tollbar.client().admitted(2, "more", &["user=ann"]), 1);
 }
 
 #[test]

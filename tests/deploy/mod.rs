@@ -2,6 +2,7 @@
 
 mod container;
 mod helm;
+mod istio;
 mod monitoring;
 mod systemd;
 

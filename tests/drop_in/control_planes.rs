@@ -15,7 +15,7 @@ use crate::support::certificates::Authority;
 use crate::support::tollbar::BINARY;
 use crate::support::{
     Backend, Envoy, EnvoyConfig, Metrics, Process, Valkey, eventually, free_address, free_port,
-    http, run, stdout_of,
+    http, repo_yaml, run, stdout_of,
 };
 
 const NOBODY: u32 = 65_534;
@@ -97,6 +97,18 @@ fn statuses(envoy: &Envoy, path: &str, times: usize) -> Vec<u16> {
     (0..times).map(|_| envoy.get(path, &[]).status).collect()
 }
 
+/// Those that `deploy/envoy-gateway` adds to Envoy Gateway's own.
+fn variables_of_our_example() -> String {
+    let values = repo_yaml("deploy/envoy-gateway/values.yaml");
+    let deployment =
+        &values["config"]["envoyGateway"]["provider"]["kubernetes"]["rateLimitDeployment"];
+    let pair = |variable: &serde_json::Value| {
+        let [name, value] = ["name", "value"].map(|field| variable[field].as_str().unwrap());
+        format!("{name}={} ", value.trim_start_matches('/'))
+    };
+    deployment["container"]["env"].as_array().unwrap().iter().map(pair).collect()
+}
+
 #[test]
 #[ignore = "needs envoy, valkey-server and openssl"]
 fn envoy_gateway() {
@@ -113,16 +125,17 @@ mappings:
 ";
     fs::write(pod.folder("etc").join("conf.yaml"), mapper).unwrap();
     let metrics_port = free_port();
-    let _ratelimit = pod.start(&format!(
+    let ratelimit = pod.start(&format!(
         "LOG_LEVEL=info CONFIG_TYPE=GRPC_XDS_SOTW CONFIG_GRPC_XDS_SERVER_URL=localhost:{}
          CONFIG_GRPC_XDS_NODE_ID=envoy-ratelimit FORCE_START_WITHOUT_INITIAL_CONFIG=true
          GRPC_SERVER_USE_TLS=true GRPC_SERVER_TLS_CERT=certs/tls.crt GRPC_SERVER_TLS_KEY=certs/tls.key
          GRPC_SERVER_TLS_CA_CERT=certs/ca.crt CONFIG_GRPC_XDS_SERVER_USE_TLS=true
          CONFIG_GRPC_XDS_CLIENT_TLS_CERT=certs/tls.crt CONFIG_GRPC_XDS_CLIENT_TLS_KEY=certs/tls.key
          CONFIG_GRPC_XDS_SERVER_TLS_CACERT=certs/ca.crt REDIS_URL={}
-         USE_PROMETHEUS=true PROMETHEUS_ADDR=:{metrics_port} PROMETHEUS_MAPPER_YAML=etc/conf.yaml",
+         USE_PROMETHEUS=true PROMETHEUS_ADDR=:{metrics_port} PROMETHEUS_MAPPER_YAML=etc/conf.yaml {}",
         ads.address.port(),
-        valkey.address()
+        valkey.address(),
+        variables_of_our_example()
     ));
     let (domain, route) = ("default/eg/http", "httproute/default/llm/rule/0/match/0/*");
     let budget = limited("masked_remote_address", "0.0.0.0/0", 100, RateLimitUnit::Year);
@@ -175,6 +188,7 @@ mappings:
     assert_ne!(valkey.cli(&["dbsize"]), "0");
     let rules = http::get(&format!("http://{}/rlconfig", pod.debug)).body;
     assert!(rules.contains("0.0.0.0/0: unit=YEAR requests_per_unit=100,"), "{rules}");
+    assert!(!ratelimit.stderr().contains("is unknown"));
 }
 
 /// Two calls a year for each path.

@@ -1,4 +1,4 @@
-# Required: the image that you built from deploy/docker/Dockerfile, with its tag.
+# The image with its tag. In a chart from the repository, set the one built from deploy/docker/Dockerfile.
 image: ""
 imagePullPolicy: IfNotPresent
 imagePullSecrets: []
@@ -55,6 +55,21 @@ logFormat: json
 # More flags of `tollbar serve`, and more of the container's variables.
 extraArgs: []
 extraEnv: []
+# More of the pod's volumes and of the container's mounts, for files that those flags name.
+extraVolumes: []
+extraVolumeMounts: []
+
+# Closes each port to all but the peers listed for it, which read as a NetworkPolicy's `from`:
+#   grpc: [{ namespaceSelector: { matchLabels: { kubernetes.io/metadata.name: istio-system } } }]
+# The kubelet's probes and kubectl port-forward need no entry.
+networkPolicy:
+  enabled: false
+  from:
+    # Envoy.
+    grpc: []
+    # Prometheus. These peers can also spend any limit, through /json.
+    http: []
+    admin: []
 
 # No CPU limit: a throttled process pauses for longer than Envoy waits.
 resources:
@@ -66,10 +81,14 @@ podDisruptionBudget:
   enabled: true
   maxUnavailable: 1
 
-# Needs the Prometheus Operator.
+# These two need the Prometheus Operator, which finds them by their labels.
 serviceMonitor:
   enabled: false
   interval: 15s
+  labels: {}
+# The alerts cover every tollbar that Prometheus scrapes, so enable them in one release only.
+prometheusRule:
+  enabled: false
   labels: {}
 
 podAnnotations: {}

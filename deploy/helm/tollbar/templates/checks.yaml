@@ -15,4 +15,13 @@
 {{- if and .tls.verifyClients (not .tls.secret) }}
 {{- fail "tls.verifyClients needs tls.secret" }}
 {{- end }}
+{{- if and .networkPolicy.enabled (not .networkPolicy.from.grpc) }}
+{{- fail "the NetworkPolicy would shut Envoy out, which then limits nothing: set networkPolicy.from.grpc" }}
+{{- end }}
+{{- if and .networkPolicy.enabled .serviceMonitor.enabled (not .networkPolicy.from.http) }}
+{{- fail "the NetworkPolicy would shut Prometheus out: set networkPolicy.from.http" }}
+{{- end }}
+{{- if and .networkPolicy.from.admin (not .admin.tokenSecret) }}
+{{- fail "networkPolicy.from.admin needs admin.tokenSecret" }}
+{{- end }}
 {{- end }}

@@ -51,7 +51,7 @@ spec:
             - --shutdown-timeout={{ .shutdownTimeoutSeconds }}s
             - --max-connection-age={{ .maxConnectionAge }}
             - --log-format={{ .logFormat }}
-            {{- if or .store.url .divideLimits }}
+            {{- if and .divideLimits (not .store.url) }}
             - --replicas={{ .replicaCount }}
             {{- end }}
             {{- if .store.url }}
@@ -116,12 +116,18 @@ spec:
             {{- range $folder, $_ := $secrets }}
             - { name: {{ $folder }}, mountPath: /etc/tollbar/{{ $folder }}, readOnly: true }
             {{- end }}
+            {{- with .Values.extraVolumeMounts }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
       volumes:
         - name: rules
           configMap: { name: {{ .Values.rulesConfigMap | default (include "tollbar.name" .) | quote }} }
         {{- range $folder, $secret := $secrets }}
         - name: {{ $folder }}
           secret: { secretName: {{ quote $secret }} }
+        {{- end }}
+        {{- with .Values.extraVolumes }}
+        {{- toYaml . | nindent 8 }}
         {{- end }}
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname
