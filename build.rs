@@ -31,6 +31,16 @@ fn main() -> Result<(), Box<dyn Error>> {
         .build_server(false)
         .include_file("packages.rs")
         .compile_fds(files)?;
+
+    // The server is generated apart from the messages, because its codec lies in a higher layer.
+    fs::create_dir_all(out_dir.join("server"))?;
+    tonic_prost_build::configure()
+        .out_dir(out_dir.join("server"))
+        .extern_path(".envoy", "crate::proto::envoy")
+        .codec_path("crate::server::grpc::codec::Codec")
+        .build_transport(false)
+        .build_client(false)
+        .compile_fds(service.file_descriptor_set())?;
     Ok(())
 }
 

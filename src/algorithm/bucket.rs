@@ -28,6 +28,8 @@ pub enum Shortfall {
     QueueFull,
     /// The slot lies further off than the caller can wait.
     TooLate,
+    /// The shared store cannot be asked.
+    Store,
 }
 
 /// A state brought up to `now` under a limit.
@@ -113,25 +115,34 @@ impl<'a> Bucket<'a> {
     pub fn remaining(&self) -> u64 {
         self.limit.room().saturating_sub(self.in_use())
     }
+}
 
-    /// Records `cost`. A leaky bucket books from `leaves_in` if that is later than its own slot.
-    #[inline]
-    pub fn take(&mut self, cost: u64, leaves_in: Micros) {
-        if leaves_in > 0 && self.is_leaky() && leaves_in > self.slot_in() {
-            self.state = State::Level(Level::empty(self.now + leaves_in));
-        }
-        match &mut self.state {
-            State::Level(level) => level.add(self.limit, cost),
-            State::Slices(slices) => slices.add(self.limit, cost),
-        }
+/// Records `cost` in a bucket's stored state.
+#[inline]
+pub(super) fn take(limit: &Limit, stored: &mut Option<State>, cost: u64, now: Now) {
+    if matches!(stored, Some(State::Level(level)) if level.is_held_by_larger_limit(limit, now.steady))
+    {
+        return;
     }
+    let mut state = Bucket::new(limit, stored.as_ref(), now).state;
+    match &mut state {
+        State::Level(level) => level.add(limit, cost),
+        State::Slices(slices) => slices.add(limit, cost),
+    }
+    *stored = Some(state);
+}
 
-    /// Gives `cost` back, never past full. A leaky bucket frees no slot: calls behind it would clump.
-    pub fn refund(&mut self, cost: u64) {
-        match &mut self.state {
-            State::Level(_) if self.limit.algorithm == Algorithm::LeakyBucket => {}
-            State::Level(level) => level.remove(self.limit, cost),
-            State::Slices(slices) => slices.remove(self.limit, cost),
+/// Gives `cost` back, never past full. A leaky bucket frees no slot: calls behind it would clump.
+pub(super) fn refund(limit: &Limit, stored: &mut Option<State>, cost: u64, now: Now) {
+    match stored {
+        // It is not drained first: under a faster limit, that would give back more than the cost.
+        Some(State::Level(level)) if limit.algorithm == Algorithm::TokenBucket => {
+            level.remove(limit, cost);
         }
+        Some(State::Slices(slices)) => {
+            *slices = slices.advanced(limit, now);
+            slices.remove(limit.in_whole_limit(cost));
+        }
+        _ => {}
     }
 }

@@ -6,7 +6,7 @@ use super::{Algorithm, Limit, MAX_WAIT, Micros};
 /// drain each microsecond, so no refill is lost to rounding, and usage outlives a change of count.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Level {
-    /// When draining starts. It lies ahead when a leaky bucket books from another bucket's slot.
+    /// When draining starts. It may lie ahead, in a state that was written on another clock.
     pub stamp: Micros,
     pub drops: u128,
 }
@@ -24,9 +24,24 @@ impl Level {
         Self { stamp, drops: 0 }
     }
 
+    /// Whether a larger limit filled it beyond [`Limit::max_level`].
+    #[inline]
+    fn overflows(&self, limit: &Limit) -> bool {
+        // The first test is the cheaper one, and nearly always settles it.
+        self.drops > drops(limit, limit.ceiling()) && self.drops > drops(limit, limit.max_level())
+    }
+
+    /// Whether that usage may still count under the larger limit, so this one must not rewrite it.
+    #[inline]
+    pub(super) fn is_held_by_larger_limit(&self, limit: &Limit, now: Micros) -> bool {
+        now < self.stamp + limit.period.length() && self.overflows(limit)
+    }
+
     /// Capping before draining keeps the advertised wait true after a limit is lowered.
+    #[inline]
     pub(super) fn advanced(self, limit: &Limit, now: Micros) -> Self {
-        let capped = self.drops.min(drops(limit, limit.ceiling()));
+        let capped =
+            if self.overflows(limit) { drops(limit, limit.max_level()) } else { self.drops };
         Self {
             stamp: self.stamp.max(now),
             drops: capped.saturating_sub(drained(limit, self.stamp, now)),
@@ -51,7 +66,8 @@ impl Level {
     }
 
     pub(super) fn add(&mut self, limit: &Limit, cost: u64) {
-        self.drops = (self.drops + drops(limit, cost)).min(drops(limit, limit.ceiling()));
+        self.drops +=
+            drops(limit, cost).min(drops(limit, limit.ceiling()).saturating_sub(self.drops));
     }
 
     pub(super) fn remove(&mut self, limit: &Limit, cost: u64) {

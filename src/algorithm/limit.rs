@@ -40,6 +40,16 @@ impl fmt::Display for Algorithm {
     }
 }
 
+/// What a stored key holds. A new kind of state gets a variant here, and every place that must
+/// learn about it then stops compiling.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Kind {
+    /// The usage of a limit.
+    Bucket(Algorithm),
+    /// The looks at one bucket that wait for their report.
+    OpenReports,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Limit {
     pub algorithm: Algorithm,
@@ -65,7 +75,7 @@ impl Limit {
         }
     }
 
-    /// States count against the whole limit, where a unit of one replica's part weighs `replicas`.
+    /// States are kept in terms of the whole limit, so one of N replicas records each unit N times.
     /// That divides rates exactly, and lets a replica carry on from a shared store's state.
     pub fn in_whole_limit(&self, units: u64) -> u64 {
         units.saturating_mul(self.replicas.into())
@@ -105,8 +115,15 @@ impl Limit {
         )
     }
 
-    /// Usage stops here: debt is capped at one extra capacity.
+    /// A charge adds nothing above this: debt is capped at one extra capacity.
     pub fn ceiling(&self) -> u64 {
         2 * self.capacity()
+    }
+
+    /// A level that a larger limit filled counts as at most this, or lowering a limit could lock
+    /// clients out for years. It takes a whole period to drain to where a call fits, by which time
+    /// the larger limit has refilled too, so switching between the two gains nothing.
+    pub fn max_level(&self) -> u64 {
+        self.ceiling().max(self.room() + self.count.div_ceil(self.replicas.into()))
     }
 }

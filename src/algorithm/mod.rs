@@ -6,19 +6,23 @@
 #![deny(clippy::disallowed_methods, clippy::disallowed_types)]
 
 mod bucket;
+mod charge;
 mod level;
 mod limit;
 mod period;
+mod reports;
 mod settle;
 mod slices;
 #[cfg(test)]
 mod tests;
 
 pub use bucket::{Bucket, Shortfall, State};
+pub use charge::{Action, Assumed, Charge, Reporting, Role, link_twins};
 pub use level::Level;
-pub use limit::{Algorithm, Limit, MAX_COUNT};
+pub use limit::{Algorithm, Kind, Limit, MAX_COUNT};
 pub use period::{Grid, Period, Unit};
-pub use settle::{Action, Charge, Outcome, Role, Settlement, USUAL_CHARGES, link_twins, settle};
+pub use reports::{OpenReports, REPORT_STEP};
+pub use settle::{ASK_AGAIN_IN, Outcome, Settlement, USUAL_CHARGES, settle};
 pub use slices::{SLIDING_SLICES, Slices, sliding_step};
 
 /// A span of time, or an instant counted from the Unix epoch. Lua's doubles hold either exactly.

@@ -37,14 +37,18 @@ impl Slices {
         if now.steady < self.end {
             return self;
         }
-        let step = sliding_step(limit);
-        let passed = (now.steady - self.end) / step + 1;
-        if limit.algorithm == Algorithm::FixedWindow || passed >= SLIDING_SLICES as u64 {
-            return Self::empty(limit, now);
-        }
+        let slides = limit.algorithm == Algorithm::SlidingWindow;
+        let shifted = slides.then(|| self.shifted(sliding_step(limit), now.steady)).flatten();
+        shifted.unwrap_or_else(|| Self::empty(limit, now))
+    }
+
+    /// The same counts at `now`, in slices of length `step`; `None` once all have passed.
+    pub(super) fn shifted(self, step: Micros, now: Micros) -> Option<Self> {
+        let passed = now.checked_sub(self.end).map_or(0, |since| since / step + 1);
+        let kept = SLIDING_SLICES.checked_sub(passed.try_into().ok()?).filter(|&kept| kept > 0)?;
         let mut counts = [0; SLIDING_SLICES];
-        counts[passed as usize..].copy_from_slice(&self.counts[..SLIDING_SLICES - passed as usize]);
-        Self { end: self.end + passed * step, counts }
+        counts[passed as usize..].copy_from_slice(&self.counts[..kept]);
+        Some(Self { end: self.end + passed * step, counts })
     }
 
     pub fn total(&self) -> u64 {
@@ -74,9 +78,7 @@ impl Slices {
     }
 
     /// Takes from the newest slices first, since a refund undoes a recent charge.
-    pub(super) fn remove(&mut self, limit: &Limit, cost: u64) {
-        let above_ceiling = self.total().saturating_sub(limit.in_whole_limit(limit.ceiling()));
-        let mut owed = limit.in_whole_limit(cost).saturating_add(above_ceiling);
+    pub(super) fn remove(&mut self, mut owed: u64) {
         for count in &mut self.counts {
             let taken = owed.min(*count);
             *count -= taken;

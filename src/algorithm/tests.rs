@@ -198,29 +198,44 @@ fn the_advertised_wait_is_exact_to_the_microsecond() {
 }
 
 #[test]
-fn several_leaky_buckets_each_keep_their_spacing() {
+fn each_leaky_bucket_books_its_own_slot_and_the_call_leaves_at_the_latest() {
     let limits = [2, 5, 1_000]
         .map(|count| sized(Algorithm::LeakyBucket, count, period(1, Unit::Second), 2_000));
     let (mut random, mut time) = (Rng::with_seed(1), START);
-    let (mut states, mut departures) = ([None; 3], [vec![], vec![], vec![]]);
+    let (mut states, mut alone) = ([None; 3], limits.map(Subject::new));
     for _ in 0..300 {
         time += random.u64(..200 * MILLISECOND);
         let pair = [random.usize(..2), 2];
         let charges = [0, 1]
             .map(|first| Charge { first, ..Charge::new(limits[pair[first]], Action::Take, 1) });
         let mut own = pair.map(|bucket| states[bucket]);
-        let settlement = settle(&charges, &mut own, Now::at(time));
-        for (bucket, state) in pair.into_iter().zip(own).filter(|_| settlement.admitted) {
-            states[bucket] = state;
-            departures[bucket].push(time + settlement.leaves_in);
-        }
+        let leaves_in = settle(&charges, &mut own, Now::at(time)).leaves_in;
+        let slots = pair.map(|bucket| alone[bucket].take(1, time).leaves_in);
+        assert_eq!(leaves_in, slots[0].max(slots[1]));
+        assert_eq!(own, pair.map(|bucket| alone[bucket].state));
+        (states[pair[0]], states[2]) = own.into();
     }
-    for (limit, departures) in limits.iter().zip(departures) {
-        assert!(departures.len() > 50);
-        assert!(
-            departures.windows(2).all(|pair| pair[1] - pair[0] >= SECOND / limit.count),
-            "{limit:?}"
-        );
+}
+
+#[test]
+fn no_refusal_look_or_refund_under_another_limit_frees_more_than_its_cost() {
+    for seed in 0..2_000 {
+        let mut random = Rng::with_seed(seed);
+        let limit = Limit::new(Algorithm::ALL[seed as usize % 4], 1_000, period(1, Unit::Day));
+        let mut subject = Subject::new(limit);
+        assert!(subject.take(random.u64(500..=1_000), START).admitted);
+        let (undisturbed, time) = (subject, START + random.u64(..DAY / 4));
+        let action = *random.choice(&[Action::Take, Action::Overdraw, Action::Refund]).unwrap();
+        // An overdraft is a charge, which drains the bucket at its own limit's rate as any does.
+        let largest = if action == Action::Overdraw { 1_000 } else { 1_000_000 };
+        let other = Limit { count: *random.choice(&[0, 1, 10, 400, largest]).unwrap(), ..limit };
+        let cost = random.u64(..3);
+        let is_charged = subject.settle(Charge::new(other, action, cost), time).admitted
+            && cost > 0
+            && action != Action::Refund;
+        let [before, after] = [undisturbed, subject]
+            .map(|subject| Bucket::new(&limit, subject.state.as_ref(), Now::at(time)).in_use());
+        assert!(is_charged || after + cost >= before, "seed {seed}: from {before} to {after}");
     }
 }
 

@@ -10,9 +10,10 @@ use tonic_health::pb::health_server::{self, HealthServer};
 use tonic_health::server::{HealthReporter, health_reporter};
 
 use crate::limiter::Limiter;
-use crate::server::grpc::shortcut::SERVICE_NAME;
+use crate::server::grpc::SERVICE_NAME;
 use crate::server::http::public::Health;
 use crate::settings::HealthNeed;
+use crate::store;
 
 /// Envoy asks for the first, and upstream's users for the second.
 const SERVICE_NAMES: [&str; 3] = ["", "ratelimit", SERVICE_NAME];
@@ -72,7 +73,7 @@ impl HealthMonitor {
         } else if self.needs.contains(&HealthNeed::Rules) && !has_rules() {
             Err("no rules are loaded")
         } else if self.needs.contains(&HealthNeed::Store)
-            && self.limiter.store_is_up() == Some(false)
+            && self.limiter.store().health() == store::Health::Down
         {
             Err("the store is unavailable")
         } else {

@@ -17,15 +17,18 @@ use tokio::time::{sleep, timeout};
 
 use crate::compat::pages;
 use crate::limiter::Limiter;
+use crate::net::listener::Listener;
 use crate::net::tls;
 use crate::runtime::clock::Clock;
 use crate::runtime::workers::{Balancer, Workers};
+use crate::server::connections::Connections;
+use crate::server::grpc;
 use crate::server::grpc::connection::Http2;
-use crate::server::grpc::router::Introspection;
 use crate::server::http::{self, admin, public};
-use crate::server::listener::{Connections, Listener};
+use crate::server::messages::Responder;
 use crate::server::service::Service;
 use crate::settings::Settings;
+use crate::store::Store;
 use crate::telemetry::logs;
 use crate::telemetry::traces::Tracer;
 use health::HealthMonitor;
@@ -68,41 +71,37 @@ async fn serve(settings: &Settings) -> anyhow::Result<()> {
     let tls = settings.tls.files()?.map(tls::Acceptor::new).transpose()?.map(Arc::new);
 
     let workers = Workers::start(settings.process.workers())?;
-    let mut limiter =
-        Limiter::new(settings.limiter_options(), Arc::new(Clock::system()), Arc::default());
-    if let Some(target) = settings.store.target()? {
-        limiter = limiter.with_store(target, workers.first())?;
-    }
-    let limiter = Arc::new(limiter);
+    let (options, clock) = (settings.store_options(), Arc::new(Clock::system()));
+    let store = match settings.store.target()? {
+        Some(target) => Store::shared(options, clock, target, workers.first())?,
+        None => Store::in_memory(options, clock),
+    };
+    let limiter = Arc::new(Limiter::new(settings.limiter_options(), store));
     let rules = Rules::start(settings, &limiter, &grpc_listener.endpoint)?;
     let state_file = StateFile::open(&settings.store, &limiter)?;
     upkeep::start(&limiter, tls.clone())?;
     let statsd = settings.stats.statsd().map(|config| Statsd::start(config, limiter.clone()));
 
     let connections = Connections::new(limiter.metrics().clone());
-    let service = Arc::new(Service {
-        limiter: limiter.clone(),
-        answer_options: settings.answers.options(),
-        tracer: tracer.clone(),
-    });
+    let service = Arc::new(Service { limiter: limiter.clone(), tracer: tracer.clone() });
+    let responder = Arc::new(Responder { service, options: settings.answers.options() });
     let (health, health_service) =
         HealthMonitor::start(limiter.clone(), &settings.process.health_needs).await;
     let http2 = Arc::new(Http2 {
-        service: service.clone(),
-        introspection: Introspection::new(health_service)?,
+        router: grpc::router::Router::new(responder.clone(), health_service)?,
         tls,
         max_age: listeners.max_connection_age,
         max_age_grace: listeners.max_connection_age_grace,
     });
-    grpc_listener.spawn(&connections, workers.balancer(), move |stream, peer, load| {
+    connections.serve(grpc_listener, workers.balancer(), move |stream, peer, load| {
         http2.clone().serve(stream, peer, load)
     });
     let serve_http = |listener: Listener, balancer, routes: Router| {
-        listener.spawn(&connections, balancer, move |stream, peer, load| {
+        connections.serve(listener, balancer, move |stream, peer, load| {
             http::connection::serve(routes.clone(), stream, peer, load)
         });
     };
-    serve_http(http_listener, workers.balancer(), public::routes(service, health.watch()));
+    serve_http(http_listener, workers.balancer(), public::routes(responder, health.watch()));
     let mut stats = pages::routes(limiter.clone());
     if !listeners.open_stats {
         stats = admin::guarded(stats, &admin_listener.endpoint, admin_token.clone());
@@ -144,7 +143,7 @@ async fn serve(settings: &Settings) -> anyhow::Result<()> {
     // The buckets come first: a collector that is away holds up the rest for seconds.
     let saved = state_file.map_or(Ok(()), StateFile::close);
     tokio::join!(
-        limiter.close(),
+        limiter.store().close(),
         OptionFuture::from(statsd.map(Statsd::close)),
         OptionFuture::from(tracer.map(Tracer::close))
     );

@@ -41,11 +41,11 @@ impl StateFile {
 }
 
 fn restore(limiter: &Limiter, path: &Path) -> anyhow::Result<()> {
-    match state_file::load(limiter.table(), limiter.clock().now(), path) {
-        Ok(()) => tracing::info!(buckets = limiter.table().keys(), "state file restored"),
+    match state_file::load(limiter.store().table(), limiter.clock().now(), path) {
+        Ok(()) => tracing::info!(buckets = limiter.store().table().keys(), "state file restored"),
         Err(damage @ LoadError::Damaged(_)) => {
             let kept_as: PathBuf = state_file::keep_aside(path)?;
-            let (kept_as, buckets) = (kept_as.display(), limiter.table().keys());
+            let (kept_as, buckets) = (kept_as.display(), limiter.store().table().keys());
             tracing::error!(%kept_as, buckets, "the state file was restored only in part: {damage}");
         }
         Err(error) => return Err(error.into()),
@@ -64,10 +64,11 @@ fn keep_saving(
     loop {
         let is_last = !is_running(interval);
         // Once asked to stop, the pauses return at once.
-        let saved =
-            state_file::save(limiter.table(), limiter.clock(), path, || _ = is_running(PAUSE));
-        let metrics = limiter.metrics();
-        if saved.is_ok() { &metrics.snapshots_ok } else { &metrics.snapshots_failed }.increment(1);
+        let saved = state_file::save(limiter.store().table(), limiter.clock(), path, || {
+            _ = is_running(PAUSE)
+        });
+        let metrics = &limiter.metrics().snapshots;
+        if saved.is_ok() { &metrics.ok } else { &metrics.failed }.add(1);
         match saved.with_context(|| format!("cannot write the state file {}", path.display())) {
             saved if is_last => return saved,
             Err(error) => tracing::error!("{error:#}"),

@@ -32,13 +32,13 @@ async fn keep_pushing(config: Arc<Config>, limiter: Arc<Limiter>, stop: Cancella
         let is_last = stop.run_until_cancelled(tokio::time::sleep(config.interval)).await.is_none();
         let (limiter, format, before) = (limiter.clone(), config.clone(), sent.clone());
         let (lines, now) = background::run(move || {
-            let now = Totals::read(limiter.metrics(), &limiter.readings());
+            let now = Totals::read(&limiter);
             (format.lines(&before, &now), now)
         })
         .await;
         // What could not be sent goes with the next push.
         let mut spare = Arc::new(now);
-        match config.send(lines).await {
+        match config.send(&lines).await {
             Ok(()) => (sent, spare, was_failing) = (spare, sent, false),
             Err(_) if was_failing => {}
             Err(error) => {

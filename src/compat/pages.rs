@@ -14,7 +14,7 @@ use crate::compat::stats::{counters, prometheus};
 use crate::limiter::Limiter;
 use crate::rules::{Policy, RuleSet};
 use crate::server::http::long_text::{PLAIN, PROMETHEUS, respond};
-use crate::telemetry::page::Page;
+use crate::telemetry::Exposition;
 
 pub fn routes(limiter: Arc<Limiter>) -> Router {
     Router::new().route("/rlconfig", get(rlconfig)).route("/stats", get(stats)).with_state(limiter)
@@ -28,39 +28,35 @@ pub fn prometheus_routes(limiter: Arc<Limiter>, path: String, mapper: Mapper) ->
         if uri.path() != path {
             return StatusCode::NOT_FOUND.into_response();
         }
-        respond(PROMETHEUS, move |page| {
-            let (metrics, readings) = (limiter.metrics(), limiter.readings());
-            prometheus::render(&mapper, metrics, &readings, page);
-            metrics.render(&readings, page);
+        respond(PROMETHEUS, move || {
+            let mut page = Exposition::default();
+            prometheus::write(&mapper, &limiter, &mut page);
+            page.0 + &limiter.scrape()
         })
         .await
     }))
 }
 
 async fn stats(State(limiter): State<Arc<Limiter>>) -> Response {
-    respond(PLAIN, move |page| {
-        for (name, count) in counters(limiter.metrics(), &limiter.readings()) {
-            let _ = writeln!(page.end(), "{name}: {count}");
-        }
+    respond(PLAIN, move || {
+        counters(&limiter).iter().map(|(name, count)| format!("{name}: {count}\n")).collect()
     })
     .await
 }
 
 async fn rlconfig(State(limiter): State<Arc<Limiter>>) -> Response {
-    respond(PLAIN, move |page| limiter.active().iter().for_each(|active| dump(&active.rules, page)))
+    respond(PLAIN, move || limiter.active().iter().map(|active| dump(&active.rules)).collect())
         .await
 }
 
-fn dump(rules: &RuleSet, page: &mut Page) {
+fn dump(rules: &RuleSet) -> String {
+    let mut text = String::new();
     for rule in rules.rules() {
         let mut line = |unit: &str, count: u64| {
             let _ = writeln!(
-                page.end(),
+                text,
                 "{}.{}: unit={unit} requests_per_unit={count}, shadow_mode: {}, quota_mode: {}",
-                rule.domain,
-                rule.path,
-                rule.shadow,
-                rule.quota
+                rule.domain, rule.path, rule.shadow, rule.quota
             );
         };
         match &rule.policy {
@@ -73,4 +69,5 @@ fn dump(rules: &RuleSet, page: &mut Page) {
             }
         }
     }
+    text
 }

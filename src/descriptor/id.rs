@@ -56,6 +56,16 @@ impl std::str::FromStr for DescriptorId {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct BucketId(pub [u64; 2]);
 
+impl BucketId {
+    /// The key of this bucket's [`Kind::OpenReports`](crate::algorithm::Kind).
+    ///
+    /// The algorithm and period take the low 49 bits of the second word, and its top byte is for
+    /// the kinds of state that are not buckets.
+    pub fn open_reports(self) -> Self {
+        Self([self.0[0], self.0[1] ^ 1 << 56])
+    }
+}
+
 /// Length-prefixes every piece, because no separator byte is safe.
 pub struct IdBuilder {
     /// Most descriptors fit here, and hashing them at one go is twice as fast as a stream.

@@ -8,8 +8,9 @@ use foldhash::{HashMap, HashMapExt};
 use smallvec::SmallVec;
 
 use crate::descriptor::Entry;
-use crate::rules::{Policy, Rule, RuleSet};
-use crate::telemetry::series::{Series, SeriesName, Tally};
+use crate::rules::{Domain, Policy, Rule, RuleSet};
+use crate::telemetry::Counter;
+use crate::telemetry::series::{Series, SeriesName};
 
 /// Series that `detailed_metric` and `value_to_metric` may add. Further values count under their rule.
 const MAX_DETAILED_SERIES: usize = 10_000;
@@ -19,21 +20,25 @@ const OVERRIDE: &str = "(override)";
 pub struct Active {
     pub rules: RuleSet,
     /// For each rule, one for each limit. An unlimited rule has one, and an exempt rule none.
+    /// After the rules, each domain has one for the limits that requests bring.
     by_rule: Vec<SmallVec<[Arc<Series>; 1]>>,
-    by_domain: Vec<DomainCounters>,
+    /// For each domain.
+    unmatched: Vec<Arc<Counter>>,
     distinct: Vec<Arc<Series>>,
     detailed: Arc<Detailed>,
 }
 
-pub struct DomainCounters {
-    pub overrides: Arc<Series>,
-    pub unmatched: Arc<Tally>,
+/// Names a series of [`Active`] without borrowing it.
+#[derive(Clone, Copy, Debug)]
+pub struct SeriesId {
+    rule: u32,
+    limit: u32,
 }
 
 #[derive(Default)]
 struct Detailed {
     series: DashMap<SeriesName, Arc<Series>, RandomState>,
-    made: Tally,
+    made: Counter,
 }
 
 impl Active {
@@ -54,7 +59,7 @@ impl Active {
             };
             made.entry(name).or_insert_with_key(keep_or_make).clone()
         };
-        let by_rule = (rules.rules().iter())
+        let mut by_rule: Vec<SmallVec<_>> = (rules.rules().iter())
             .map(|rule| match &rule.policy {
                 Policy::Exempt => SmallVec::new(),
                 Policy::Unlimited { name } => {
@@ -66,29 +71,37 @@ impl Active {
                     .collect(),
             })
             .collect();
-        let by_domain = (rules.domains().iter())
+        let overrides =
+            rules.domains().iter().map(|domain| series(&domain.name, None, &OVERRIDE.into()));
+        by_rule.extend(overrides.map(|series| [series].into()));
+        let unmatched = (rules.domains().iter())
             .map(|domain| {
-                let old = previous.and_then(|previous| {
-                    Some(previous.domain(previous.rules.domain(domain.name.as_bytes())?.index))
-                });
-                let unmatched = old.map(|old| old.unmatched.clone()).unwrap_or_default();
-                DomainCounters {
-                    overrides: series(&domain.name, None, &OVERRIDE.into()),
-                    unmatched,
-                }
+                let old = |old: &Self| {
+                    Some(old.unmatched[old.rules.domain(domain.name.as_bytes())?.index].clone())
+                };
+                previous.and_then(old).unwrap_or_default()
             })
             .collect();
         let detailed = previous.map(|previous| previous.detailed.clone()).unwrap_or_default();
         let distinct = made.into_values().collect();
-        Self { rules, by_rule, by_domain, distinct, detailed }
+        Self { rules, by_rule, unmatched, distinct, detailed }
     }
 
-    pub fn series(&self, rule: &Rule) -> &[Arc<Series>] {
-        &self.by_rule[rule.index]
+    #[inline]
+    pub fn series(&self, id: SeriesId) -> &Arc<Series> {
+        &self.by_rule[id.rule as usize][id.limit as usize]
     }
 
-    pub fn domain(&self, index: usize) -> &DomainCounters {
-        &self.by_domain[index]
+    /// The series for a limit that a request brings. It is that of the rule that it stands in for,
+    /// if that has one.
+    pub fn series_of_override(&self, domain: &Domain, replaced: Option<&Rule>) -> SeriesId {
+        let counted = replaced.filter(|rule| !self.by_rule[rule.index].is_empty());
+        let rule = counted.map_or(self.rules.rules().len() + domain.index, |rule| rule.index);
+        SeriesId { rule: rule as u32, limit: 0 }
+    }
+
+    pub fn count_unmatched(&self, domain: usize) {
+        self.unmatched[domain].add(1);
     }
 
     /// The series that names this descriptor's values, if the rule asks for one and there is room.
@@ -121,12 +134,15 @@ impl Active {
             .collect()
     }
 
-    pub fn unmatched(&self) -> Vec<(Arc<str>, u64)> {
-        let count = |index| self.domain(index).unmatched.get();
-        self.rules
-            .domains()
-            .iter()
-            .map(|domain| (domain.name.clone(), count(domain.index)))
-            .collect()
+    /// For each domain, the descriptors that no limit applied to.
+    pub fn unmatched(&self) -> impl Iterator<Item = (&str, u64)> {
+        let names = self.rules.domains().iter().map(|domain| &*domain.name);
+        names.zip(self.unmatched.iter().map(|count| count.get()))
+    }
+}
+
+impl SeriesId {
+    pub fn of(rule: &Rule, limit: usize) -> Self {
+        Self { rule: rule.index as u32, limit: limit as u32 }
     }
 }

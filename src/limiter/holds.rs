@@ -7,16 +7,7 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
-use super::Limiter;
-use super::plan::{Line, Plan};
-use crate::algorithm::{Action, Algorithm, Charge, MAX_WAIT, MILLISECOND, Micros};
 use crate::descriptor::BucketId;
-use crate::rules::Pacing;
-use crate::telemetry::series::Reason;
-
-/// A held answer must reach the caller before its timeout, or Envoy lets the request through.
-/// The margin is a tenth of the timeout, within these bounds.
-const HOLD_MARGIN: std::ops::RangeInclusive<Micros> = 5 * MILLISECOND..=100 * MILLISECOND;
 
 #[derive(Debug)]
 pub struct Holds {
@@ -45,13 +36,13 @@ impl Holds {
         self.held.lock().calls
     }
 
-    /// One bucket gets at most half, so that one busy client cannot take them all.
-    fn reserve(self: &Arc<Self>, buckets: SmallVec<[BucketId; 1]>) -> Option<Permit> {
+    /// A bucket may hold another call only while it holds fewer than the places still free. So one
+    /// busy bucket gets half, three get a quarter each, and there is always room left for a newcomer
+    /// until very many are busy.
+    pub fn reserve(self: &Arc<Self>, buckets: SmallVec<[BucketId; 1]>) -> Option<Permit> {
         let mut held = self.held.lock();
-        let is_full = |bucket| {
-            held.by_bucket.get(bucket).is_some_and(|&calls| calls >= (self.most / 2).max(1))
-        };
-        if held.calls >= self.most || buckets.iter().any(is_full) {
+        let free = self.most - held.calls;
+        if buckets.iter().any(|bucket| held.by_bucket.get(bucket).copied().unwrap_or(0) >= free) {
             return None;
         }
         held.calls += 1;
@@ -70,48 +61,6 @@ impl Drop for Permit {
             match held.by_bucket.get_mut(bucket) {
                 Some(calls) if *calls > 1 => *calls -= 1,
                 _ => drop(held.by_bucket.remove(bucket)),
-            }
-        }
-    }
-}
-
-impl Limiter {
-    /// Keeps held calls within the caller's deadline and `--max-held`.
-    #[inline]
-    pub(super) fn bound_holds(&self, plan: &mut Plan) {
-        let would_hold = |charge: &Charge, line: &Line| {
-            charge.limit.algorithm == Algorithm::LeakyBucket
-                && line.pacing == Pacing::Hold
-                && charge.action != Action::Refund
-                && charge.cost > 0
-        };
-        let holding = plan
-            .order
-            .iter()
-            .zip(&plan.lines)
-            .filter(|((_, charge), line)| would_hold(charge, line));
-        let mut holding = holding.map(|(pair, _)| pair).peekable();
-        if holding.peek().is_none() {
-            return;
-        }
-        let mut buckets: SmallVec<_> =
-            holding.filter(|(_, charge)| charge.paces).map(|(bucket, _)| bucket).collect();
-        buckets.sort_unstable();
-        buckets.dedup();
-        // Reserving before the charge keeps concurrent calls from passing the cap together.
-        if !buckets.is_empty() {
-            plan.permit = self.holds.reserve(buckets);
-        }
-        let max_delay = plan.request.timeout.map_or(MAX_WAIT, |timeout| {
-            timeout.saturating_sub((timeout / 10).clamp(*HOLD_MARGIN.start(), *HOLD_MARGIN.end()))
-        });
-        for (charge, line) in plan.order.charges.iter_mut().zip(&mut plan.lines) {
-            if !would_hold(charge, line) {
-                continue;
-            }
-            charge.max_delay = max_delay.min(MAX_WAIT);
-            if charge.paces && plan.permit.is_none() {
-                (charge.max_delay, line.if_too_late) = (0, Reason::MaxHeld);
             }
         }
     }

@@ -1,18 +1,17 @@
 //! Looks at a descriptor's buckets, or empties them, without deciding a request.
 
 use bytes::Bytes;
-use tokio::time::Instant;
 
+use super::Limiter;
 use super::plan::Plan;
-use super::{Descriptor, Error, Limiter, Request};
-use crate::algorithm::{Bucket, Limit, MAX_WAIT, Micros};
+use super::request::{Descriptor, Error, Request};
+use crate::algorithm::{Bucket, Limit, MAX_WAIT, Micros, OpenReports, Reporting};
 use crate::descriptor::DescriptorId;
-use crate::store::Order;
-use crate::store::redis::STORE_TIMEOUT;
+use crate::store::Charges;
 
 /// One bucket now.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Reading {
+pub struct BucketUsage {
     pub limit: Limit,
     /// Debt included.
     pub in_use: u64,
@@ -20,6 +19,8 @@ pub struct Reading {
     pub fresh_in: Micros,
     /// Until a call of cost 1 fits; `None` if it never does.
     pub wait: Option<Micros>,
+    /// Admitted looks that wait for their report.
+    pub open_reports: u64,
 }
 
 impl Limiter {
@@ -37,23 +38,22 @@ impl Limiter {
         &self,
         domain: &[u8],
         descriptor: &Descriptor,
-    ) -> Result<Vec<Reading>, Error> {
-        let Some((_, order)) = self.buckets(domain, descriptor)? else { return Ok(Vec::new()) };
-        let (states, now) = match &self.shared {
-            None => (self.table.read(&order.buckets), self.clock.now()),
-            Some(shared) => {
-                let found = shared.store.redis().peek(&order, Instant::now() + STORE_TIMEOUT).await;
-                found.map(|found| (found.states, found.now)).map_err(|_| Error::Store)?
-            }
+    ) -> Result<Vec<BucketUsage>, Error> {
+        let Some((_, mut charges)) = self.buckets(domain, descriptor)? else {
+            return Ok(Vec::new());
         };
-        let readings = order.charges.iter().zip(&states).map(|(charge, state)| {
+        let (states, now) = self.store.read(&mut charges).await.map_err(|_| Error::Store)?;
+        let readings = charges.list.iter().zip(&states).map(|(charge, state)| {
+            let reports =
+                states[charge.reports_at as usize].filter(|_| charge.reporting != Reporting::None);
             let bucket = Bucket::new(&charge.limit, state.as_ref(), now);
-            Reading {
+            BucketUsage {
                 limit: charge.limit,
                 in_use: bucket.in_use(),
                 remaining: bucket.remaining(),
                 fresh_in: bucket.fresh_in(),
                 wait: bucket.wait(1, MAX_WAIT),
+                open_reports: OpenReports::new(reports.as_ref(), now.steady).count(),
             }
         });
         Ok(readings.collect())
@@ -61,35 +61,30 @@ impl Limiter {
 
     /// Makes the descriptor's buckets fresh, and returns how many it has.
     pub async fn reset(&self, domain: &[u8], descriptor: &Descriptor) -> Result<usize, Error> {
-        let Some((id, order)) = self.buckets(domain, descriptor)? else { return Ok(0) };
-        for &bucket in &order.buckets {
-            if let Some(shared) = &self.shared {
-                shared.store.reset(bucket).await.map_err(|_| Error::Store)?;
-            }
-            self.table.write(bucket, None, self.clock.now());
-        }
+        let Some((id, charges)) = self.buckets(domain, descriptor)? else { return Ok(0) };
+        self.store.reset(&charges).await.map_err(|_| Error::Store)?;
         let (domain, descriptor) = (
             crate::descriptor::text::escaped(domain),
             crate::descriptor::text::masked_entries(&descriptor.entries),
         );
         tracing::warn!(%id, domain, descriptor, "buckets reset");
-        Ok(order.buckets.len())
+        Ok(charges.list.len())
     }
 
     fn buckets(
         &self,
         domain: &[u8],
         descriptor: &Descriptor,
-    ) -> Result<Option<(DescriptorId, Order)>, Error> {
+    ) -> Result<Option<(DescriptorId, Charges)>, Error> {
         let active = self.active().ok_or(Error::NoRules)?;
         let request = Request {
             domain: Bytes::copy_from_slice(domain),
-            // A cost of 0 would count as a look.
-            descriptors: vec![Descriptor { cost: None, ..descriptor.clone() }],
+            // As a look, so that the keys of open reports are there too.
+            descriptors: vec![Descriptor { cost: Some(0), ..descriptor.clone() }],
             ..Request::default()
         };
-        let mut plan = Plan::new(&request, &active);
-        self.plan(&mut plan);
-        Ok((!plan.lines.is_empty()).then(|| (plan.matches[0].id, plan.order.clone())))
+        let mut plan = Plan::default();
+        self.planner(&active, &request).fill(&mut plan);
+        Ok((!plan.infos.is_empty()).then(|| (plan.matches[0].id, plan.charges)))
     }
 }

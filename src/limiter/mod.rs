@@ -1,141 +1,116 @@
-//! Decides requests: match, charge, then apply the shadow, quota and failure policies.
-//! gRPC, JSON, the admin API and `simulate` all come through here.
+//! Decides requests. gRPC, JSON, the admin API, `simulate` and `test` all come through here.
+//!
+//! A request takes five steps, one file each: [`planner`] turns it into charges, [`pacing`] bounds its
+//! delay, the [`Store`] settles the charges, [`decide`] makes the answer, and [`record`] counts it.
 
 mod active;
 mod clients;
-mod conclude;
-mod degraded;
+mod decide;
 mod holds;
 mod inspect;
-mod looks;
-mod matching;
 mod most_refused;
+mod options;
+mod pacing;
 mod plan;
+mod planner;
+mod record;
 mod request;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
 use parking_lot::Mutex;
-use tokio::runtime::Handle;
-use tokio::time::Instant;
 
-use crate::algorithm::{Algorithm, Settlement};
-use crate::rules::{OnStoreFailure, RuleSet};
+use crate::algorithm::Settlement;
+use crate::rules::RuleSet;
 use crate::runtime::clock::Clock;
-use crate::store::memory::Table;
-use crate::store::redis::{Redis, STORE_TIMEOUT, Target};
-use crate::store::shared::Shared;
-use crate::telemetry::metrics::{Metrics, Readings, StoreMetrics};
+use crate::store::{self, Pending, Settling, Store};
+use crate::telemetry::metrics::Metrics;
+use crate::telemetry::series::Series;
+use crate::telemetry::{Exposition, by_rule};
 pub use active::Active;
-use clients::lifts::Lifts;
-pub use clients::lifts::{Lift, LiftError, LiftNote};
+pub use clients::lifts::{Lift, LiftError, LiftNote, Lifts};
 use holds::Holds;
-pub use inspect::Reading;
+pub use inspect::BucketUsage;
 use most_refused::MostRefused;
 pub use most_refused::RefusedClient;
+pub use options::Options;
 use plan::Plan;
+use planner::Planner;
+use record::Recorder;
 pub use request::{
     Applied, Decision, Descriptor, Error, MAX_DESCRIPTORS, Override, Request, Status,
 };
 
-#[derive(Clone, Debug)]
-pub struct Options {
-    pub max_keys: usize,
-    pub max_held: usize,
-    pub replicas: u32,
-    /// For a request's own limits.
-    pub default_algorithm: Algorithm,
-    pub shadow: bool,
-    pub quota: bool,
-    pub near_limit_ratio: f64,
-    pub on_store_failure: OnStoreFailure,
-}
-
-impl Options {
-    pub const DEFAULT: Self = Self {
-        max_keys: 5_000_000,
-        max_held: 128,
-        replicas: 1,
-        default_algorithm: crate::rules::Options::DEFAULT.default_algorithm,
-        shadow: false,
-        quota: false,
-        near_limit_ratio: 0.8,
-        on_store_failure: OnStoreFailure::Local,
-    };
-}
-
-struct SharedStore {
-    store: Shared,
-    metrics: StoreMetrics,
-}
-
 pub struct Limiter {
     options: Options,
-    clock: Arc<Clock>,
+    store: Arc<Store>,
     metrics: Arc<Metrics>,
     active: ArcSwapOption<Active>,
     reload_error: Mutex<Option<String>>,
-    table: Arc<Table>,
-    shared: Option<SharedStore>,
     holds: Arc<Holds>,
     lifts: Lifts,
     most_refused: MostRefused,
 }
 
+/// Most requests are decided at once, and building a future for them would cost a tenth of their time.
+pub enum Deciding {
+    Done(Decision),
+    /// Pass it to [`Limiter::finish`], even if the caller has gone, or the request is not counted.
+    Waiting(Box<Waiting>),
+}
+
+pub struct Waiting {
+    active: Arc<Active>,
+    plan: Plan,
+    pending: Pending,
+}
+
 impl Limiter {
-    /// A limiter in memory, with no rules yet.
-    pub fn new(options: Options, clock: Arc<Clock>, metrics: Arc<Metrics>) -> Self {
+    /// It has no rules yet.
+    pub fn new(options: Options, store: Store) -> Self {
+        let store = Arc::new(store);
         Self {
-            table: Arc::new(Table::new(options.max_keys)),
             holds: Holds::new(options.max_held),
+            lifts: Lifts::new(store.clone()),
             options,
-            clock,
-            metrics,
+            store,
+            metrics: Arc::default(),
             active: ArcSwapOption::empty(),
             reload_error: Mutex::default(),
-            shared: None,
-            lifts: Lifts::default(),
             most_refused: MostRefused::default(),
         }
     }
 
-    /// A limiter for replays, which nobody scrapes.
+    /// A limiter in memory with default settings, for replays.
     pub fn offline(rules: RuleSet, clock: Arc<Clock>) -> Self {
-        let limiter = Self::new(Options::DEFAULT, clock, Arc::new(Metrics::without_histograms()));
+        let limiter = Self::new(Options::DEFAULT, Store::in_memory(store::Options::DEFAULT, clock));
         limiter.install(rules);
         limiter
-    }
-
-    /// Shares the buckets through `target`, whose connections run on `runtime`.
-    pub fn with_store(mut self, target: Target, runtime: Handle) -> anyhow::Result<Self> {
-        let metrics = self.metrics.store();
-        let redis = Redis::start(target, self.clock.clone(), metrics.clone(), runtime)?;
-        let store = Shared::new(
-            redis,
-            self.table.clone(),
-            self.clock.clone(),
-            metrics.remembered_refusals.clone(),
-        );
-        self.shared = Some(SharedStore { store, metrics });
-        Ok(self)
     }
 
     pub fn options(&self) -> &Options {
         &self.options
     }
 
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
     pub fn clock(&self) -> &Arc<Clock> {
-        &self.clock
+        self.store.clock()
     }
 
     pub fn metrics(&self) -> &Arc<Metrics> {
         &self.metrics
     }
 
-    pub fn table(&self) -> &Table {
-        &self.table
+    pub fn lifts(&self) -> &Lifts {
+        &self.lifts
+    }
+
+    pub fn held_calls(&self) -> usize {
+        self.holds.count()
     }
 
     /// `None` until the first rules arrive.
@@ -143,31 +118,24 @@ impl Limiter {
         self.active.load_full()
     }
 
-    pub fn has_store(&self) -> bool {
-        self.shared.is_some()
-    }
-
-    /// `None` without a store.
-    pub fn store_is_up(&self) -> Option<bool> {
-        self.shared.as_ref().map(|shared| shared.store.redis().is_up())
+    pub fn all_series(&self) -> Vec<Arc<Series>> {
+        self.active().map(|active| active.all_series()).unwrap_or_default()
     }
 
     /// Puts `rules` in force, and returns the old ones, which calls may still be using.
     pub fn install(&self, rules: RuleSet) -> Option<Arc<Active>> {
         let active = Active::new(rules, self.active().as_deref());
         let previous = self.active.swap(Some(Arc::new(active)));
-        if let Some(shared) = &self.shared {
-            shared.store.forget_refusals();
-        }
+        self.store.forget_refusals();
         *self.reload_error.lock() = None;
-        self.metrics.reloads_ok.add(1);
+        self.metrics.reloads.ok.add(1);
         previous
     }
 
     /// Notes that newer rules were refused. The old ones stay in force.
     pub fn note_reload_error(&self, report: String) {
         *self.reload_error.lock() = Some(report);
-        self.metrics.reloads_failed.add(1);
+        self.metrics.reloads.failed.add(1);
     }
 
     /// Why the latest rules are not in force.
@@ -177,129 +145,115 @@ impl Limiter {
 
     /// The `most` clients that this process refused most.
     pub fn most_refused(&self, most: usize) -> Vec<RefusedClient> {
-        self.most_refused.top(most, self.clock.now().steady)
-    }
-
-    pub fn readings(&self) -> Readings {
-        let active = self.active();
-        let evictions = self.table.evictions();
-        Readings {
-            series: active.as_ref().map(|active| active.all_series()).unwrap_or_default(),
-            unmatched: active.as_ref().map(|active| active.unmatched()).unwrap_or_default(),
-            rules: active.map_or(0, |active| active.rules.rules().len()),
-            rules_stale: self.reload_error.lock().is_some(),
-            keys: self.table.keys(),
-            max_keys: self.table.max_keys(),
-            evicted_exhausted: evictions.exhausted,
-            evicted_other: evictions.other,
-            held: self.holds.count(),
-            max_held: self.options.max_held,
-            lifts: self.lifts().len(),
-            store_up: self.store_is_up(),
-        }
+        self.most_refused.top(most, self.clock().now().steady)
     }
 
     /// Call about once a second.
     pub async fn upkeep(&self) {
-        if let Some(shared) = &self.shared {
-            shared.store.upkeep().await;
-        }
         // During an outage the known lifts stay, each until its end.
-        if self.shared.as_ref().is_none_or(|shared| shared.store.redis().keeps_lifts()) {
-            let _ = self.sync_lifts(None).await;
-        }
+        let ((), _) = tokio::join!(self.store.upkeep(), self.lifts.sync(None));
     }
 
-    /// Tries once more to tell the store what was admitted without it.
-    pub async fn close(&self) {
-        let Some(SharedStore { store, .. }) = &self.shared else { return };
-        let _ = tokio::time::timeout(STORE_TIMEOUT, store.upkeep()).await;
-        if store.unreported() > 0 {
-            tracing::warn!(
-                buckets = store.unreported(),
-                "the store never learnt of usage from its outage"
-            );
-        }
-    }
-
-    /// Decides with the store, if there is one.
     pub async fn decide(&self, request: &Request) -> Result<Decision, Error> {
-        let Some(shared) = &self.shared else { return self.decide_in_memory(request, || {}) };
-        let active = self.active();
-        let mut plan = Plan::new(request, self.validate(request, active.as_deref())?);
-        self.plan(&mut plan);
-        self.bound_holds(&mut plan);
-        let settlement = self.settle_shared(&mut plan, shared).await;
-        let settlement = settlement.map_err(|error| self.counted(error))?;
-        Ok(self.conclude(&mut plan, &settlement))
+        match self.begin(request, || {})? {
+            Deciding::Done(decision) => Ok(decision),
+            Deciding::Waiting(waiting) => self.finish(request, waiting).await,
+        }
     }
 
     /// For a limiter whose store answers at once, as an [`offline`](Self::offline) one's does.
     pub fn decide_offline(&self, request: &Request) -> Result<Decision, Error> {
-        self.decide_in_memory(request, || {})
+        match self.begin(request, || {})? {
+            Deciding::Done(decision) => Ok(decision),
+            Deciding::Waiting(_) => Err(Error::Store),
+        }
     }
 
-    /// Decides on this process's table alone. `meanwhile` is for other work that the caller has,
-    /// which costs nothing while the buckets come from memory.
+    /// Charges a request. `meanwhile` is for other work that the caller has, which costs nothing
+    /// while the buckets come from memory.
     #[inline]
-    pub fn decide_in_memory(
-        &self,
-        request: &Request,
-        meanwhile: impl FnOnce(),
-    ) -> Result<Decision, Error> {
-        let active = self.active.load();
-        let mut plan = Plan::new(request, self.validate(request, active.as_deref())?);
-        self.plan(&mut plan);
-        self.bound_holds(&mut plan);
+    pub fn begin(&self, request: &Request, meanwhile: impl FnOnce()) -> Result<Deciding, Error> {
+        let loaded = self.active.load();
+        let active = request.validate().and(loaded.as_ref().ok_or(Error::NoRules));
+        let active = active.inspect_err(|&error| self.recorder().error(error))?;
+        let mut plan = Plan::default();
+        self.planner(active, request).fill(&mut plan);
+        pacing::bound_holds(&mut plan, &self.holds, request.timeout);
         meanwhile();
-        let settlement = self.table.settle(&plan.order, self.clock.now());
-        Ok(self.conclude(&mut plan, &settlement))
+        Ok(match self.store.settle(&mut plan.charges, request.timeout) {
+            Settling::Done(settlement) => {
+                Deciding::Done(self.conclude(active, request, &mut plan, &settlement))
+            }
+            Settling::Pending(pending) => {
+                Deciding::Waiting(Box::new(Waiting { active: active.clone(), plan, pending }))
+            }
+        })
     }
 
-    async fn settle_shared(
+    pub async fn finish(
         &self,
-        plan: &mut Plan<'_>,
-        shared: &SharedStore,
-    ) -> Result<Settlement, Error> {
-        if plan.lines.is_empty() {
-            return Ok(self.table.settle(&plan.order, self.clock.now()));
-        }
-        if let Some(remembered) = shared.store.recall(&plan.order) {
-            return Ok(remembered);
-        }
-        // The other half is for deciding without the store, and for the way back.
-        let max_delay = (plan.request.timeout)
-            .map_or(STORE_TIMEOUT, |timeout| Duration::from_micros(timeout / 2).min(STORE_TIMEOUT));
-        let asked = Instant::now();
-        if plan.lines.iter().any(|line| line.follows_looks) {
-            Box::pin(self.exchange_looks(plan, shared, asked + max_delay)).await;
-        }
-        let settlement = shared.store.settle(&plan.order, asked + max_delay).await;
-        settlement.or_else(|failure| self.settle_degraded(plan, shared, failure, asked.elapsed()))
+        request: &Request,
+        mut waiting: Box<Waiting>,
+    ) -> Result<Decision, Error> {
+        let settlement = waiting.pending.finish(&mut waiting.plan.charges).await;
+        let settlement = settlement.map_err(|_| Error::Store);
+        let settlement = settlement.inspect_err(|&error| self.recorder().error(error))?;
+        Ok(self.conclude(&waiting.active, request, &mut waiting.plan, &settlement))
     }
 
     #[inline]
-    fn validate<'a>(
+    fn conclude(
         &self,
+        active: &Active,
         request: &Request,
-        active: Option<&'a Active>,
-    ) -> Result<&'a Active, Error> {
-        match request.descriptors.len() {
-            _ if request.domain.is_empty() => Err(Error::EmptyDomain),
-            0 => Err(Error::NoDescriptors),
-            1..=MAX_DESCRIPTORS => active.ok_or(Error::NoRules),
-            _ => Err(Error::TooManyDescriptors),
-        }
-        .map_err(|error| self.counted(error))
+        plan: &mut Plan,
+        settlement: &Settlement,
+    ) -> Decision {
+        let decision = decide::decision(active, plan, settlement, self.options.shadow);
+        self.recorder().request(active, request, plan, settlement, &decision);
+        decision
     }
 
-    fn counted(&self, error: Error) -> Error {
-        let tally = match error {
-            Error::NoRules => &self.metrics.errors.no_rules,
-            Error::Store => &self.metrics.errors.store,
-            _ => &self.metrics.errors.invalid_request,
-        };
-        tally.add(1);
-        error
+    #[inline]
+    fn planner<'a>(&'a self, active: &'a Active, request: &'a Request) -> Planner<'a> {
+        Planner {
+            options: &self.options,
+            lifts: &self.lifts,
+            table: self.store.table(),
+            active,
+            request,
+        }
+    }
+
+    #[inline]
+    fn recorder(&self) -> Recorder<'_> {
+        let Self { options, metrics, most_refused, .. } = self;
+        Recorder { options, metrics, most_refused, clock: self.clock() }
+    }
+
+    /// The Prometheus text. It takes a while with many rules, so keep it off the workers.
+    pub fn scrape(&self) -> String {
+        let (mut page, active) = (Exposition::default(), self.active());
+        self.metrics.write(&mut page);
+        self.store.write_metrics(&mut page);
+        let rules = active.as_ref().map_or(0, |active| active.rules.rules().len());
+        let is_stale = self.reload_error.lock().is_some();
+        for (name, help, value) in [
+            ("tollbar_held_calls", "Calls waiting for a leaky bucket's slot.", self.held_calls()),
+            ("tollbar_max_held_calls", "The cap on held calls.", self.options.max_held),
+            ("tollbar_rules", "Rules in force.", rules),
+            (
+                "tollbar_rules_stale",
+                "1 while the latest rules could not be loaded.",
+                is_stale.into(),
+            ),
+            ("tollbar_lifts", "Lifts in force.", self.lifts.list().len()),
+        ] {
+            page.gauge(name, help).value(value);
+        }
+        page.counter("tollbar_unmatched_total", "Descriptors that no limit applies to.")
+            .by("domain", active.iter().flat_map(|active| active.unmatched()));
+        by_rule::write(&self.all_series(), &mut page);
+        page.0
     }
 }

@@ -19,6 +19,18 @@ pub struct Request {
     pub timeout: Option<Micros>,
 }
 
+impl Request {
+    #[inline]
+    pub(super) fn validate(&self) -> Result<(), Error> {
+        match self.descriptors.len() {
+            _ if self.domain.is_empty() => Err(Error::EmptyDomain),
+            0 => Err(Error::NoDescriptors),
+            1..=MAX_DESCRIPTORS => Ok(()),
+            _ => Err(Error::TooManyDescriptors),
+        }
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Descriptor {
     pub entries: Vec<Entry>,
@@ -59,8 +71,12 @@ pub enum Error {
 pub struct Decision {
     /// `Shadow` is a refusal that `--shadow` lets through.
     pub verdict: Ruling,
+    /// Whether the call reports the cost of a request that is over. Its verdict then refuses nothing.
+    pub is_report: bool,
     /// One for each descriptor.
     pub statuses: Vec<Status>,
+    /// Shadow limits without room, where the status shows an enforced limit of the same list.
+    pub(super) unshown_refusals: Vec<Applied>,
     /// For a refusal, the time until the same request would pass, unless no wait could help.
     pub retry_after: Option<Micros>,
     /// How long leaky buckets delay the request.
@@ -78,14 +94,20 @@ impl Decision {
         self.verdict == Ruling::OverLimit
     }
 
+    /// What the call counts as.
+    pub fn result(&self) -> Ruling {
+        if self.is_report { Ruling::Report } else { self.verdict }
+    }
+
     /// The limit to blame for a refusal or a shadow refusal: the one with the longest wait.
     pub fn culprit(&self) -> Option<&Applied> {
-        let candidates = self.statuses.iter().filter_map(Status::applied).filter(|applied| {
-            match applied.ruling {
+        let shown = self.statuses.iter().filter_map(Status::applied);
+        let candidates =
+            shown.chain(&self.unshown_refusals).filter(|applied| match applied.ruling {
+                _ if applied.reason.is_none() => false,
                 Ruling::OverLimit => self.verdict != Ruling::Ok,
                 ruling => ruling == Ruling::Shadow,
-            }
-        });
+            });
         candidates
             .rev()
             .max_by_key(|applied| (applied.is_over, applied.own_wait.unwrap_or(Micros::MAX)))
@@ -115,10 +137,13 @@ pub struct Applied {
     pub series: Arc<Series>,
     /// Whether `series.name.rule` is a name that the rule's author gave.
     pub is_named: bool,
+    /// Whether clients must not see this limit, because it is only being tried out.
+    pub is_hidden: bool,
     pub limit: Limit,
     pub ruling: Ruling,
-    /// Whether the status reads OVER_LIMIT. As upstream, it does under `--shadow`, and not under `shadow_mode`.
+    /// Whether the status reads OVER_LIMIT. As in envoyproxy/ratelimit, it does under `--shadow`, and not under `shadow_mode`.
     pub is_over: bool,
+    pub is_report: bool,
     pub reason: Option<Reason>,
     pub remaining: u64,
     /// Without room, the wait until the request would pass; otherwise until the bucket is fresh.

@@ -2,6 +2,7 @@
 
 mod address;
 pub mod dial;
+pub mod listener;
 pub mod tls;
 
 pub use address::{Address, Endpoint};

@@ -3,16 +3,28 @@
 
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use tokio::runtime::{Builder, Handle};
 
 pub struct Workers(Vec<Handle>);
 
-/// Counts as one connection on its worker until it is dropped.
-pub struct Load(#[expect(dead_code, reason = "its reference count is the load")] Arc<()>);
+/// One connection's share of its worker, until it is dropped.
+pub struct Load {
+    worker: Arc<Counts>,
+    /// `None` before the first call.
+    has_decisions: Option<bool>,
+}
+
+#[derive(Default)]
+struct Counts {
+    connections: AtomicUsize,
+    /// Those that have had only other calls than decisions.
+    idle: AtomicUsize,
+}
 
 /// Spreads one listener's connections. Envoy opens so few that a hash would spread them badly.
-pub struct Balancer(Vec<(Handle, Arc<()>)>);
+pub struct Balancer(Vec<(Handle, Arc<Counts>)>);
 
 impl Workers {
     /// The threads last until the process exits.
@@ -38,12 +50,37 @@ impl Workers {
 
 impl Balancer {
     pub fn over(runtimes: impl IntoIterator<Item = Handle>) -> Self {
-        Self(runtimes.into_iter().map(|runtime| (runtime, Arc::new(()))).collect())
+        Self(runtimes.into_iter().map(|runtime| (runtime, Arc::default())).collect())
     }
 
+    /// Envoy checks health on connections of their own, which are no load. But any of them may
+    /// still be sent decisions, so they break ties.
     pub fn least_loaded(&self) -> (&Handle, Load) {
-        let least = self.0.iter().min_by_key(|(_, load)| Arc::strong_count(load));
-        let (runtime, load) = least.expect("there is at least one worker");
-        (runtime, Load(load.clone()))
+        let least = self.0.iter().min_by_key(|(_, counts)| {
+            let all = counts.connections.load(Relaxed);
+            (all.saturating_sub(counts.idle.load(Relaxed)), all)
+        });
+        let (runtime, counts) = least.expect("there is at least one worker");
+        counts.connections.fetch_add(1, Relaxed);
+        (runtime, Load { worker: counts.clone(), has_decisions: None })
+    }
+}
+
+impl Load {
+    #[inline]
+    pub fn note_call(&mut self, is_decision: bool) {
+        match (self.has_decisions, is_decision) {
+            (None, false) => _ = self.worker.idle.fetch_add(1, Relaxed),
+            (Some(false), true) => _ = self.worker.idle.fetch_sub(1, Relaxed),
+            _ => {}
+        }
+        self.has_decisions = self.has_decisions.max(Some(is_decision));
+    }
+}
+
+impl Drop for Load {
+    fn drop(&mut self) {
+        self.worker.idle.fetch_sub((self.has_decisions == Some(false)).into(), Relaxed);
+        self.worker.connections.fetch_sub(1, Relaxed);
     }
 }

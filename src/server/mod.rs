@@ -1,8 +1,8 @@
 //! The listeners, and the protocols spoken on them.
 
+pub mod connections;
 pub mod grpc;
 pub mod http;
-pub mod listener;
 pub mod messages;
 pub mod service;
 mod span;

@@ -26,7 +26,7 @@ pub fn describe(span: &mut Span, decision: &Result<Decision, Error>) {
         Ok(decision) => decision,
         Err(error) => return span.set_status(Status::error(error.to_string())),
     };
-    span.set_attribute(KeyValue::new("ratelimit.result", decision.verdict.name()));
+    span.set_attribute(KeyValue::new("ratelimit.result", decision.result().name()));
     if let Some(Applied { series, reason: Some(reason), .. }) = decision.culprit() {
         span.set_attributes([
             KeyValue::new("ratelimit.rule", series.name.rule.clone()),

@@ -24,6 +24,7 @@ use crate::rules::durations;
 use crate::rules::{self, RuleSet};
 use crate::server::messages::response::{AnswerOptions, LimitHeaders};
 use crate::source::files::{self, Scan};
+use crate::store::Options as StoreOptions;
 use crate::telemetry::logs;
 pub use stats::StatsSettings;
 pub use store::StoreSettings;
@@ -152,14 +153,14 @@ impl ListenerSettings {
 #[derive(Debug, Args)]
 pub struct LimitSettings {
     /// Buckets kept in memory; a full table drops the least used
-    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..), default_value_t = Options::DEFAULT.max_keys as u32)]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..), default_value_t = StoreOptions::DEFAULT.max_keys as u32)]
     pub max_keys: u32,
-    /// Calls that may wait for a leaky bucket's slot at once; half of them for one bucket
+    /// Calls that may wait for a leaky bucket's slot at once; at most half of them for one bucket
     #[arg(long, value_name = "N", default_value_t = Options::DEFAULT.max_held)]
     pub max_held: usize,
-    /// Enforce 1/N of every limit: always without a store, and with one only during an outage
-    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=10_000), default_value_t = 1)]
-    pub replicas: u32,
+    /// Enforce 1/N of every limit: always without a store, and with one only while it does not answer [default: 1, or as counted in the store]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=10_000))]
+    pub replicas: Option<u32>,
     /// Count and report refusals, but refuse and delay nothing
     #[arg(long)]
     pub shadow: bool,
@@ -304,12 +305,14 @@ impl Settings {
         self.rules.paths.is_empty() && self.xds.xds_server.is_none() && !self.rules.demo
     }
 
+    pub fn store_options(&self) -> StoreOptions {
+        StoreOptions { max_keys: self.limits.max_keys as usize, replicas: self.limits.replicas }
+    }
+
     pub fn limiter_options(&self) -> Options {
         let limits = &self.limits;
         Options {
-            max_keys: limits.max_keys as usize,
             max_held: limits.max_held,
-            replicas: limits.replicas,
             default_algorithm: self.rules.reading.default_algorithm,
             shadow: limits.shadow,
             quota: limits.quota,

@@ -1,43 +1,201 @@
 //! Where buckets live: in this process's table, or in Valkey or Redis for all replicas.
+//!
+//! [`Store`] is all that the limiter sees of either.
 
+mod charges;
 pub mod memory;
+mod metrics;
+mod note;
 pub mod redis;
-pub mod shared;
+mod shared;
 
-use smallvec::SmallVec;
+use std::sync::Arc;
 
-use crate::algorithm::{Charge, State, USUAL_CHARGES, link_twins};
-use crate::descriptor::BucketId;
+use tokio::runtime::Handle;
 
-/// The states of an order's buckets, each at the index of its first charge.
-pub type States = SmallVec<[Option<State>; 2]>;
+use crate::algorithm::{Micros, Now, Settlement};
+use crate::runtime::clock::Clock;
+use crate::telemetry::Exposition;
+pub use charges::{Charges, States, Terms};
+use memory::Table;
+pub use note::Note;
+use note::Notes;
+use redis::{Redis, Target};
+pub use shared::Pending;
+use shared::Shared;
 
-/// One request's charges, to be settled together.
-#[derive(Clone, Debug, Default)]
-pub struct Order {
-    pub buckets: SmallVec<[BucketId; USUAL_CHARGES]>,
-    /// One for each of `buckets`.
-    pub charges: SmallVec<[Charge; USUAL_CHARGES]>,
+#[derive(Clone, Copy, Debug)]
+pub struct Options {
+    pub max_keys: usize,
+    /// How many processes enforce the limits. With `None`, a shared store counts them.
+    pub replicas: Option<u32>,
 }
 
-impl Order {
-    pub fn of(bucket: BucketId, charge: Charge) -> Self {
-        let mut order = Self::default();
-        order.push(bucket, charge);
-        order
+impl Options {
+    pub const DEFAULT: Self = Self { max_keys: 5_000_000, replicas: None };
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the store is unavailable")]
+pub struct Unavailable;
+
+/// Most calls are settled at once, and so need no future.
+#[expect(clippy::large_enum_variant, reason = "boxing would allocate for every call")]
+pub enum Settling {
+    Done(Settlement),
+    /// The charges are on their way; [`Pending::finish`] waits for the answer.
+    Pending(Pending),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Health {
+    /// There is no shared store to fail.
+    Memory,
+    Up,
+    /// It is connected, but recent calls were decided without it.
+    Slow,
+    Down,
+}
+
+impl Health {
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Memory => "memory",
+            Self::Up => "up",
+            Self::Slow => "slow",
+            Self::Down => "down",
+        }
+    }
+}
+
+pub struct Store {
+    /// The buckets, or this replica's view of those in the shared store.
+    table: Arc<Table>,
+    clock: Arc<Clock>,
+    backend: Backend,
+}
+
+enum Backend {
+    Memory { replicas: u32, lifts: Notes },
+    Shared(Arc<Shared>),
+}
+
+impl Store {
+    pub fn in_memory(options: Options, clock: Arc<Clock>) -> Self {
+        let backend =
+            Backend::Memory { replicas: options.replicas.unwrap_or(1), lifts: Notes::default() };
+        Self { table: Arc::new(Table::new(options.max_keys)), clock, backend }
     }
 
-    pub fn push(&mut self, bucket: BucketId, charge: Charge) {
-        self.charges.push(Charge { first: self.charges.len(), ..charge });
-        self.buckets.push(bucket);
+    /// Connects in the background on `runtime`. Only settings that could never work are an error.
+    pub fn shared(
+        options: Options,
+        clock: Arc<Clock>,
+        target: Target,
+        runtime: Handle,
+    ) -> anyhow::Result<Self> {
+        Ok(Self::over(Redis::start(target, clock.clone(), runtime)?, options, clock))
     }
 
-    /// Call once, after the last [`push`](Self::push).
-    pub fn link_twins(&mut self) {
-        link_twins(&mut self.charges, |at| self.buckets[at]);
+    fn over(redis: Redis, options: Options, clock: Arc<Clock>) -> Self {
+        let table = Arc::new(Table::new(options.max_keys));
+        let shared = Shared::new(redis, table.clone(), clock.clone(), options.replicas);
+        Self { table, clock, backend: Backend::Shared(Arc::new(shared)) }
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (BucketId, &Charge)> {
-        self.buckets.iter().copied().zip(&self.charges)
+    pub fn clock(&self) -> &Arc<Clock> {
+        &self.clock
+    }
+
+    pub fn table(&self) -> &Table {
+        &self.table
+    }
+
+    /// Checks all of a request's charges and records those that the verdict allows, as
+    /// [`settle`](crate::algorithm::settle) does, so that concurrent calls never over-admit.
+    ///
+    /// The caller waits for `timeout`, and the answer comes within it. If a shared store cannot give
+    /// one, each charge follows its [`Terms`], and the store is later corrected to what the caller
+    /// was told. Afterwards each charge's `limit` says which share of it was enforced.
+    #[inline]
+    pub fn settle(&self, charges: &mut Charges, timeout: Option<Micros>) -> Settling {
+        match &self.backend {
+            Backend::Memory { replicas, .. } => {
+                charges.divide_among(*replicas);
+                Settling::Done(self.table.settle(charges, self.clock.now()))
+            }
+            Backend::Shared(shared) => match shared.recall(charges) {
+                Some(settlement) => Settling::Done(settlement),
+                None => Settling::Pending(shared.send(charges, timeout)),
+            },
+        }
+    }
+
+    /// The stored states, and the time on their clock. Charges are divided as by `settle`.
+    pub async fn read(&self, charges: &mut Charges) -> Result<(States, Now), Unavailable> {
+        match &self.backend {
+            Backend::Memory { replicas, .. } => {
+                charges.divide_among(*replicas);
+                Ok((self.table.read(&charges.keys), self.clock.now()))
+            }
+            Backend::Shared(shared) => shared.read(charges).await,
+        }
+    }
+
+    /// Makes the buckets fresh.
+    pub async fn reset(&self, charges: &Charges) -> Result<(), Unavailable> {
+        if let Backend::Shared(shared) = &self.backend {
+            shared.reset(charges).await?;
+        }
+        charges.keys.iter().for_each(|&key| self.table.write(key, None, self.clock.now()));
+        Ok(())
+    }
+
+    /// Applies `change`, if any, and returns every lift in force.
+    pub async fn lifts(&self, change: Option<Note>) -> Result<Vec<Note>, Unavailable> {
+        match &self.backend {
+            Backend::Memory { lifts, .. } => Ok(lifts.update(change, self.clock.now().steady)),
+            Backend::Shared(shared) => shared.lifts(change).await,
+        }
+    }
+
+    /// Call when the rules change: an answer that was remembered under the old ones may be wrong.
+    pub fn forget_refusals(&self) {
+        self.shared_backend().inspect(|shared| shared.forget_refusals());
+    }
+
+    /// Call about once a second.
+    pub async fn upkeep(&self) {
+        if let Some(shared) = self.shared_backend() {
+            shared.upkeep().await;
+        }
+    }
+
+    /// Call once, after the last request.
+    pub async fn close(&self) {
+        if let Some(shared) = self.shared_backend() {
+            shared.close().await;
+        }
+    }
+
+    pub fn health(&self) -> Health {
+        self.shared_backend().map_or(Health::Memory, |shared| shared.health())
+    }
+
+    /// How many calls were decided without the shared store.
+    pub fn missed_calls(&self) -> u64 {
+        self.shared_backend().map_or(0, |shared| shared.metrics().missed_calls())
+    }
+
+    pub fn write_metrics(&self, page: &mut Exposition) {
+        self.table.write_metrics(page);
+        self.shared_backend().inspect(|shared| shared.write_metrics(page));
+    }
+
+    fn shared_backend(&self) -> Option<&Arc<Shared>> {
+        match &self.backend {
+            Backend::Memory { .. } => None,
+            Backend::Shared(shared) => Some(shared),
+        }
     }
 }

@@ -1,74 +1,57 @@
-//! The Prometheus text of the rules' counters. A registry could take no break in rendering them.
+//! The metrics whose series come and go with the rules.
 
-use foldhash::{HashMap, HashMapExt};
-use metrics_exporter_prometheus::LabelSet;
-use metrics_exporter_prometheus::formatting::{
-    write_help_line, write_metric_line, write_type_line,
-};
+use std::sync::Arc;
+
+use foldhash::HashMap;
 use smallvec::SmallVec;
 
-use super::metrics::{RULE_COUNTERS, Readings};
-use super::page::Page;
-use super::registry::key;
 use super::series::{Reason, Ruling, Series};
+use super::{Exposition, labels};
 
-struct Lines {
-    name: &'static str,
-    help: &'static str,
-    page: Option<Page>,
+/// With more series than this, those that have counted nothing are left out.
+const MAX_IDLE_SERIES: usize = 1_000;
+
+/// The series that an exporter shows.
+pub fn shown(all: &[Arc<Series>]) -> impl Iterator<Item = &Series> {
+    all.iter().map(Arc::as_ref).filter(|series| all.len() <= MAX_IDLE_SERIES || !series.is_unused())
 }
 
-impl Lines {
-    fn add(&mut self, labels: &LabelSet, last_label: Option<(&'static str, &str)>, count: u64) {
-        let Self { name, help, .. } = *self;
-        let page = self.page.get_or_insert_with(|| {
-            let mut page = Page::default();
-            write_help_line(page.end(), name, None, None, help);
-            write_type_line(page.end(), name, None, None, "counter");
-            page
-        });
-        write_metric_line(page.end(), name, None, labels, last_label, count, None);
-    }
-}
-
-fn labels(pairs: &[(&'static str, &str)]) -> LabelSet {
-    LabelSet::from_key_and_global(&key("", pairs), &Default::default())
-}
-
-pub fn render(readings: &Readings, page: &mut Page) {
+pub fn write(all: &[Arc<Series>], page: &mut Exposition) {
     // Rules with the same name add up in one series.
-    let mut by_name = HashMap::<_, SmallVec<[&Series; 1]>>::with_capacity(readings.series.len());
-    for series in readings.shown_series() {
+    let mut by_name = HashMap::<_, SmallVec<[&Series; 1]>>::default();
+    for series in shown(all) {
         by_name.entry((&*series.name.domain, &*series.name.rule)).or_default().push(series);
     }
-    let mut families = RULE_COUNTERS.map(|(name, help)| Lines { name, help, page: None });
-    let [decisions, refusals, hits, near_limit, unmatched] = &mut families;
-    let shows_idle = readings.shows_idle();
+    let mut pages: [Exposition; 3] = Default::default();
+    let [second, third, fourth] = &mut pages;
+    let mut decisions = page.counter("tollbar_decisions_total", "Descriptors decided by a rule.");
+    let mut refusals = second.counter("tollbar_refusals_total", "Refusals, shadow ones included.");
+    let mut hits = third.counter("tollbar_hits_total", "Summed costs asked of a rule.");
+    let mut near_limit =
+        fourth.counter("tollbar_near_limit_total", "Admitted hits above the near-limit ratio.");
+    let shows_idle = all.len() <= MAX_IDLE_SERIES;
     for ((domain, rule), namesakes) in by_name {
-        let labels = labels(&[("domain", domain), ("rule", rule)]);
+        let labels = labels([("domain", domain), ("rule", rule)]);
         let total = |count: &dyn Fn(&Series) -> u64| {
             namesakes.iter().map(|series| count(series)).fold(0, u64::wrapping_add)
         };
         for ruling in Ruling::ALL {
             let count = total(&|series| series.decisions(ruling));
-            if count > 0 || shows_idle && ruling != Ruling::Lifted {
-                decisions.add(&labels, Some(("result", ruling.name())), count);
+            if count > 0 || shows_idle && !matches!(ruling, Ruling::Lifted | Ruling::Report) {
+                decisions.sample(&labels, Some(("result", ruling.name())), count);
             }
         }
         for reason in Reason::ALL {
             let count = total(&|series| series.refusals(reason).get());
             if count > 0 {
-                refusals.add(&labels, Some(("reason", reason.name())), count);
+                refusals.sample(&labels, Some(("reason", reason.name())), count);
             }
         }
-        hits.add(&labels, None, total(&Series::total_hits));
+        hits.sample(&labels, None, total(&Series::total_hits));
         let count = total(&|series| series.near_limit.get());
         if count > 0 || shows_idle {
-            near_limit.add(&labels, None, count);
+            near_limit.sample(&labels, None, count);
         }
     }
-    for (domain, count) in &readings.unmatched {
-        unmatched.add(&labels(&[("domain", domain)]), None, *count);
-    }
-    families.into_iter().filter_map(|lines| lines.page).for_each(|lines| page.append(lines));
+    page.0.extend(pages.map(|more| more.0));
 }

@@ -1,24 +1,9 @@
-//! Each rule's counters. They are plain atomics, made when rules load, so that every exporter
-//! reads the same numbers and a deleted rule's series go with it.
+//! Each rule's counters. They are made when rules load, so a deleted rule's series go with it.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::Once;
 
-#[derive(Debug, Default)]
-pub struct Tally(AtomicU64);
-
-impl Tally {
-    #[inline]
-    pub fn add(&self, amount: u64) {
-        if amount > 0 {
-            self.0.fetch_add(amount, Relaxed);
-        }
-    }
-
-    pub fn get(&self) -> u64 {
-        self.0.load(Relaxed)
-    }
-}
+use super::Counter;
 
 /// What a rule said about one descriptor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,10 +14,15 @@ pub enum Ruling {
     Shadow,
     /// Over the limit, and let through by a lift.
     Lifted,
+    /// A cost that followed an admitted look. Its request is over, so nothing can be refused.
+    Report,
 }
 
 impl Ruling {
-    pub const ALL: [Self; 4] = [Self::Ok, Self::OverLimit, Self::Shadow, Self::Lifted];
+    pub const ALL: [Self; 5] =
+        [Self::Ok, Self::OverLimit, Self::Shadow, Self::Lifted, Self::Report];
+    /// A lift covers descriptors, and never a whole request.
+    pub const OF_REQUESTS: [Self; 4] = [Self::Ok, Self::OverLimit, Self::Shadow, Self::Report];
 
     pub const fn name(self) -> &'static str {
         match self {
@@ -40,6 +30,7 @@ impl Ruling {
             Self::OverLimit => "over_limit",
             Self::Shadow => "shadow",
             Self::Lifted => "lifted",
+            Self::Report => "report",
         }
     }
 }
@@ -82,34 +73,26 @@ pub struct SeriesName {
 /// Nearly every decision costs 1, and is counted with a single atomic addition.
 #[derive(Debug, Default)]
 struct Counts {
-    costing_one: Tally,
-    others: Tally,
-    others_hits: Tally,
-}
-
-/// Whether a rule has received a look, which turns its overdraft on.
-#[derive(Debug, Default)]
-pub struct Looks {
-    pub seen: AtomicBool,
-    /// When to tell or ask the store next.
-    pub next_exchange: AtomicU64,
+    costing_one: Counter,
+    others: Counter,
+    others_hits: Counter,
 }
 
 #[derive(Debug)]
 pub struct Series {
     pub name: SeriesName,
     by_ruling: [Counts; Ruling::ALL.len()],
-    refusals: [Tally; Reason::ALL.len()],
+    refusals: [Counter; Reason::ALL.len()],
     /// Admitted hits that took a bucket above the near-limit ratio.
-    pub near_limit: Tally,
-    /// It lives here because it must outlast reloads too.
-    pub looks: Looks,
+    pub near_limit: Counter,
+    /// Keeps the warning about a caller's short timeout to one line for each rule.
+    pub timeout_warning: Once,
 }
 
 impl Series {
     pub fn new(name: SeriesName) -> Self {
-        let (by_ruling, refusals, near_limit, looks) = Default::default();
-        Self { name, by_ruling, refusals, near_limit, looks }
+        let (by_ruling, refusals, near_limit) = Default::default();
+        Self { name, by_ruling, refusals, near_limit, timeout_warning: Once::new() }
     }
 
     #[inline]
@@ -137,7 +120,7 @@ impl Series {
         Ruling::ALL.into_iter().map(|ruling| self.hits(ruling)).fold(0, u64::wrapping_add)
     }
 
-    pub fn refusals(&self, reason: Reason) -> &Tally {
+    pub fn refusals(&self, reason: Reason) -> &Counter {
         &self.refusals[reason as usize]
     }
 

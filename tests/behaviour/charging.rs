@@ -2,12 +2,12 @@
 
 use envoy_types::pb::envoy::service::ratelimit::v3::RateLimitRequest;
 use envoy_types::pb::envoy::service::ratelimit::v3::rate_limit_response::Code;
-use envoy_types::pb::envoy::r#type::v3::RateLimitUnit::{Hour, Minute};
+use envoy_types::pb::envoy::r#type::v3::RateLimitUnit::{Day, Hour, Minute};
 use tollbar::algorithm::Algorithm;
 
 use super::world::{DOMAIN, Reply, Store};
 use crate::support::descriptor;
-use crate::support::grpc::{costing, overriding, request_of};
+use crate::support::grpc::{RateLimitDescriptor, costing, overriding, refunding, request_of};
 
 super::on_every_store!(
     a_descriptors_own_cost_beats_the_requests,
@@ -25,6 +25,8 @@ super::on_every_store!(
     replaces_drops_the_named_limit,
     usage_survives_reloads,
     a_lowered_limit_caps_the_debt,
+    a_smaller_limit_erases_no_usage,
+    a_larger_limit_erases_no_usage,
 );
 
 fn codes(reply: &Reply) -> Vec<Code> {
@@ -244,7 +246,43 @@ fn a_lowered_limit_caps_the_debt(store: Store) {
     assert!(world.send([costing("user=a", 1_000)]).is_ok());
     world.load("[{key: user, rate_limit: {rate: 2/min}}]");
     assert_eq!(world.ask("user=a").retry(), Some((90, 90_000)));
-    let table = world.at(89.0).limiter.table();
+    let table = world.at(89.0).limiter.store().table();
     (0..table.shards()).for_each(|shard| table.sweep(shard, world.limiter.clock().now().steady));
     assert_eq!([world.tally(1, "user=a"), world.at(90.0).tally(2, "user=a")], ["-", "+-"]);
+}
+
+fn a_smaller_limit_erases_no_usage(store: Store) {
+    for algorithm in ["token_bucket", "fixed_window", "sliding_window"] {
+        let rules = |count| {
+            format!(
+                "[{{key: user, rate_limit: {{rate: {count}/day, algorithm: {algorithm}, overdraft: true}}}}]"
+            )
+        };
+        let world = store.world(&rules(1_000));
+        let smaller =
+            |cost| RateLimitDescriptor { limit: overriding("user=a", 10, Day).limit, ..cost };
+        assert!(world.send([costing("user=a", 1_000)]).is_ok());
+        for round in 0..3 {
+            world.at(round.into()).send([smaller(refunding("user=a", 1))]);
+            for cost in [0, 1] {
+                assert!(!world.send([smaller(costing("user=a", cost))]).is_ok());
+            }
+            world.load(&rules(10));
+            assert!(!world.send([costing("user=a", 1)]).is_ok());
+            world.load(&rules(1_000));
+            assert_eq!(world.tally(3, "user=a"), "+--", "{algorithm} frees only the refund");
+        }
+    }
+}
+
+fn a_larger_limit_erases_no_usage(store: Store) {
+    let world = store.world("[{key: user, rate_limit: {rate: 10/day}}]");
+    assert!(world.send([costing("user=a", 10)]).is_ok());
+    let larger =
+        |cost| RateLimitDescriptor { limit: overriding("user=a", 1_000_000, Day).limit, ..cost };
+    world.at(60.0).send([larger(refunding("user=a", 1))]);
+    assert!(world.send([larger(costing("user=a", 0))]).is_ok());
+    let table = world.at(120.0).limiter.store().table();
+    (0..table.shards()).for_each(|shard| table.sweep(shard, world.limiter.clock().now().steady));
+    assert_eq!(world.tally(3, "user=a"), "+--");
 }

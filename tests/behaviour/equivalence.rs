@@ -1,9 +1,9 @@
 //! Seeded random timelines get equal answers in memory and from the Lua script.
 
 use fastrand::Rng;
-use tollbar::algorithm::{Algorithm, MAX_COUNT};
+use tollbar::algorithm::{Algorithm, MAX_COUNT, Period};
 use tollbar::descriptor::Entry;
-use tollbar::limiter::{Descriptor, Request};
+use tollbar::limiter::{Descriptor, Override, Request};
 use tollbar::rules::parse_rate;
 
 use super::world::{DOMAIN, START, Store};
@@ -27,38 +27,46 @@ fn random_limit(random: &mut Rng, algorithm: Algorithm, count: u64, period: &str
         }
         _ => String::new(),
     };
-    format!(
-        "{{rate: {count}/{period}, algorithm: {algorithm}, overdraft: {}{own}}}",
-        random.u8(..3) == 0
-    )
+    let overdraft = pick(random, &["", "", ", overdraft: true", ", overdraft: false"]);
+    format!("{{rate: {count}/{period}, algorithm: {algorithm}{overdraft}{own}}}")
 }
 
-fn compare(url: &str, seeds: u64) {
+/// The same seed gives the same algorithms and modes, and so the same buckets, under any count.
+fn random_rules(seed: u64, count: u64, period: &str) -> String {
+    let mut random = Rng::with_seed(seed);
+    let rules = (0..RULES).map(|rule| {
+        let mut algorithms = Algorithm::ALL;
+        random.shuffle(&mut algorithms);
+        let mode = pick(
+            &mut random,
+            &["", "", "shadow_mode: true, ", "quota_mode: true, ", "quota_mode: true, "],
+        );
+        let limits = algorithms[..random.usize(1..=2)]
+            .iter()
+            .map(|&algorithm| random_limit(&mut random, algorithm, count, period));
+        format!("{{key: k{rule}, {mode}rate_limit: [{}]}}", limits.collect::<Vec<_>>().join(", "))
+    });
+    format!("[{}]", rules.collect::<Vec<_>>().join(", "))
+}
+
+/// With `changes_limits`, the rules are reloaded with other counts, and requests bring their own.
+fn compare(url: &str, seeds: u64, changes_limits: bool) {
     let (mut admitted, mut refused) = (0, 0);
     for seed in 0..seeds {
         let mut random = Rng::with_seed(seed);
-        let (count, period) = (pick(&mut random, &COUNTS), pick(&mut random, &PERIODS));
-        let rules = (0..RULES).map(|rule| {
-            let mut algorithms = Algorithm::ALL;
-            random.shuffle(&mut algorithms);
-            let mode = pick(
-                &mut random,
-                &["", "", "shadow_mode: true, ", "quota_mode: true, ", "quota_mode: true, "],
-            );
-            let limits = algorithms[..random.usize(1..=2)]
-                .iter()
-                .map(|&algorithm| random_limit(&mut random, algorithm, count, period));
-            format!(
-                "{{key: k{rule}, {mode}rate_limit: [{}]}}",
-                limits.collect::<Vec<_>>().join(", ")
-            )
-        });
-        let rules = format!("[{}]", rules.collect::<Vec<_>>().join(", "));
+        let (mut count, period) = (pick(&mut random, &COUNTS), pick(&mut random, &PERIODS));
+        let mut rules = random_rules(seed, count, period);
         let worlds = [Store(None).world(&rules), Store(Some(url)).world(&rules)];
 
-        let length = parse_rate(&format!("1/{period}")).unwrap().1.length();
+        let rules_period = parse_rate(&format!("1/{period}")).unwrap().1;
+        let length = rules_period.length();
         let mut time = START;
         for step in 0..120 {
+            if changes_limits && random.u8(..25) == 0 {
+                count = pick(&mut random, &COUNTS);
+                rules = random_rules(seed, count, period);
+                worlds.iter().for_each(|world| world.load(&rules));
+            }
             time +=
                 pick(&mut random, &[0, 0, 1, length / 997, length / 31, length / 10, length / 3]);
             let descriptors = (0..random.usize(1..=3)).map(|_| Descriptor {
@@ -79,7 +87,10 @@ fn compare(url: &str, seeds: u64) {
                     ],
                 ),
                 refund: random.u8(..10) == 0,
-                limit: None,
+                limit: (changes_limits && random.u8(..8) == 0).then(|| Override {
+                    count: pick(&mut random, &[0, 1, 7, u32::MAX]),
+                    period: pick(&mut random, &[rules_period, rules_period, Period::MAX]),
+                }),
             });
             let descriptors = descriptors.collect();
             // At least two seconds, so that the store has its full time to answer.
@@ -92,7 +103,10 @@ fn compare(url: &str, seeds: u64) {
             };
             let [memory, shared] = worlds.each_ref().map(|world| {
                 world.limiter.clock().set(time);
-                let reply = world.decide(&request).unwrap();
+                let reply = world.decide(&request);
+                let reply = reply.unwrap_or_else(|error| {
+                    panic!("seed {seed}, step {step}: {error}\n{rules}\n{request:?}")
+                });
                 (
                     reply.response,
                     reply.decision.delay,
@@ -106,6 +120,7 @@ fn compare(url: &str, seeds: u64) {
             );
             *if memory.0.overall_code == 1 { &mut admitted } else { &mut refused } += 1;
         }
+        assert_eq!(worlds[1].metrics().sum("tollbar_store_disagreements_total", &[]), 0.0);
     }
     assert!(
         admitted > seeds * 20 && refused > seeds * 20,
@@ -116,11 +131,11 @@ fn compare(url: &str, seeds: u64) {
 #[test]
 #[ignore = "needs valkey-server"]
 fn on_valkey() {
-    compare(&Valkey::start().url(), 200);
+    compare(&Valkey::start().url(), 200, true);
 }
 
 #[test]
 #[ignore = "needs valkey-server"]
 fn on_a_cluster() {
-    compare(&Cluster::start().url(), 60);
+    compare(&Cluster::start().url(), 60, false);
 }

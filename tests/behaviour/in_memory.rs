@@ -3,7 +3,9 @@
 use envoy_types::pb::envoy::r#type::v3::RateLimitUnit;
 use tollbar::algorithm::{Algorithm, SECOND};
 use tollbar::descriptor::Entry;
-use tollbar::limiter::Request;
+use tollbar::limiter::{Options, Request};
+use tollbar::runtime::clock::Clock;
+use tollbar::store;
 
 use super::world::{DOMAIN, START, Store, World};
 use crate::support::grpc::overriding;
@@ -13,14 +15,16 @@ const MEMORY: Store = Store(None);
 fn ask_quickly(world: &World, domain: &str, key: &str, value: usize) {
     let descriptors = vec![vec![Entry::new(key, value.to_string())].into()];
     let request = Request { domain: domain.to_owned().into(), descriptors, ..Request::default() };
-    world.limiter.decide_in_memory(&request, || {}).unwrap();
+    world.limiter.decide_offline(&request).unwrap();
 }
 
 #[test]
 fn replicas_divide_rates_exactly_and_round_counts_down() {
     let rules = "[{key: bucket, rate_limit: {rate: 10/s}}, {key: window, rate_limit: {unit: hour, requests_per_unit: 8}},
           {key: tiny, rate_limit: {rate: 1/s}}, {key: closed, rate_limit: {rate: 0/s}}]";
-    let world = MEMORY.world_with(rules, |options| options.replicas = 3);
+    let one_of_three = store::Options { replicas: Some(3), ..store::Options::DEFAULT };
+    let store = store::Store::in_memory(one_of_three, Clock::manual(START).into());
+    let world = World::over(store, Options::DEFAULT, rules);
     assert_eq!(
         ["bucket=a", "window=a", "tiny=a", "closed=a"].map(|entries| world.tally(4, entries)),
         ["+++-", "++--", "+---", "----"]

@@ -6,6 +6,7 @@ mod charging;
 mod equivalence;
 mod in_memory;
 mod pacing;
+mod reports;
 pub mod world;
 
 /// Makes each scenario a test in memory, and runs them all on each kind of shared store.

@@ -9,10 +9,11 @@ use crate::support::grpc::{costing, refunding};
 super::on_every_store!(
     a_full_queue_refuses_until_a_slot_frees,
     a_slot_past_the_deadline_is_refused_and_not_taken,
-    held_calls_are_capped_overall_and_for_one_bucket,
+    held_calls_are_capped_and_greedy_buckets_leave_room_for_others,
     proxy_pacing_answers_at_once_with_a_header,
     a_cost_takes_as_many_slots_and_a_refund_frees_none,
-    each_bucket_books_from_the_latest_slot,
+    each_bucket_books_its_own_slot,
+    one_clients_slow_bucket_does_not_close_a_shared_one,
     shadows_and_looks_never_delay,
 );
 
@@ -36,18 +37,21 @@ fn a_slot_past_the_deadline_is_refused_and_not_taken(store: Store) {
     assert_eq!(world.ask("vendor=a").hold_ms(), 2_000);
 }
 
-fn held_calls_are_capped_overall_and_for_one_bucket(store: Store) {
-    let world = store.world_with(FIVE_A_SECOND, |options| options.max_held = 4);
-    let mut held = Vec::new();
-    for vendor in ["vendor=a", "vendor=b"] {
-        held.extend([(); 3].map(|()| world.ask(vendor)));
-        assert_eq!(world.ask(vendor).blame(), "vendor: max_held");
+fn held_calls_are_capped_and_greedy_buckets_leave_room_for_others(store: Store) {
+    let rules = "[{key: vendor, rate_limit: {rate: 5/s, queue: 100}}]";
+    let world = store.world_with(rules, |options| options.max_held = 16);
+    let greedy = ["vendor=a", "vendor=b", "vendor=c"].into_iter().cycle().take(60);
+    let mut held: Vec<_> = greedy.map(|vendor| world.ask(vendor)).collect();
+    assert_eq!(held.last().unwrap().blame(), "vendor: max_held");
+    assert_eq!(world.metrics().sum("tollbar_held_calls", &[]), 12.0, "a quarter each");
+    for polite in ["vendor=d", "vendor=e", "vendor=f", "vendor=g"] {
+        held.extend([(); 2].map(|()| world.ask(polite)));
+        assert_eq!(held.last().unwrap().hold_ms(), 200);
     }
-    assert!(held.iter().all(|reply| reply.is_ok()));
-    assert_eq!(world.metrics().sum("tollbar_held_calls", &[]), 4.0);
-    assert_eq!(world.tally(2, "vendor=c"), "+-", "a call that need not wait still passes");
+    assert_eq!(world.metrics().sum("tollbar_held_calls", &[]), 16.0);
+    assert_eq!(world.tally(2, "vendor=h"), "+-", "a call that need not wait still passes");
     held.clear();
-    assert_eq!(world.ask("vendor=a").hold_ms(), 600);
+    assert_eq!(world.ask("vendor=a").hold_ms(), 1_000);
     assert_eq!(world.metrics().sum("tollbar_held_calls", &[]), 0.0);
 }
 
@@ -75,7 +79,7 @@ fn a_cost_takes_as_many_slots_and_a_refund_frees_none(store: Store) {
     assert_eq!(world.ask("vendor=a").retry(), Some((1, 1_000)));
 }
 
-fn each_bucket_books_from_the_latest_slot(store: Store) {
+fn each_bucket_books_its_own_slot(store: Store) {
     let world = store.world("[{key: slow, rate_limit: {rate: 1/s, queue: 5, pacing: proxy}}, {key: fast, rate_limit: {rate: 10/s, queue: 50}}]");
     world.ask("slow=a fast=a");
     let both = world.ask("slow=a fast=a");
@@ -83,7 +87,19 @@ fn each_bucket_books_from_the_latest_slot(store: Store) {
         (both.hold_ms(), both.response.request_header("x-envoy-fault-delay-request")),
         (100, Some("900"))
     );
-    assert_eq!(world.ask("fast=a").hold_ms(), 1_100);
+    assert_eq!(world.ask("fast=a").hold_ms(), 200);
+}
+
+fn one_clients_slow_bucket_does_not_close_a_shared_one(store: Store) {
+    let world = store.world(
+        "[{key: user, rate_limit: {rate: 6/min, queue: 5, pacing: proxy}},
+          {key: backend, rate_limit: {rate: 100/s, queue: 100, pacing: proxy}}]",
+    );
+    assert_eq!(world.tally(9, "user=greedy backend=b"), "++++++---");
+    for other in 0..95 {
+        let reply = world.ask(&format!("user={other} backend=b"));
+        assert_eq!((reply.is_ok(), reply.decision.delay), (true, (6 + other) * 10 * MILLISECOND));
+    }
 }
 
 fn shadows_and_looks_never_delay(store: Store) {

@@ -14,7 +14,7 @@ use tollbar::rules::{self, OnStoreFailure, SourceFile};
 use tollbar::runtime::clock::Clock;
 use tollbar::server::messages;
 use tollbar::server::messages::response::{self, AnswerOptions};
-use tollbar::store::redis::Target;
+use tollbar::store::{self, redis::Target};
 
 use crate::support::grpc::{request_of, runtime};
 use crate::support::{Answer, Metrics, descriptor};
@@ -41,11 +41,7 @@ impl Store<'_> {
     pub fn world_with(self, rules: &str, change: impl FnOnce(&mut Options)) -> World {
         static WORLDS: AtomicU32 = AtomicU32::new(0);
         // Falling back to memory would hide a broken store from the scenario.
-        let mut options = Options {
-            on_store_failure: OnStoreFailure::Error,
-            max_keys: 10_000,
-            ..Options::DEFAULT
-        };
+        let mut options = Options { on_store_failure: OnStoreFailure::Error, ..Options::DEFAULT };
         change(&mut options);
         World::new(
             self,
@@ -71,11 +67,19 @@ pub struct Reply {
 
 impl World {
     fn new(store: Store, prefix: &str, options: Options, clock: Clock, rules: &str) -> Self {
-        let mut limiter = Limiter::new(options, Arc::new(clock), Arc::default());
-        if let Some(url) = store.0 {
-            let target = Target { prefix: prefix.into(), ..Target::parse(url).unwrap() };
-            limiter = limiter.with_store(target, runtime().clone()).unwrap();
-        }
+        let (sizes, clock) = (store::Options { max_keys: 10_000, replicas: None }, Arc::new(clock));
+        let store = match store.0 {
+            None => store::Store::in_memory(sizes, clock),
+            Some(url) => {
+                let target = Target { prefix: prefix.into(), ..Target::parse(url).unwrap() };
+                store::Store::shared(sizes, clock, target, runtime().clone()).unwrap()
+            }
+        };
+        Self::over(store, options, rules)
+    }
+
+    pub fn over(store: store::Store, options: Options, rules: &str) -> Self {
+        let limiter = Limiter::new(options, store);
         let world = Self { limiter, timeout: None };
         world.load(rules);
         world
@@ -131,9 +135,7 @@ impl World {
     }
 
     pub fn metrics(&self) -> Metrics {
-        let mut page = tollbar::telemetry::page::Page::default();
-        self.limiter.metrics().render(&self.limiter.readings(), &mut page);
-        Metrics::parse(page.into_pieces().concat())
+        Metrics::parse(self.limiter.scrape())
     }
 }
 

@@ -13,6 +13,7 @@ use tollbar::server::http::json;
 use tollbar::server::messages;
 use tollbar::server::messages::response::{self, AnswerOptions};
 use tollbar::store::memory::state_file;
+use tollbar::store::{self, Store};
 use tollbar::tools::simulate::{Mapping, read_rows};
 
 pub type Check = fn(&[u8]);
@@ -34,8 +35,9 @@ fn load(text: &str) -> Result<RuleSet, rules::Diagnostics> {
 }
 
 fn limiter(rules: RuleSet) -> Limiter {
-    let options = Options { max_keys: 8, ..Options::DEFAULT };
-    let limiter = Limiter::new(options, Arc::new(Clock::manual(START)), Arc::default());
+    let small = store::Options { max_keys: 100, replicas: None };
+    let limiter =
+        Limiter::new(Options::DEFAULT, Store::in_memory(small, Arc::new(Clock::manual(START))));
     limiter.install(rules);
     limiter
 }
@@ -53,7 +55,7 @@ fn ask_every_rule(limiter: &Limiter) {
     ] {
         let descriptors = vec![entries.parse::<Pairs>().unwrap().0.into()];
         let request = Request { domain: "edge".into(), descriptors, ..Request::default() };
-        let decision = limiter.decide_in_memory(&request, || {}).unwrap();
+        let decision = limiter.decide_offline(&request).unwrap();
         response::write(&decision, &request, &AnswerOptions::default());
     }
 }
@@ -93,10 +95,10 @@ fn state_file(input: &[u8]) {
         [b"tollbar\n\x01\0\0\0".to_vec(), block(times), block(records), block(&[])].concat();
     for file in [input, &wrapped] {
         let limiter = limiter(load(RULES).unwrap());
-        let _ = state_file::read(limiter.table(), Now::at(START), file);
+        let _ = state_file::read(limiter.store().table(), Now::at(START), file);
         ask_every_rule(&limiter);
         let mut saved = Vec::new();
-        state_file::write(limiter.table(), Now::at(START), &mut saved, || {}).unwrap();
+        state_file::write(limiter.store().table(), Now::at(START), &mut saved, || {}).unwrap();
     }
 }
 
@@ -120,7 +122,7 @@ fn decision(input: &[u8]) {
         (limiter(load(RULES).unwrap()), messages::request::read(message, &http::HeaderMap::new()));
     for seconds in [0, 0, 0, 1, 400, 86_400] {
         limiter.clock().set(START + seconds * SECOND);
-        let decision = match limiter.decide_in_memory(&request, || {}) {
+        let decision = match limiter.decide_offline(&request) {
             Ok(decision) => decision,
             Err(error) => {
                 return assert!(matches!(

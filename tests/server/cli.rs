@@ -95,8 +95,12 @@ fn the_manual_has_every_flag_and_metric() {
             "--{flag}"
         );
     }
-    let (source, manual) = (repo_file("src/telemetry/metrics.rs"), repo_file("docs/metrics.md"));
-    let names: Vec<_> = source.split('"').filter(|text| text.starts_with("tollbar_")).collect();
-    assert!(names.len() > 20);
-    assert_eq!(names.iter().find(|name| !manual.contains(&format!("`{name}`"))), None);
+    let names = std::process::Command::new("grep")
+        .args(["-rhoE", r#""tollbar_[a-z_]+""#])
+        .arg(crate::support::repo_path("src"))
+        .output();
+    let (names, manual) =
+        (String::from_utf8(names.unwrap().stdout).unwrap(), repo_file("docs/metrics.md"));
+    assert!(names.lines().count() > 20);
+    assert_eq!(names.lines().find(|name| !manual.contains(&name.replace('"', "`"))), None);
 }

@@ -95,18 +95,15 @@ fn a_request_across_slots_gives_back_what_it_took() {
 
 #[test]
 #[ignore = "needs valkey-server"]
-fn leaky_buckets_in_different_slots_keep_their_spacing_under_concurrent_calls() {
+fn concurrent_calls_that_their_own_leaky_bucket_refuses_take_no_shared_slot() {
     let cluster = Cluster::start();
     let world = Store(Some(&cluster.url())).world(
-        "[{key: fast, rate_limit: {rate: 10/s, queue: 100, pacing: proxy}}, {key: slow, rate_limit: {rate: 1/s, queue: 9, pacing: proxy}},
+        "[{key: fast, rate_limit: {rate: 10/s, queue: 100, pacing: proxy}}, {key: slow, rate_limit: {rate: 1/s, queue: 4, pacing: proxy}},
           {key: once, rate_limit: {rate: 1/day}}]",
     );
-    let turn = AtomicUsize::new(0);
-    let mut delays = at_once(12, || {
-        world.ask(&format!("fast=a slow={}", turn.fetch_add(1, Relaxed) % 4)).decision.delay
-    });
-    delays.sort_unstable();
-    assert!(delays.windows(2).all(|pair| pair[1] - pair[0] >= SECOND / 10), "{delays:?}");
+    let admitted = at_once(20, || world.ask("fast=a slow=greedy").is_ok());
+    assert_eq!(admitted.into_iter().filter(|&ok| ok).count(), 5);
+    assert_eq!(world.ask("fast=a").decision.delay, 5 * SECOND / 10);
 
     assert_eq!(
         at_once(30, || world.ask("once=a slow=shared").is_ok())
@@ -120,7 +117,7 @@ fn leaky_buckets_in_different_slots_keep_their_spacing_under_concurrent_calls() 
 
 #[test]
 #[ignore = "needs valkey-server"]
-fn looks_on_one_replica_turn_overdraft_on_for_charges_on_another() {
+fn a_look_on_one_replica_opens_a_report_for_another() {
     let (valkey, rules) = (Valkey::start(), "[{key: user, rate_limit: {rate: 25/hour}}]");
     let [looker, charger] =
         [(); 2].map(|()| Store(Some(&valkey.url())).replica(Clock::manual(START), rules));

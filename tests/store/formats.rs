@@ -42,14 +42,15 @@ fn remaining(world: &World) -> Vec<u32> {
 fn saved() -> Vec<u8> {
     let (world, mut file) = (Store(None).world(RULES), Vec::new());
     use_buckets(&world);
-    state_file::write(world.limiter.table(), world.limiter.clock().now(), &mut file, || {})
+    state_file::write(world.limiter.store().table(), world.limiter.clock().now(), &mut file, || {})
         .unwrap();
     file
 }
 
 fn restored(file: &[u8], seconds: f64) -> Vec<u32> {
     let world = Store(None).world(RULES);
-    state_file::read(world.limiter.table(), world.at(seconds).limiter.clock().now(), file).unwrap();
+    state_file::read(world.limiter.store().table(), world.at(seconds).limiter.clock().now(), file)
+        .unwrap();
     remaining(&world)
 }
 

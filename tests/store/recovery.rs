@@ -5,6 +5,7 @@ use tollbar::algorithm::Algorithm;
 use tollbar::descriptor::Entry;
 use tollbar::limiter::Request;
 use tollbar::rules::OnStoreFailure;
+use tollbar::store::Health;
 
 use super::groups::Cluster;
 use crate::behaviour::world::{DOMAIN, Store, World};
@@ -15,14 +16,18 @@ fn enforcing_locally(url: &str, limit: &str) -> World {
     let rules = format!("[{{key: user, rate_limit: {{{limit}}}}}]");
     let world = Store(Some(url))
         .world_with(&rules, |options| options.on_store_failure = OnStoreFailure::Local);
-    eventually("the store is found", || world.limiter.store_is_up() == Some(true));
+    eventually("the store is found", || is_up(&world));
     world
+}
+
+fn is_up(world: &World) -> bool {
+    world.limiter.store().health() != Health::Down
 }
 
 /// Makes the server refuse writes, or take them again.
 fn set_up(valkey: &Valkey, world: &World, up: bool) {
     valkey.cli(&["config", "set", "min-replicas-to-write", if up { "0" } else { "1" }]);
-    eventually("the change is seen", || world.limiter.store_is_up() == Some(up));
+    eventually("the change is seen", || is_up(world) == up);
 }
 
 #[test]

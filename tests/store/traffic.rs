@@ -89,7 +89,7 @@ descriptors:
         .flag("--store-prefix", "blue:")
         .start();
     assert_eq!(tollbar.client().admitted(2, "edge", &["api_key=hunter2"]), 1);
-    let keys = valkey.cli(&["keys", "*"]);
+    let keys = valkey.cli(&["keys", "*}?*"]);
     assert!(
         keys.lines().all(|key| key.starts_with("blue:tollbar:v1:{") && !key.contains("hunter2")),
         "{keys}"

@@ -25,7 +25,7 @@ const DEFAULT_FLAGS: [(&str, &str); 5] = [
     ("--http", "127.0.0.1:0"),
     ("--admin", "127.0.0.1:0"),
     ("--log-format", "json"),
-    ("--workers", "1"),
+    ("--workers", "3"),
 ];
 
 /// How to start `tollbar serve`. One builder can start many servers.

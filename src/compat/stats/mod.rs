@@ -9,7 +9,8 @@ use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
 
-use crate::telemetry::metrics::{Metrics, Readings};
+use crate::limiter::Limiter;
+use crate::telemetry::by_rule;
 use crate::telemetry::series::Ruling;
 
 /// The one timer, in milliseconds.
@@ -19,30 +20,30 @@ const RULES: &str = "ratelimit.service.rate_limit";
 /// Totals since the start, by dotted name.
 pub type Counters = BTreeMap<String, u64>;
 
-pub fn counters(metrics: &Metrics, readings: &Readings) -> Counters {
+pub fn counters(limiter: &Limiter) -> Counters {
+    let metrics = limiter.metrics();
     let errors = &metrics.errors;
     let service_errors = errors.invalid_request.get() + errors.no_rules.get();
-    let [ok, over, shadow] =
-        [Ruling::Ok, Ruling::OverLimit, Ruling::Shadow].map(|it| metrics.requests(it).get());
-    let calls = ok + over + shadow + service_errors + errors.store.get();
+    let [ok, over, shadow, reports] = Ruling::OF_REQUESTS.map(|it| metrics.requests(it).get());
+    let calls = ok + over + shadow + reports + service_errors + errors.store.get();
     let of_process = [
         ("ratelimit_server.ShouldRateLimit.total_requests", calls),
-        ("ratelimit.service.call.should_rate_limit.redis_error", errors.store.get()),
+        ("ratelimit.service.call.should_rate_limit.redis_error", limiter.store().missed_calls()),
         ("ratelimit.service.call.should_rate_limit.service_error", service_errors),
-        ("ratelimit.service.config_load_success", metrics.reloads_ok.get()),
-        ("ratelimit.service.config_load_error", metrics.reloads_failed.get()),
+        ("ratelimit.service.config_load_success", metrics.reloads.ok.get()),
+        ("ratelimit.service.config_load_error", metrics.reloads.failed.get()),
         ("ratelimit.service.global_shadow_mode", shadow),
         // Upstream names each unknown domain, which lets callers add series without end.
         ("ratelimit.service.rate_limit.unknown.domain_not_found", metrics.unknown_domain.get()),
     ];
     let mut counters: Counters = of_process.map(|(name, count)| (name.into(), count)).into();
 
-    for series in readings.shown_series() {
+    for series in by_rule::shown(&limiter.all_series()) {
         let rule = stat_name(&format!("{}.{}", series.name.domain, series.name.path));
-        let [ok, over, shadow, lifted] = Ruling::ALL.map(|ruling| series.hits(ruling));
+        let [ok, over, shadow, lifted, reported] = Ruling::ALL.map(|ruling| series.hits(ruling));
         for (stat, count) in [
             ("total_hits", series.total_hits()),
-            ("within_limit", ok),
+            ("within_limit", ok.wrapping_add(reported)),
             ("over_limit", over.wrapping_add(shadow).wrapping_add(lifted)),
             ("near_limit", series.near_limit.get()),
             ("shadow_mode", shadow),

@@ -1,48 +1,49 @@
 //! Upstream's stats in the Prometheus text format.
 
 use std::collections::BTreeMap;
-use std::fmt::Write;
 
-use metrics_exporter_prometheus::formatting::{sanitize_label_key, sanitize_metric_name};
+use metrics_exporter_prometheus::LabelSet;
+use metrics_exporter_prometheus::formatting::sanitize_metric_name;
 
-use super::mapper::{Kind, Mapped, Mapper};
+use super::mapper::{Kind, Mapper};
 use super::{RESPONSE_TIME, counters};
-use crate::telemetry::metrics::{Metrics, Readings};
-use crate::telemetry::page::Page;
+use crate::limiter::Limiter;
+use crate::telemetry::{self, Exposition};
 
 const HELP: &str = "As envoyproxy/ratelimit reports it.";
 const MILLISECONDS: f64 = 1_000.0;
 
 /// It takes a while with many rules, so keep it off the workers.
-pub fn render(mapper: &Mapper, metrics: &Metrics, readings: &Readings, page: &mut Page) {
+pub fn write(mapper: &Mapper, limiter: &Limiter, page: &mut Exposition) {
+    let map = |stat: &str, kind| {
+        let mut mapped = mapper.map(stat, kind).filter(|mapped| !mapped.name.is_empty())?;
+        // Prometheus takes an empty label for a missing one, and would see the series twice.
+        mapped.labels.retain(|(_, value)| !value.is_empty());
+        Some(mapped)
+    };
     // Stats that map to the same name and labels add up.
-    let mut families = BTreeMap::<String, BTreeMap<String, u64>>::new();
-    for (stat, count) in counters(metrics, readings).into_iter() {
-        if let Some(mapped) = mapper.map(&stat, Kind::Counter).filter(|it| !it.name.is_empty()) {
+    let mut families = BTreeMap::<String, BTreeMap<_, u64>>::new();
+    for (stat, count) in counters(limiter) {
+        if let Some(mapped) = map(&stat, Kind::Counter) {
             let family = families.entry(sanitize_metric_name(&mapped.name)).or_default();
-            let total = family.entry(labels(&mapped).join(",")).or_default();
+            let total = family.entry(mapped.labels).or_default();
             *total = total.wrapping_add(count);
         }
     }
-    for (name, family) in families {
-        let _ = writeln!(page.end(), "# HELP {name} {HELP}\n# TYPE {name} counter");
-        for (labels, count) in family {
-            let labels = if labels.is_empty() { labels } else { format!("{{{labels}}}") };
-            let _ = writeln!(page.end(), "{name}{labels} {count}");
-        }
+    for (name, samples) in families {
+        let mut family = page.counter(&name, HELP);
+        samples.iter().for_each(|(pairs, count)| family.sample(&labels(pairs), None, count));
     }
-    if let Some(timer) = mapper.map(RESPONSE_TIME, Kind::Timer) {
-        let (name, per_second) = (sanitize_metric_name(&timer.name), MILLISECONDS * timer.scale);
-        *page.end() +=
-            &metrics.decision_latencies().render(&name, HELP, &labels(&timer), per_second);
+    if let Some(timer) = map(RESPONSE_TIME, Kind::Timer) {
+        let (durations, scale) = (&limiter.metrics().decision_duration, MILLISECONDS * timer.scale);
+        page.histogram(&sanitize_metric_name(&timer.name), HELP).distribution(
+            &labels(&timer.labels),
+            durations,
+            scale,
+        );
     }
 }
 
-/// Prometheus takes an empty label for a missing one, and would see the series twice.
-fn labels(mapped: &Mapped) -> Vec<String> {
-    let label = |(name, value): &(String, String)| {
-        let value = value.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
-        format!("{}=\"{value}\"", sanitize_label_key(name))
-    };
-    mapped.labels.iter().filter(|(_, value)| !value.is_empty()).map(label).collect()
+fn labels(pairs: &[(String, String)]) -> LabelSet {
+    telemetry::labels(pairs.iter().map(|(name, value)| (&**name, &**value)))
 }

@@ -9,9 +9,8 @@ use tokio::net::{TcpStream, UdpSocket, lookup_host};
 
 use super::mapper::{Kind, Mapper};
 use super::{Counters, RESPONSE_TIME, counters};
-use crate::telemetry::latency::{BOUNDS, Counts};
-use crate::telemetry::metrics::{Metrics, Readings};
-use crate::telemetry::page::Page;
+use crate::limiter::Limiter;
+use crate::telemetry::LATENCY_BOUNDS as BOUNDS;
 
 /// What fits in one Ethernet frame, with room for tunnels.
 const MAX_DATAGRAM: usize = 1_432;
@@ -39,37 +38,39 @@ pub struct Config {
 #[derive(Default)]
 pub struct Totals {
     counters: Counters,
-    latencies: Counts,
+    latencies: Vec<u64>,
 }
 
 impl Totals {
-    pub fn read(metrics: &Metrics, readings: &Readings) -> Self {
+    pub fn read(limiter: &Limiter) -> Self {
         Self {
-            counters: counters(metrics, readings),
-            latencies: metrics.decision_latencies().counts(),
+            counters: counters(limiter),
+            latencies: limiter.metrics().decision_duration.counts(),
         }
     }
 }
 
 impl Config {
     /// What was counted from `sent` to `now`.
-    pub fn lines(&self, sent: &Totals, now: &Totals) -> Page {
+    pub fn lines(&self, sent: &Totals, now: &Totals) -> String {
         let counters = now.counters.iter().filter_map(|(stat, &total)| {
             // A rule that was removed and added again starts from zero.
             let count = total.checked_sub(*sent.counters.get(stat).unwrap_or(&0)).unwrap_or(total);
             (count > 0).then(|| self.line(stat, Kind::Counter, &format!("{count}|c")))?
         });
         // One line for each bucket, whose sample rate tells how many calls it stands for.
-        let timers = now.latencies.iter().zip(sent.latencies).enumerate();
+        let timers = now
+            .latencies
+            .iter()
+            .zip(sent.latencies.iter().copied().chain(std::iter::repeat(0)))
+            .enumerate();
         let timers =
             timers.filter(|(_, (now, sent))| *now > sent).filter_map(|(at, (now, sent))| {
                 let milliseconds = (BOUNDS[at.min(BOUNDS.len() - 1)] * 1e6).round() / 1e3;
                 let rate = 1.0 / (now - sent) as f64;
                 self.line(RESPONSE_TIME, Kind::Timer, &format!("{milliseconds}|ms|@{rate}"))
             });
-        let mut page = Page::default();
-        counters.chain(timers).for_each(|line| *page.end() += &line);
-        page
+        counters.chain(timers).collect()
     }
 
     fn line(&self, stat: &str, kind: Kind, value: &str) -> Option<String> {
@@ -93,41 +94,34 @@ impl Config {
         Some(format!("{name}:{value}{}{tags}\n", if tags.is_empty() { "" } else { "|#" }))
     }
 
-    pub async fn send(&self, lines: Page) -> anyhow::Result<()> {
-        let pieces = lines.into_pieces();
+    pub async fn send(&self, lines: &str) -> anyhow::Result<()> {
         let send = async {
             match self.protocol {
-                _ if pieces.iter().all(String::is_empty) => Ok(()),
-                Protocol::Tcp => self.send_stream(&pieces).await,
-                Protocol::Udp | Protocol::Dogstatsd => self.send_datagrams(&pieces).await,
+                _ if lines.is_empty() => Ok(()),
+                Protocol::Tcp => self.send_stream(lines).await,
+                Protocol::Udp | Protocol::Dogstatsd => self.send_datagrams(lines).await,
             }
         };
         tokio::time::timeout(SEND_TIMEOUT, send).await.context("it took too long")?
     }
 
     /// A kept connection would swallow the first push after the server's restart.
-    async fn send_stream(&self, pieces: &[String]) -> anyhow::Result<()> {
-        let mut stream = TcpStream::connect(&self.server).await?;
-        for piece in pieces {
-            stream.write_all(piece.as_bytes()).await?;
-        }
-        Ok(())
+    async fn send_stream(&self, lines: &str) -> anyhow::Result<()> {
+        Ok(TcpStream::connect(&self.server).await?.write_all(lines.as_bytes()).await?)
     }
 
-    async fn send_datagrams(&self, pieces: &[String]) -> anyhow::Result<()> {
+    async fn send_datagrams(&self, lines: &str) -> anyhow::Result<()> {
         let server = lookup_host(&self.server).await?.min_by_key(SocketAddr::is_ipv6);
         let server = server.context("the host has no address")?;
         let socket = match server {
             SocketAddr::V4(_) => UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)).await?,
             SocketAddr::V6(_) => UdpSocket::bind((Ipv6Addr::UNSPECIFIED, 0)).await?,
         };
-        for piece in pieces {
-            let (mut datagram, mut lines) = (String::new(), piece.split_inclusive('\n').peekable());
-            while let Some(line) = lines.next() {
-                datagram += line;
-                if lines.peek().is_none_or(|next| datagram.len() + next.len() > MAX_DATAGRAM) {
-                    socket.send_to(std::mem::take(&mut datagram).as_bytes(), server).await?;
-                }
+        let (mut datagram, mut lines) = (String::new(), lines.split_inclusive('\n').peekable());
+        while let Some(line) = lines.next() {
+            datagram += line;
+            if lines.peek().is_none_or(|next| datagram.len() + next.len() > MAX_DATAGRAM) {
+                socket.send_to(std::mem::take(&mut datagram).as_bytes(), server).await?;
             }
         }
         Ok(())

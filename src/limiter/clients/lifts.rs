@@ -1,5 +1,6 @@
 //! Descriptors that are not refused for a while.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
@@ -8,9 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::algorithm::Micros;
 use crate::descriptor::DescriptorId;
-use crate::limiter::Limiter;
-use crate::runtime::clock::{Clock, micros};
-use crate::store::redis::{StoredLift, Unavailable};
+use crate::runtime::clock::micros;
+use crate::store::{Note, Store, Unavailable};
 
 /// Every replica reads the whole list each second.
 const MAX_LIFTS: usize = 1_000;
@@ -42,8 +42,8 @@ pub enum LiftError {
     Store(#[from] Unavailable),
 }
 
-#[derive(Default)]
 pub struct Lifts {
+    store: Arc<Store>,
     /// Each with its end on the steady clock.
     current: ArcSwap<HashMap<DescriptorId, (Micros, LiftNote)>>,
     /// Keeps an older reading of the store from overwriting a newer change.
@@ -51,19 +51,25 @@ pub struct Lifts {
 }
 
 impl Lifts {
+    pub fn new(store: Arc<Store>) -> Self {
+        Self { store, current: ArcSwap::default(), changing: Default::default() }
+    }
+
+    fn now(&self) -> Micros {
+        self.store.clock().now().steady
+    }
+
     /// Tells whether a descriptor is lifted, from one reading of the list.
     #[inline]
-    pub fn covering<'a>(&self, clock: &'a Clock) -> impl Fn(DescriptorId) -> bool + use<'a> {
+    pub fn covering(&self) -> impl Fn(DescriptorId) -> bool {
         let current = self.current.load();
-        move |id| current.get(&id).is_some_and(|&(until, _)| clock.now().steady < until)
+        move |id| current.get(&id).is_some_and(|&(until, _)| self.now() < until)
     }
-}
 
-impl Limiter {
     /// The lifts in force, the soonest to end first.
-    pub fn lifts(&self) -> Vec<Lift> {
-        let now = self.clock.now().steady;
-        let mut lifts: Vec<_> = (self.lifts.current.load().iter())
+    pub fn list(&self) -> Vec<Lift> {
+        let now = self.now();
+        let mut lifts: Vec<_> = (self.current.load().iter())
             .filter(|(_, (until, _))| now < *until)
             .map(|(&id, (until, note))| Lift {
                 id,
@@ -76,59 +82,44 @@ impl Limiter {
     }
 
     /// Stops refusing a descriptor for `lift.left`, on every replica of the store.
-    pub async fn lift(&self, lift: Lift) -> Result<(), LiftError> {
+    pub async fn add(&self, lift: Lift) -> Result<(), LiftError> {
         if !(Duration::from_millis(1)..=MAX_LIFT).contains(&lift.left) {
             return Err(LiftError::Duration);
         }
-        if self.lifts().iter().filter(|other| other.id != lift.id).count() >= MAX_LIFTS {
+        if self.list().iter().filter(|other| other.id != lift.id).count() >= MAX_LIFTS {
             return Err(LiftError::TooMany);
         }
-        Ok(self.sync_lifts(Some(lift)).await?)
+        Ok(self.sync(Some(lift)).await?)
     }
 
     /// Returns whether there was such a lift.
     pub async fn revoke(&self, id: DescriptorId) -> Result<bool, Unavailable> {
-        self.sync_lifts(None).await?;
-        let existed = self.lifts.covering(&self.clock)(id);
-        self.sync_lifts(Some(Lift { id, left: Duration::ZERO, note: LiftNote::default() })).await?;
+        self.sync(None).await?;
+        let existed = self.covering()(id);
+        self.sync(Some(Lift { id, left: Duration::ZERO, note: LiftNote::default() })).await?;
         Ok(existed)
     }
 
     /// Applies `change`, takes in other replicas' changes, and logs whatever started or ended.
-    pub(crate) async fn sync_lifts(&self, change: Option<Lift>) -> Result<(), Unavailable> {
-        let _changing = self.lifts.changing.lock().await;
+    pub(crate) async fn sync(&self, change: Option<Lift>) -> Result<(), Unavailable> {
+        let _changing = self.changing.lock().await;
         let changed = change.as_ref().map(|lift| lift.id);
-        let lifts = match &self.shared {
-            None => self
-                .lifts()
-                .into_iter()
-                .filter(|lift| Some(lift.id) != changed)
-                .chain(change)
-                .collect(),
-            Some(shared) => {
-                let store = |Lift { id, left, note }| StoredLift {
-                    id,
-                    left,
-                    note: serde_json::json!(note).to_string(),
-                };
-                let read = |StoredLift { id, left, note }| Lift {
-                    id,
-                    left,
-                    note: serde_json::from_str(&note).unwrap_or_default(),
-                };
-                shared
-                    .store
-                    .redis()
-                    .lifts(change.map(store))
-                    .await?
-                    .into_iter()
-                    .map(read)
-                    .collect::<Vec<_>>()
-            }
+        let write = |Lift { id, left, note }| Note {
+            name: id.to_string(),
+            left,
+            text: serde_json::json!(note).to_string(),
         };
-        let (before, now) = (self.lifts.current.load_full(), self.clock.now().steady);
+        let read = |Note { name, left, text }| {
+            Some(Lift {
+                id: name.parse().ok()?,
+                left,
+                note: serde_json::from_str(&text).unwrap_or_default(),
+            })
+        };
+        let lifts = self.store.lifts(change.map(write)).await?.into_iter().filter_map(read);
+        let (before, now) = (self.current.load_full(), self.now());
         let mut after = HashMap::default();
-        for Lift { id, left, note } in lifts.into_iter().filter(|lift| !lift.left.is_zero()) {
+        for Lift { id, left, note } in lifts {
             if Some(id) == changed || !before.contains_key(&id) {
                 let seconds = left.as_secs_f64().round() as u64;
                 tracing::warn!(%id, domain = note.domain, descriptor = note.descriptor, reason = note.reason, seconds, "limit lifted");
@@ -138,7 +129,7 @@ impl Limiter {
         for (id, (_, note)) in before.iter().filter(|(id, _)| !after.contains_key(id)) {
             tracing::warn!(%id, domain = note.domain, descriptor = note.descriptor, "lift ended");
         }
-        self.lifts.current.store(after.into());
+        self.current.store(after.into());
         Ok(())
     }
 }

@@ -9,12 +9,12 @@ use bytes::Bytes;
 use h2::RecvStream;
 use http_body::{Body, Frame};
 use smallvec::SmallVec;
+use tokio::time::Sleep;
 use tonic::Status;
 
-use crate::server::messages::request::MAX_MESSAGE;
+use super::PREFIX_BYTES;
+use crate::server::messages::request::{BODY_TIMEOUT, MAX_MESSAGE, too_large, too_slow};
 
-/// A compression flag and a length come before each gRPC message.
-const PREFIX_BYTES: usize = 5;
 /// Room for each of a connection's streams to carry a 60 KB value.
 const MAX_RESERVED: usize = 96 << 20;
 
@@ -32,12 +32,26 @@ pub struct Chunks {
     /// What has yet to arrive of the current message.
     awaited: usize,
     reserved: usize,
+    messages: usize,
+    /// Set for a call that must have exactly one message, by this time.
+    unary_deadline: Option<Pin<Box<Sleep>>>,
 }
 
 impl Chunks {
     /// `first` was already taken from `rest`.
-    pub fn new(first: Bytes, rest: RecvStream, budget: Budget) -> Self {
-        Self { first: Some(first), rest, budget, prefix: SmallVec::new(), awaited: 0, reserved: 0 }
+    pub fn new(first: Bytes, rest: RecvStream, budget: Budget, is_unary: bool) -> Self {
+        let unary_deadline = is_unary.then(|| Box::pin(tokio::time::sleep(BODY_TIMEOUT)));
+        let (prefix, awaited, reserved, messages) = Default::default();
+        Self {
+            first: Some(first),
+            rest,
+            budget,
+            prefix,
+            awaited,
+            reserved,
+            messages,
+            unary_deadline,
+        }
     }
 
     fn reserve_for(&mut self, mut chunk: &[u8]) -> Result<(), Status> {
@@ -45,13 +59,17 @@ impl Chunks {
             let skipped = self.awaited.min(chunk.len());
             self.awaited -= skipped;
             let Some((&byte, rest)) = chunk[skipped..].split_first() else { return Ok(()) };
+            if self.messages > 0 && self.unary_deadline.is_some() {
+                return Err(Status::invalid_argument("the call has more than one message"));
+            }
             chunk = rest;
             self.prefix.push(byte);
             if let [_, a, b, c, d] = self.prefix[..] {
                 self.prefix.clear();
+                self.messages += 1;
                 self.awaited = u32::from_be_bytes([a, b, c, d]) as usize;
                 if self.awaited > MAX_MESSAGE {
-                    return Err(crate::server::messages::request::too_large());
+                    return Err(too_large());
                 }
                 let more = self.awaited.saturating_sub(self.reserved);
                 self.reserved += more;
@@ -73,10 +91,20 @@ impl Body for Chunks {
         mut self: Pin<&mut Self>,
         context: &mut Context,
     ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
+        if self.unary_deadline.as_mut().is_some_and(|it| it.as_mut().poll(context).is_ready()) {
+            return Poll::Ready(Some(Err(too_slow())));
+        }
         let chunk = match self.first.take() {
             Some(first) => first,
             None => match ready!(self.rest.poll_data(context)) {
                 Some(chunk) => chunk.map_err(|_| Status::aborted("the caller has gone"))?,
+                None if self.unary_deadline.is_some()
+                    && (self.messages == 0 || self.awaited > 0) =>
+                {
+                    return Poll::Ready(Some(Err(Status::invalid_argument(
+                        "the call has no whole message",
+                    ))));
+                }
                 None => return Poll::Ready(None),
             },
         };

@@ -10,19 +10,22 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::future::{BoxFuture, Either};
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use h2::server::{Builder, Connection};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::task::coop::unconstrained;
 use tokio::time::{sleep, timeout};
 
+use super::DECISION_PATH;
+use super::body::{Budget, Chunks};
 use super::coalesce::Unvectored;
-use super::router::Introspection;
-use super::shortcut::{DECISION_PATH, Decisions, Waiting};
+use super::router::Router;
+use super::shortcut::{self, Waiting};
+use crate::net::listener::Stream;
 use crate::net::tls;
 use crate::runtime::workers::Load;
-use crate::server::listener::{Peer, Stream};
-use crate::server::service::Service;
+use crate::server::connections::Peer;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// Envoy opens another connection when it needs more.
@@ -39,8 +42,7 @@ const MAX_BATCH: usize = 128;
 const LINGER: Duration = Duration::from_secs(1);
 
 pub struct Http2 {
-    pub service: Arc<Service>,
-    pub introspection: Introspection,
+    pub router: Router,
     pub tls: Option<Arc<tls::Acceptor>>,
     /// Closing old connections lets a TCP balancer give new replicas their share.
     pub max_age: Duration,
@@ -89,10 +91,10 @@ impl Http2 {
         };
         let mut pump = Pump {
             connection: connection?,
-            decisions: Decisions { service: self.service.clone(), budget: Default::default() },
-            introspection: self.introspection.clone(),
+            router: self.router.clone(),
+            budget: Budget::default(),
             peer,
-            load: Some(load),
+            load,
             batch: Vec::new(),
             waiting: FuturesUnordered::new(),
             busy: None,
@@ -125,12 +127,12 @@ type Accepted = (http::Request<h2::RecvStream>, h2::server::SendResponse<Bytes>)
 
 struct Pump<Io> {
     connection: Connection<Io, Bytes>,
-    decisions: Decisions,
-    introspection: Introspection,
+    router: Router,
+    budget: Budget,
     peer: Arc<Peer>,
-    load: Option<Load>,
+    load: Load,
     batch: Vec<Accepted>,
-    waiting: FuturesUnordered<Waiting>,
+    waiting: FuturesUnordered<Either<Waiting, BoxFuture<'static, ()>>>,
     /// Marks the connection as in use while calls wait.
     busy: Option<Arc<Peer>>,
 }
@@ -161,24 +163,32 @@ impl<Io: AsyncRead + AsyncWrite + Unpin> Pump<Io> {
             return false;
         }
         self.peer.note_call();
-        for (request, respond) in self.batch.drain(..) {
-            if request.uri().path() == DECISION_PATH {
-                self.waiting.extend(self.decisions.call(request, respond));
-                continue;
-            }
-            // Envoy checks health on a connection of its own, which should not count as load.
-            self.load = None;
-            let call =
-                self.introspection.clone().call(request, respond, self.decisions.budget.clone());
-            // A health watch never ends by itself, and must not hold up a shutdown.
-            let closing = self.peer.all.closing.clone();
-            tokio::spawn(async move {
+        for (mut request, respond) in self.batch.drain(..) {
+            let is_decision = request.uri().path() == DECISION_PATH;
+            self.load.note_call(is_decision);
+            let read =
+                if is_decision { shortcut::read(request.body_mut()) } else { Err(Bytes::new()) };
+            let start = match read {
+                Ok(message) => {
+                    let headers = request.into_parts().0.headers;
+                    let waiting = shortcut::call(&self.router.responder, message, headers, respond);
+                    self.waiting.extend(waiting.map(Either::Left));
+                    continue;
+                }
+                Err(start) => start,
+            };
+            let request =
+                request.map(|rest| Chunks::new(start, rest, self.budget.clone(), is_decision));
+            let (call, closing) =
+                (self.router.clone().call(request, respond), self.peer.all.closing.clone());
+            self.waiting.push(Either::Right(Box::pin(async move {
                 tokio::select! {
                     biased;
                     _ = call => {}
-                    () = closing.cancelled() => {}
+                    // A health watch never ends by itself, and must not hold up a shutdown.
+                    () = closing.cancelled(), if !is_decision => {}
                 }
-            });
+            })));
         }
         true
     }

@@ -1,7 +1,22 @@
 //! The gRPC listener's connections and services.
+//!
+//! Calls go to the [`router`] of tonic's generated servers. A decision that has arrived whole takes
+//! the [`shortcut`] instead, which gives the same answer without a future.
 
 mod body;
 mod coalesce;
+mod codec;
 pub mod connection;
 pub mod router;
-pub mod shortcut;
+mod shortcut;
+
+#[allow(clippy::all, reason = "generated")]
+mod generated {
+    include!(concat!(env!("OUT_DIR"), "/server/envoy.service.ratelimit.v3.rs"));
+}
+
+pub use generated::rate_limit_service_server::SERVICE_NAME;
+
+const DECISION_PATH: &str = "/envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit";
+/// A compression flag and a length come before each gRPC message.
+const PREFIX_BYTES: usize = 5;

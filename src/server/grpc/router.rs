@@ -1,48 +1,82 @@
-//! gRPC health and reflection, on tonic's own servers.
+//! tonic's generated servers behind one router: decisions, health and reflection.
 
+use std::error::Error as _;
 use std::future::poll_fn;
+use std::sync::Arc;
 
 use bytes::Bytes;
-use h2::RecvStream;
 use h2::server::SendResponse;
 use http_body_util::BodyExt;
+use tonic::Status;
 use tonic::body::Body;
 use tonic::service::Routes;
 use tonic_health::pb::health_server::{Health, HealthServer};
 use tower::ServiceExt;
 
-use super::body::{Budget, Chunks};
+use super::DECISION_PATH;
+use super::body::Chunks;
+use super::generated::rate_limit_service_server::{RateLimitService, RateLimitServiceServer};
+use crate::limiter;
 use crate::proto::RLS_DESCRIPTORS;
+use crate::proto::rls::{RateLimitRequest, RateLimitResponse};
+use crate::server::messages::Responder;
+use crate::server::messages::request::MAX_MESSAGE;
+
+#[tonic::async_trait]
+impl RateLimitService for Responder {
+    async fn should_rate_limit(
+        &self,
+        request: tonic::Request<RateLimitRequest>,
+    ) -> Result<tonic::Response<RateLimitResponse>, Status> {
+        let (metadata, _, message) = request.into_parts();
+        let decided = self.decide(message, metadata.into_headers()).wait().await;
+        self.answer(&decided).map(tonic::Response::new)
+    }
+}
 
 #[derive(Clone)]
-pub struct Introspection(Routes);
+pub struct Router {
+    pub responder: Arc<Responder>,
+    routes: Routes,
+}
 
-impl Introspection {
-    pub fn new(health: HealthServer<impl Health>) -> anyhow::Result<Self> {
+impl Router {
+    pub fn new(
+        responder: Arc<Responder>,
+        health: HealthServer<impl Health>,
+    ) -> anyhow::Result<Self> {
+        let decisions = RateLimitServiceServer::from_arc(responder.clone())
+            .max_decoding_message_size(MAX_MESSAGE);
         let reflection = || {
             tonic_reflection::server::Builder::configure()
                 .register_encoded_file_descriptor_set(RLS_DESCRIPTORS)
                 .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
         };
-        let routes = Routes::new(health)
+        let routes = Routes::new(decisions)
+            .add_service(health)
             .add_service(reflection().build_v1()?)
             .add_service(reflection().build_v1alpha()?);
-        Ok(Self(routes.prepare()))
+        Ok(Self { responder, routes: routes.prepare() })
     }
 
     /// Any other method is UNIMPLEMENTED. An error means that the caller has gone.
     pub async fn call(
         self,
-        request: http::Request<RecvStream>,
+        mut request: http::Request<Chunks>,
         mut respond: SendResponse<Bytes>,
-        budget: Budget,
     ) -> Result<(), h2::Error> {
-        let request = request.map(|stream| Body::new(Chunks::new(Bytes::new(), stream, budget)));
+        let is_decision = request.uri().path() == DECISION_PATH;
+        // As on the shortcut, only a message that is in fact compressed is refused for it.
+        request.headers_mut().remove("grpc-encoding");
         let (head, mut body) = tokio::select! {
             biased;
-            Ok(response) = ServiceExt::<http::Request<Body>>::oneshot(self.0, request) => response.into_parts(),
+            Ok(response) = ServiceExt::<http::Request<Body>>::oneshot(self.routes, request.map(Body::new)) => response.into_parts(),
             reset = poll_fn(|context| respond.poll_reset(context)) => return reset.map(drop),
         };
+        let is_ours = |status: &Status| status.source().is_some_and(|it| it.is::<limiter::Error>());
+        if is_decision && head.extensions.get().is_some_and(|status| !is_ours(status)) {
+            self.responder.service.count_malformed();
+        }
         let only_headers = http_body::Body::is_end_stream(&body);
         let mut stream =
             respond.send_response(http::Response::from_parts(head, ()), only_headers)?;

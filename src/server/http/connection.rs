@@ -9,8 +9,9 @@ use hyper::server::conn::http1::Builder;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tower::Service;
 
+use crate::net::listener::Stream;
 use crate::runtime::workers::Load;
-use crate::server::listener::{Peer, Stream};
+use crate::server::connections::Peer;
 
 /// Also closes idle connections. Longer than the usual scrape intervals and balancers' idle timeouts.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(75);

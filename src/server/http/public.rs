@@ -5,24 +5,23 @@ use std::sync::Arc;
 use axum::Router;
 use axum::body::Body;
 use axum::extract::{Request, State};
-use axum::response::{IntoResponse, Response};
+use axum::response::{AppendHeaders, IntoResponse, Response};
 use axum::routing::{get, post};
 use http::header::CONTENT_TYPE;
-use http::{HeaderName, HeaderValue, StatusCode};
+use http::{HeaderValue, StatusCode};
 use tokio::sync::watch;
 use tonic::{Code, Status};
 
 use super::admin::is_from_another_site;
 use super::{json, long_text};
-use crate::proto::rls::RateLimitResponse;
-use crate::proto::rls::rate_limit_response::Code as Answer;
 use crate::server::messages::request::{BODY_TIMEOUT, MAX_MESSAGE, too_large, too_slow};
-use crate::server::service::Service;
+use crate::server::messages::{Responder, response};
+use crate::server::service::Decided;
 
 /// `Err` says why the process should get no traffic.
 pub type Health = Result<(), &'static str>;
 
-pub fn routes(service: Arc<Service>, health: watch::Receiver<Health>) -> Router {
+pub fn routes(responder: Arc<Responder>, health: watch::Receiver<Health>) -> Router {
     let healthcheck = move || {
         std::future::ready(match *health.borrow() {
             Ok(()) => (StatusCode::OK, "OK"),
@@ -33,18 +32,15 @@ pub fn routes(service: Arc<Service>, health: watch::Receiver<Health>) -> Router 
         .route("/json", post(decide))
         .route("/healthcheck", get(healthcheck))
         .route("/metrics", get(metrics))
-        .with_state(service)
+        .with_state(responder)
 }
 
-async fn metrics(State(service): State<Arc<Service>>) -> Response {
-    let limiter = service.limiter.clone();
-    long_text::respond(long_text::PROMETHEUS, move |page| {
-        limiter.metrics().render(&limiter.readings(), page)
-    })
-    .await
+async fn metrics(State(responder): State<Arc<Responder>>) -> Response {
+    let limiter = responder.service.limiter.clone();
+    long_text::respond(long_text::PROMETHEUS, move || limiter.scrape()).await
 }
 
-async fn decide(State(service): State<Arc<Service>>, request: Request) -> Response {
+async fn decide(State(responder): State<Arc<Responder>>, request: Request) -> Response {
     let (head, body) = request.into_parts();
     // A form on any website could otherwise spend or refund through the operator's browser.
     if is_from_another_site(&head.headers) {
@@ -52,20 +48,19 @@ async fn decide(State(service): State<Arc<Service>>, request: Request) -> Respon
     }
     let answer = async {
         let message = read(body).await.and_then(|body| json::read_request(&body));
-        service.decide(message.map_err(|status| service.refuse(status))?, head.headers).wait().await
+        let message = message.inspect_err(|_| responder.service.count_malformed())?;
+        reply(&responder, &responder.decide(message, head.headers).wait().await)
     };
-    match answer.await {
-        Ok(response) => reply(&response),
-        Err(status) => {
-            let code = match status.code() {
-                Code::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
-                Code::ResourceExhausted => StatusCode::PAYLOAD_TOO_LARGE,
-                Code::DeadlineExceeded => StatusCode::REQUEST_TIMEOUT,
-                _ => StatusCode::BAD_REQUEST,
-            };
-            (code, format!("{}\n", status.message())).into_response()
-        }
-    }
+    answer.await.unwrap_or_else(|status| {
+        let code = match status.code() {
+            Code::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
+            Code::ResourceExhausted => StatusCode::PAYLOAD_TOO_LARGE,
+            Code::DeadlineExceeded => StatusCode::REQUEST_TIMEOUT,
+            Code::Internal => StatusCode::INTERNAL_SERVER_ERROR,
+            _ => StatusCode::BAD_REQUEST,
+        };
+        (code, format!("{}\n", status.message())).into_response()
+    })
 }
 
 async fn read(body: Body) -> Result<bytes::Bytes, Status> {
@@ -76,23 +71,12 @@ async fn read(body: Body) -> Result<bytes::Bytes, Status> {
     read.map_err(|_| too_slow())?.map_err(|_| too_large())
 }
 
-fn reply(answer: &RateLimitResponse) -> Response {
-    let Ok(body) = json::write_response(answer) else {
-        return StatusCode::INTERNAL_SERVER_ERROR.into_response();
-    };
-    let code = if answer.overall_code() == Answer::OverLimit {
-        StatusCode::TOO_MANY_REQUESTS
-    } else {
-        StatusCode::OK
-    };
-    let mut response = (code, [(CONTENT_TYPE, HeaderValue::from_static("application/json"))], body)
-        .into_response();
-    for header in &answer.response_headers_to_add {
-        if let (Ok(name), Ok(value)) =
-            (HeaderName::try_from(&header.key), HeaderValue::try_from(&header.value))
-        {
-            response.headers_mut().append(name, value);
-        }
-    }
-    response
+fn reply(responder: &Responder, decided: &Decided) -> Result<Response, Status> {
+    let decision = decided.decision.as_ref().map_err(|&error| response::failure(error))?;
+    let body = json::write_response(&responder.answer(decided)?)
+        .map_err(|error| Status::internal(error.to_string()))?;
+    let code = if decision.is_refused() { StatusCode::TOO_MANY_REQUESTS } else { StatusCode::OK };
+    let headers = AppendHeaders(response::client_headers(decision, &responder.options));
+    Ok((code, [(CONTENT_TYPE, HeaderValue::from_static("application/json"))], headers, body)
+        .into_response())
 }

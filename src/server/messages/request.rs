@@ -3,6 +3,7 @@
 use std::num::NonZeroU64;
 use std::time::Duration;
 
+use bytes::Buf;
 use http::HeaderMap;
 use prost::Message;
 use tonic::Status;
@@ -49,8 +50,24 @@ pub fn too_slow() -> Status {
     Status::deadline_exceeded("the request did not arrive within 10 s")
 }
 
+/// `message` is one piece, without gRPC's prefix.
+#[inline]
+pub fn decode(mut message: impl Buf) -> Result<RateLimitRequest, Status> {
+    let length = message.remaining();
+    let decoded = if length <= COUNT_FIRST_ABOVE {
+        // Copying short fields out of a slice is cheaper than counting references to the buffer.
+        let decoded = RateLimitRequest::decode(message.chunk());
+        message.advance(length);
+        decoded
+    } else {
+        check_counts(message.chunk())?;
+        RateLimitRequest::decode(message)
+    };
+    decoded.map_err(|error| Status::invalid_argument(error.to_string()))
+}
+
 /// Counts without allocating: two bytes on the wire can decode to a hundred in memory.
-pub fn check_counts(message: &[u8]) -> Result<(), Status> {
+fn check_counts(message: &[u8]) -> Result<(), Status> {
     let descriptors =
         RequestOutline::decode(message).map_or(0, |outline| outline.descriptors.len());
     within_limits(descriptors, 0)?;

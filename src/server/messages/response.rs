@@ -1,5 +1,7 @@
 //! From the limiter's decision to Envoy's answer.
 
+use std::sync::Arc;
+
 use prost_types::value::Kind;
 use prost_types::{ListValue, Struct};
 use serde_json::{Value, json};
@@ -7,7 +9,7 @@ use serde_json::{Value, json};
 use crate::algorithm::{Limit, MILLISECOND, Micros, SECOND, Unit};
 use crate::descriptor::Entry;
 use crate::descriptor::text::{escaped, header_safe};
-use crate::limiter::{Applied, Decision, Descriptor, Request, Status};
+use crate::limiter::{Applied, Decision, Descriptor, Error, Request, Status};
 use crate::proto::envoy::config::core::v3::HeaderValue;
 use crate::proto::rls::RateLimitResponse;
 use crate::proto::rls::rate_limit_response::{Code, DescriptorStatus, RateLimit, rate_limit};
@@ -30,33 +32,50 @@ pub struct LimitHeaders {
 }
 
 pub fn write(decision: &Decision, request: &Request, options: &AnswerOptions) -> RateLimitResponse {
-    let mut response = RateLimitResponse {
+    let delay = (decision.delay - decision.hold).div_ceil(MILLISECOND);
+    let delay_header = (delay > 0).then(|| header(("x-envoy-fault-delay-request", delay)));
+    RateLimitResponse {
         overall_code: code(decision.is_refused()),
         statuses: decision.statuses.iter().map(status).collect(),
         dynamic_metadata: metadata(decision, request, options),
+        response_headers_to_add: client_headers(decision, options)
+            .into_iter()
+            .map(header)
+            .collect(),
+        request_headers_to_add: delay_header.into_iter().collect(),
         ..RateLimitResponse::default()
-    };
+    }
+}
+
+/// The headers for the client whose request was decided.
+#[inline]
+pub fn client_headers<'a>(decision: &Decision, options: &'a AnswerOptions) -> Vec<(&'a str, u64)> {
+    let mut headers = Vec::new();
     if let Some(names) = &options.limit_headers {
-        response.response_headers_to_add = limit_headers(names, &response.statuses);
+        headers.extend(limit_headers(names, decision).into_iter().flatten());
     }
     if let Some(wait) = decision.retry_after {
-        response.response_headers_to_add.extend([
-            header("retry-after", wait.div_ceil(SECOND).max(1)),
-            header("retry-after-ms", wait.div_ceil(MILLISECOND).max(1)),
-        ]);
+        headers.push(("retry-after", wait.div_ceil(SECOND).max(1)));
+        headers.push(("retry-after-ms", wait.div_ceil(MILLISECOND).max(1)));
     }
-    if decision.delay > decision.hold {
-        let milliseconds = (decision.delay - decision.hold).div_ceil(MILLISECOND);
-        response.request_headers_to_add.push(header("x-envoy-fault-delay-request", milliseconds));
-    }
-    response
+    headers
+}
+
+/// The error's source says that the limiter has counted it.
+pub fn failure(error: Error) -> tonic::Status {
+    let mut status = match error {
+        Error::NoRules | Error::Store => tonic::Status::unavailable(error.to_string()),
+        _ => tonic::Status::invalid_argument(error.to_string()),
+    };
+    status.set_source(Arc::new(error));
+    status
 }
 
 fn code(is_over: bool) -> i32 {
     if is_over { Code::OverLimit } else { Code::Ok }.into()
 }
 
-fn header(name: &str, value: u64) -> HeaderValue {
+fn header((name, value): (&str, u64)) -> HeaderValue {
     HeaderValue { key: name.to_owned(), value: value.to_string() }
 }
 
@@ -67,7 +86,7 @@ fn saturated(number: u64) -> u32 {
 fn status(status: &Status) -> DescriptorStatus {
     let ok = DescriptorStatus { code: code(false), ..DescriptorStatus::default() };
     match status {
-        Status::Unmatched => ok,
+        Status::Unmatched | Status::Limited(Applied { is_hidden: true, .. }) => ok,
         Status::Unlimited => DescriptorStatus { limit_remaining: u32::MAX, ..ok },
         Status::Limited(applied) => DescriptorStatus {
             code: code(applied.is_over),
@@ -113,19 +132,14 @@ fn current_limit(applied: &Applied) -> RateLimit {
     }
 }
 
-fn limit_headers(names: &LimitHeaders, statuses: &[DescriptorStatus]) -> Vec<HeaderValue> {
-    let limited =
-        statuses.iter().filter_map(|status| Some((status, status.current_limit.as_ref()?)));
-    let Some((status, limit)) =
-        limited.min_by_key(|(status, _)| (status.code != code(true), status.limit_remaining))
-    else {
-        return Vec::new();
-    };
-    vec![
-        header(&names.limit, limit.requests_per_unit.into()),
-        header(&names.remaining, status.limit_remaining.into()),
-        header(&names.reset, status.duration_until_reset.map_or(0, |reset| reset.seconds as u64)),
-    ]
+fn limit_headers<'a>(names: &'a LimitHeaders, decision: &Decision) -> Option<[(&'a str, u64); 3]> {
+    let shown = decision.statuses.iter().filter_map(Status::applied).filter(|it| !it.is_hidden);
+    let tightest = shown.min_by_key(|applied| (!applied.is_over, applied.remaining))?;
+    Some([
+        (&names.limit, current_limit(tightest).requests_per_unit.into()),
+        (&names.remaining, saturated(tightest.remaining).into()),
+        (&names.reset, tightest.reset.div_ceil(SECOND)),
+    ])
 }
 
 fn metadata(decision: &Decision, request: &Request, options: &AnswerOptions) -> Option<Struct> {
@@ -153,7 +167,7 @@ fn metadata(decision: &Decision, request: &Request, options: &AnswerOptions) -> 
     metadata
 }
 
-/// In upstream's shape.
+/// In envoyproxy/ratelimit's shape.
 fn echo(descriptor: &Descriptor) -> Value {
     let entry = |Entry { key, value }: &Entry| format!("{}={}", escaped(key), escaped(value));
     let mut echo = json!({ "entries": descriptor.entries.iter().map(entry).collect::<Value>() });

@@ -2,16 +2,12 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use dashmap::SharedValue;
-
 use super::{Slot, Summary, Table};
 use crate::algorithm::{Micros, State};
 use crate::descriptor::BucketId;
 
 /// Eviction reads a whole shard, so it drops one bucket in this many to spread that cost.
 const EVICTED_ONE_IN: usize = 32;
-
-type Entries = Vec<(BucketId, SharedValue<Slot>)>;
 
 impl Table {
     /// Drops one shard's fresh buckets.
@@ -28,7 +24,7 @@ impl Table {
     ) {
         self.rebuild(shard, now, |entries| {
             for (bucket, slot) in entries {
-                visit(*bucket, &slot.get().state(), slot.get().summary());
+                visit(*bucket, &slot.state(), slot.summary());
             }
         });
     }
@@ -48,7 +44,7 @@ impl Table {
             }
             let mut ranked: Vec<_> = (entries.iter().enumerate())
                 .filter(|(_, (bucket, _))| !spared.contains(bucket))
-                .map(|(at, (_, slot))| (slot.get().worth(now, arrivals), at))
+                .map(|(at, (_, slot))| (slot.worth(now, arrivals), at))
                 .collect();
             let victims = batch.max(excess);
             if victims < ranked.len() {
@@ -57,28 +53,15 @@ impl Table {
             }
             ranked.sort_unstable_by_key(|&(_, at)| std::cmp::Reverse(at));
             for &(_, at) in &ranked {
-                let exhausted = entries.swap_remove(at).1.get().is_exhausted(now);
-                let counter = if exhausted { &self.evicted_exhausted } else { &self.evicted_other };
-                counter.fetch_add(1, Relaxed);
+                let exhausted = entries.swap_remove(at).1.is_exhausted(now);
+                let counter =
+                    if exhausted { &self.evictions.exhausted } else { &self.evictions.other };
+                counter.add(1);
             }
-            self.keys.fetch_sub(ranked.len(), Relaxed);
         });
     }
 
-    /// Empties a shard and puts back the buckets in use that `edit` leaves. Unlike removal in
-    /// place, this leaves no tombstones to make the shard grow, and it needs no unsafe iterator.
-    fn rebuild(&self, shard: usize, now: Micros, edit: impl FnOnce(&mut Entries)) {
-        let mut shard = self.slots.shards()[shard].write();
-        let before = shard.len();
-        let mut entries = Entries::with_capacity(before);
-        entries.extend(shard.drain().filter(|(_, slot)| slot.get().summary().fresh_at > now));
-        self.keys.fetch_sub(before - entries.len(), Relaxed);
-        edit(&mut entries);
-        if entries.len() < shard.capacity() / 8 {
-            shard.shrink_to(2 * entries.len(), |(id, _)| self.hash(id));
-        }
-        for entry in entries {
-            shard.insert(self.hash(&entry.0), entry, |(id, _)| self.hash(id));
-        }
+    fn rebuild(&self, shard: usize, now: Micros, edit: impl FnOnce(&mut Vec<(BucketId, Slot)>)) {
+        self.slots.rebuild(shard, |slot| slot.summary().fresh_at > now, edit);
     }
 }

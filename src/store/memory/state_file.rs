@@ -16,11 +16,10 @@ const VERSION: u32 = 1;
 /// A fixed name, so that crashes leave at most one unfinished file behind.
 const UNFINISHED: &str = ".tmp";
 const SYNC_EVERY_BYTES: usize = 2 << 20;
-const LEVEL: u8 = 0;
 /// Far above any shard, and low enough that a damaged length cannot exhaust memory.
 const MAX_BLOCK: usize = 64 << 20;
 /// Bounds on what a file may claim, which keep the algorithms' sums from overflowing.
-const LATEST_TIME: Micros = 1 << 60;
+const MAX_TIME: Micros = 1 << 60;
 const MAX_COUNT: u64 = 1 << 56;
 const MAX_DROPS: u128 = 1 << 120;
 
@@ -46,6 +45,36 @@ impl From<io::Error> for LoadError {
 impl From<TryGetError> for LoadError {
     fn from(_: TryGetError) -> Self {
         Self::Damaged("a record is cut short")
+    }
+}
+
+/// What follows a record's summary. One byte says which.
+enum Shape {
+    Level,
+    /// Counts in this many slices of time: a window, or open reports.
+    Slices {
+        length: usize,
+    },
+}
+
+impl From<Shape> for u8 {
+    fn from(shape: Shape) -> Self {
+        match shape {
+            Shape::Level => 0,
+            Shape::Slices { length } => length as u8,
+        }
+    }
+}
+
+impl TryFrom<u8> for Shape {
+    type Error = LoadError;
+
+    fn try_from(byte: u8) -> Result<Self, LoadError> {
+        match byte.into() {
+            0 => Ok(Self::Level),
+            length @ 1..=SLIDING_SLICES => Ok(Self::Slices { length }),
+            _ => Err(LoadError::Damaged("a record is of an unknown kind")),
+        }
     }
 }
 
@@ -200,13 +229,13 @@ fn put_record(block: &mut Vec<u8>, bucket: BucketId, state: &State, summary: Sum
     block.put_u8(summary.exhausted);
     match state {
         State::Level(level) => {
-            block.put_u8(LEVEL);
+            block.put_u8(Shape::Level.into());
             block.put_u64_le(level.stamp);
             block.put_u128_le(level.drops);
         }
         State::Slices(slices) => {
             let length = slices.counts.iter().rposition(|&count| count > 0).unwrap_or(0) + 1;
-            block.put_u8(length as u8);
+            block.put_u8(Shape::Slices { length }.into());
             block.put_u64_le(slices.end);
             slices.counts[..length].iter().for_each(|&count| block.put_u64_le(count));
         }
@@ -220,21 +249,25 @@ fn get_record(block: &mut &[u8]) -> Result<(BucketId, State, Summary), LoadError
         used: block.try_get_u16_le()?,
         exhausted: block.try_get_u8()?,
     };
-    let (kind, anchor) = (block.try_get_u8()?, get_time(block)?);
-    let state = if kind == LEVEL {
-        State::Level(Level { stamp: anchor, drops: at_most(block.try_get_u128_le()?, MAX_DROPS)? })
-    } else {
-        let mut counts = [0; SLIDING_SLICES];
-        for count in &mut counts[..at_most(kind.into(), SLIDING_SLICES)?] {
-            *count = at_most(block.try_get_u64_le()?, MAX_COUNT)?;
+    let (shape, anchor) = (block.try_get_u8()?.try_into()?, get_time(block)?);
+    let state = match shape {
+        Shape::Level => {
+            let drops = at_most(block.try_get_u128_le()?, MAX_DROPS)?;
+            State::Level(Level { stamp: anchor, drops })
         }
-        State::Slices(Slices { end: anchor, counts })
+        Shape::Slices { length } => {
+            let mut counts = [0; SLIDING_SLICES];
+            for count in &mut counts[..length] {
+                *count = at_most(block.try_get_u64_le()?, MAX_COUNT)?;
+            }
+            State::Slices(Slices { end: anchor, counts })
+        }
     };
     Ok((bucket, state, summary))
 }
 
 fn get_time(block: &mut &[u8]) -> Result<Micros, LoadError> {
-    at_most(block.try_get_u64_le()?, LATEST_TIME)
+    at_most(block.try_get_u64_le()?, MAX_TIME)
 }
 
 fn at_most<Number: Ord>(number: Number, most: Number) -> Result<Number, LoadError> {

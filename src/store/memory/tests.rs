@@ -10,12 +10,16 @@ fn hourly(algorithm: Algorithm, count: u64) -> Limit {
 }
 
 fn take(table: &Table, limit: Limit, clients: &[u64], cost: u64, time: Micros) -> bool {
-    let mut order = Order::default();
+    let mut charges = Charges::default();
     for &client in clients {
-        order.push(BucketId([client, 0]), Charge::new(limit, Action::Take, cost));
+        charges.push(
+            BucketId([client, 0]),
+            Charge::new(limit, Action::Take, cost),
+            Default::default(),
+        );
     }
-    order.link_twins();
-    table.settle(&order, Now::at(time)).admitted
+    charges.link();
+    table.settle(&charges, Now::at(time)).admitted
 }
 
 fn admitted_by_threads(call: impl Fn(u64, u64) -> bool + Sync) -> usize {
@@ -77,7 +81,10 @@ fn a_flood_neither_frees_the_exhausted_nor_stops_new_clients_being_limited() {
         }
         assert!(!take(&table, limit, &[0], 1, START + SECOND), "{algorithm} in {max_keys}");
         assert_eq!(newcomer_admitted, limit.room(), "{algorithm} in {max_keys}");
-        assert!(table.evictions().other >= 2 * max_keys as u64 && table.evictions().exhausted == 0);
+        assert!(
+            table.evictions.other.get() >= 2 * max_keys as u64
+                && table.evictions.exhausted.get() == 0
+        );
     }
 }
 
@@ -86,7 +93,11 @@ fn among_exhausted_buckets_the_oldest_goes_and_is_counted() {
     for algorithm in [Algorithm::TokenBucket, Algorithm::FixedWindow, Algorithm::SlidingWindow] {
         let (table, limit) = (Table::new(10), hourly(algorithm, 1));
         assert!((0..11).all(|client| take(&table, limit, &[client], 1, START + client * SECOND)));
-        assert_eq!(table.evictions(), Evictions { exhausted: 1, other: 0 }, "{algorithm}");
+        assert_eq!(
+            (table.evictions.exhausted.get(), table.evictions.other.get()),
+            (1, 0),
+            "{algorithm}"
+        );
         assert!(
             !(1..11).any(|client| take(&table, limit, &[client], 1, START + 20 * SECOND)),
             "{algorithm}"
@@ -101,8 +112,9 @@ fn sweeping_drops_fresh_buckets_and_only_those() {
         .flat_map(|algorithm| [7, MAX_COUNT].map(|count| hourly(algorithm, count)))
     {
         let table = Table::new(20_000);
-        let order = Order::of(BucketId([1, 1]), Charge::new(limit, Action::Take, limit.count / 2));
-        let fresh_at = START + table.settle(&order, Now::at(START)).outcomes[0].fresh_in;
+        let charges =
+            Charges::of(BucketId([1, 1]), Charge::new(limit, Action::Take, limit.count / 2));
+        let fresh_at = START + table.settle(&charges, Now::at(START)).outcomes[0].fresh_in;
         let keys_after_sweep = |time| {
             (0..table.shards()).for_each(|shard| table.sweep(shard, time));
             table.keys()

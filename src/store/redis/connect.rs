@@ -12,7 +12,8 @@ use redis::{
     RedisConnectionInfo, TlsCertificates,
 };
 
-use super::{Address, Login, Target, Tls};
+use super::target::{Login, Target, Tls};
+use crate::net::Address;
 
 /// How long a server gets to connect or answer before it counts as down.
 pub const STORE_TIMEOUT: Duration = Duration::from_secs(1);
@@ -79,12 +80,11 @@ fn certificates(tls: &Tls) -> anyhow::Result<TlsCertificates> {
 }
 
 /// A sign in an error's text, and what it means.
-const COMMON_MISTAKES: [(&str, &str); 5] = [
+const COMMON_MISTAKES: [(&str, &str); 4] = [
     ("NOAUTH", BAD_LOGIN),
     ("WRONGPASS", BAD_LOGIN),
     ("Authentication", BAD_LOGIN),
-    ("CrossSlot", "it is a Cluster node, which needs redis+cluster://"),
-    ("unexpected symbol near '#'", "it is older than Redis 7"),
+    ("Moved", "it is a Cluster node, which needs redis+cluster://"),
 ];
 const BAD_LOGIN: &str = "the user or password is wrong or missing";
 

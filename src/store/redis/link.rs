@@ -1,142 +1,176 @@
 //! One server's connection: a breaker, and a queue whose jobs are sent in batches.
 
+use std::ops::RangeInclusive;
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
+use anyhow::anyhow;
+use parking_lot::Mutex;
 use redis::aio::MultiplexedConnection;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::mpsc;
+use tokio::sync::mpsc::error::TrySendError;
 use tokio::task::JoinSet;
 
-use super::connect::{Fault, Kind, connect};
-use super::exchange::{Answer, Job, Setback, Ticket, exchange, probe};
-use super::{Address, Context};
+use super::connect::{Fault, Kind, STORE_TIMEOUT};
+use super::context::Context;
+use super::exchange::Exchange;
+use super::job::{Job, StoreError};
+use super::probe;
+use super::wire::MAX_BATCH;
+use crate::net::Address;
 
 /// Calls that wait for one server. Further ones fail at once, which bounds memory when it freezes.
-const MAX_QUEUED: usize = 16_384;
+pub const MAX_QUEUED: usize = 16_384;
 /// With at most this many jobs in flight, a small batch more is sent at once: the server works on
-/// one while the worker answers another and reads a third. Beyond it, jobs wait for a reply.
+/// one while the worker answers another and reads a third. Beyond it, only full batches are.
 const WINDOW: usize = 2 * SMALL_BATCH;
 const SMALL_BATCH: usize = 32;
-/// This many are sent without waiting, which keeps a distant server busy. The server does nothing
-/// else during a script call, and takes under a millisecond for them.
-const MAX_BATCH: usize = 128;
 const MAX_IN_FLIGHT: usize = 8 * MAX_BATCH;
 const RECONNECT_EVERY: Duration = Duration::from_millis(250);
 /// A server that passes the probe and then fails real calls is logged once, not at each attempt.
 const PROVEN_AFTER: Duration = Duration::from_secs(2);
+/// Silence is counted in ticks, so that a pause of this process is not blamed on the server.
+const TICK: Duration = Duration::from_millis(100);
 const PROBE_WHEN_IDLE_FOR: Duration = Duration::from_millis(500);
+/// A frozen server runs what it was sent when it thaws, and only its replies can tell what that
+/// charged. This is about how long TCP itself keeps trying.
+const LATE_REPLY_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 
 /// Dropping the last handle closes the connection.
 pub struct Link {
     jobs: mpsc::Sender<Job>,
-    breaker_open: Arc<AtomicBool>,
+    server: Arc<Server>,
+}
+
+struct Server {
+    context: Arc<Context>,
+    address: Address,
+    /// Some of its Cluster slots, for the probe's key.
+    slots: Mutex<RangeInclusive<u16>>,
+    /// While it is set, jobs fail at once.
+    is_down: AtomicBool,
 }
 
 impl Link {
-    /// The breaker starts closed, so that calls wait for the first connection attempt.
-    pub fn open(context: &Arc<Context>, address: Address) -> Self {
+    /// It starts as up, so that calls wait for the first connection attempt.
+    pub fn open(context: &Arc<Context>, address: Address, slots: RangeInclusive<u16>) -> Self {
         let (jobs, queue) = mpsc::channel(MAX_QUEUED);
-        let breaker_open = Arc::new(AtomicBool::new(false));
-        context.runtime.spawn(maintain(context.clone(), address, queue, breaker_open.clone()));
-        Self { jobs, breaker_open }
+        let (slots, is_down) = (slots.into(), false.into());
+        let server = Arc::new(Server { context: context.clone(), address, slots, is_down });
+        context.runtime.spawn(server.clone().maintain(queue));
+        Self { jobs, server }
+    }
+
+    pub fn set_slots(&self, slots: RangeInclusive<u16>) {
+        *self.server.slots.lock() = slots;
     }
 
     pub fn is_up(&self) -> bool {
-        !self.breaker_open.load(Relaxed)
+        !self.server.is_down.load(Relaxed)
     }
 
-    pub fn submit(
-        &self,
-        ticket: &Arc<Ticket>,
-        asking: bool,
-    ) -> Result<oneshot::Receiver<Result<Answer, Setback>>, Setback> {
-        if !self.is_up() {
-            return Err(Setback::Down);
+    pub fn submit(&self, job: Job) {
+        if self.is_up()
+            && let Err(TrySendError::Full(job)) = self.jobs.try_send(job)
+        {
+            job.fail(StoreError::Overloaded);
         }
-        let (reply, answer) = oneshot::channel();
-        let job = Job { ticket: ticket.clone(), asking, reply };
-        self.jobs.try_send(job).map_err(|_| Setback::Overloaded)?;
-        Ok(answer)
     }
 }
 
-async fn maintain(
-    context: Arc<Context>,
-    address: Address,
-    mut queue: mpsc::Receiver<Job>,
-    breaker_open: Arc<AtomicBool>,
-) {
-    let mut fault = Fault::default();
-    while !queue.is_closed() {
-        let started = tokio::time::Instant::now();
-        let session = async {
-            let mut connection = connect(&context.target, &address, Kind::Data).await?;
-            probe(&context, &mut connection).await?;
-            breaker_open.store(false, Relaxed);
-            let mut serving = pin!(serve(&context, &address, connection, &mut queue));
-            if let Ok(ended) = tokio::time::timeout(PROVEN_AFTER, &mut serving).await {
-                return ended;
+impl Server {
+    async fn maintain(self: Arc<Self>, mut queue: mpsc::Receiver<Job>) {
+        let mut fault = Fault::default();
+        while !queue.is_closed() {
+            let started = tokio::time::Instant::now();
+            let session = async {
+                let connection = self.connect().await?;
+                self.is_down.store(false, Relaxed);
+                let mut serving = pin!(self.serve(connection, &mut queue));
+                if let Ok(ended) = tokio::time::timeout(PROVEN_AFTER, &mut serving).await {
+                    return ended;
+                }
+                fault.clear(&self.address);
+                serving.await
+            };
+            let Err(error) = session.await else { return };
+            self.is_down.store(true, Relaxed);
+            fault.report(&self.address, &error);
+            self.context.reroute.notify_one();
+            // Dropping a job tells its caller that the server is down.
+            let turn_away = async { while queue.recv().await.is_some() {} };
+            let _ = tokio::time::timeout_at(started + RECONNECT_EVERY, turn_away).await;
+        }
+    }
+
+    async fn connect(&self) -> anyhow::Result<MultiplexedConnection> {
+        let mut connection = (self.context.dial)(self.address.clone(), Kind::Data).await?;
+        connection.set_response_timeout(STORE_TIMEOUT);
+        self.check_writes(&mut connection).await?;
+        probe::check_sharding(&self.context, &mut connection).await?;
+        connection.set_response_timeout(LATE_REPLY_TIMEOUT);
+        Ok(connection)
+    }
+
+    async fn check_writes(&self, connection: &mut MultiplexedConnection) -> redis::RedisResult<()> {
+        let slots = self.slots.lock().clone();
+        probe::check_writes(&self.context, connection, slots).await
+    }
+
+    /// Returns when the link is dropped, or with the error that ends the connection.
+    async fn serve(
+        self: &Arc<Self>,
+        connection: MultiplexedConnection,
+        queue: &mut mpsc::Receiver<Job>,
+    ) -> anyhow::Result<()> {
+        let (mut exchanges, mut in_flight, mut waiting) = (JoinSet::new(), 0, Vec::new());
+        let mut ticks = tokio::time::interval(TICK);
+        ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        // Since the last reply, or since the first call after a time with none in flight.
+        let mut quiet_for = Duration::ZERO;
+        let result = loop {
+            let count = match in_flight {
+                ..=WINDOW => waiting.len().min(SMALL_BATCH),
+                ..MAX_IN_FLIGHT if waiting.len() == MAX_BATCH => MAX_BATCH,
+                _ => 0,
+            };
+            if count > 0 {
+                if exchanges.is_empty() {
+                    quiet_for = Duration::ZERO;
+                }
+                let (context, address) = (self.context.clone(), self.address.clone());
+                let exchange = Exchange { context, address, connection: connection.clone() };
+                let sent = exchange.run(waiting.drain(..count).collect());
+                exchanges.spawn(async move { sent.await.map(|()| count) });
+                in_flight += count;
+                continue;
             }
-            fault.clear(&address);
-            serving.await
+            let room = MAX_BATCH - waiting.len();
+            tokio::select! {
+                biased;
+                Some(ended) = exchanges.join_next() => match ended? {
+                    Ok(answered) => (in_flight, quiet_for) = (in_flight - answered, Duration::ZERO),
+                    Err(error) => break Err(error.into()),
+                },
+                received = queue.recv_many(&mut waiting, room), if room > 0 => if received == 0 {
+                    break Ok(());
+                },
+                _ = ticks.tick() => {
+                    quiet_for += TICK;
+                    if exchanges.is_empty() && quiet_for > PROBE_WHEN_IDLE_FOR {
+                        quiet_for = Duration::ZERO;
+                        let (server, mut connection) = (self.clone(), connection.clone());
+                        exchanges.spawn(async move { server.check_writes(&mut connection).await.map(|()| 0) });
+                    } else if quiet_for > STORE_TIMEOUT {
+                        break Err(anyhow!("it has not answered for a second"));
+                    }
+                }
+            }
         };
-        let Err(error) = session.await else { return };
-        breaker_open.store(true, Relaxed);
-        fault.report(&address, &error);
-        context.reroute.notify_one();
-        // Dropping a job tells its caller that the server is down.
-        let turn_away = async { while queue.recv().await.is_some() {} };
-        let _ = tokio::time::timeout_at(started + RECONNECT_EVERY, turn_away).await;
+        // Batches that are already sent go on waiting for their replies.
+        exchanges.detach_all();
+        result
     }
-}
-
-/// Returns when the link is dropped, or with the error that ends the connection.
-async fn serve(
-    context: &Arc<Context>,
-    address: &Address,
-    connection: MultiplexedConnection,
-    queue: &mut mpsc::Receiver<Job>,
-) -> anyhow::Result<()> {
-    let (mut exchanges, mut in_flight, mut waiting) = (JoinSet::new(), 0, Vec::new());
-    let mut idle_check = tokio::time::interval(PROBE_WHEN_IDLE_FOR);
-    idle_check.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
-    let mut idle = false;
-    let result = loop {
-        let count = match in_flight {
-            ..=WINDOW => waiting.len().min(SMALL_BATCH),
-            ..MAX_IN_FLIGHT if waiting.len() == MAX_BATCH => MAX_BATCH,
-            _ => 0,
-        };
-        if count > 0 {
-            let sent = exchange(
-                context.clone(),
-                address.clone(),
-                connection.clone(),
-                waiting.drain(..count).collect(),
-            );
-            exchanges.spawn(async move { sent.await.map(|()| count) });
-            (in_flight, idle) = (in_flight + count, false);
-            continue;
-        }
-        let room = MAX_BATCH - waiting.len();
-        tokio::select! {
-            biased;
-            Some(ended) = exchanges.join_next() => match ended? {
-                Ok(answered) => in_flight -= answered,
-                Err(error) => break Err(error.into()),
-            },
-            received = queue.recv_many(&mut waiting, room), if room > 0 => if received == 0 {
-                break Ok(());
-            },
-            _ = idle_check.tick() => if std::mem::replace(&mut idle, true) {
-                let (context, mut connection) = (context.clone(), connection.clone());
-                exchanges.spawn(async move { probe(&context, &mut connection).await.map(|()| 0) });
-            },
-        }
-    };
-    // Batches that are already sent may still be answered.
-    exchanges.detach_all();
-    result
 }

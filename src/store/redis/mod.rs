@@ -1,79 +1,48 @@
-//! Buckets in Valkey or Redis, on one server, behind Sentinel or in a Cluster.
+//! Buckets in Valkey or Redis: on one server, behind Sentinel or a proxy, or in a Cluster.
 //!
 //! The `redis` crate's own Cluster and reconnecting clients send a command again after a dropped
 //! connection, which would charge twice. So this module routes over its plain connections.
 
 mod connect;
+mod context;
 mod exchange;
-mod lifts;
+mod job;
+mod keys;
 mod link;
+#[cfg(test)]
+pub mod mock;
+mod notes;
+mod probe;
+mod reply;
 mod spanning;
 mod target;
 mod topology;
 mod wire;
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
 
-use redis::Value;
 use smallvec::smallvec;
 use tokio::runtime::Handle;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, mpsc, oneshot};
+use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
-use super::{Order, States};
-use crate::algorithm::{Action, Charge, Limit, Now};
-use crate::descriptor::{BucketId, DescriptorId};
-use crate::net::Address;
+use super::charges::{Charges, States};
+use super::metrics::StoreMetrics;
+use crate::algorithm::{Charge, Micros, Now, Settlement};
+use crate::descriptor::BucketId;
 use crate::runtime::clock::Clock;
-use crate::telemetry::metrics::StoreMetrics;
-pub use connect::STORE_TIMEOUT;
-use exchange::{Answer, Setback, Ticket, Work};
-pub use lifts::StoredLift;
+pub use connect::{Fault, STORE_TIMEOUT};
+use context::{Context, Dial};
+pub use job::StoreError;
+use job::{Job, JobReply, Work};
+use keys::Keys;
+use reply::found_by;
+pub use reply::{Effect, Reply, Settled};
+use spanning::Parts;
 pub use target::{Login, Servers, Target, Tls};
 use topology::Topology;
-use wire::{Keys, Mode};
-
-/// Long enough for a lost script to be loaded again, or a moving slot's keys to arrive.
-const TRY_AGAIN_AFTER: Duration = Duration::from_millis(1);
-/// Nodes that disagree about a slot would otherwise pass a call back and forth at full speed.
-const REDIRECTS_WITHOUT_PAUSE: u32 = 2;
-
-/// Longer than any response takes, and a replica that gets looks renews it.
-const REMEMBER_LOOKS_FOR: Duration = Duration::from_secs(3_600);
-
-/// The store gave no answer in time.
-#[derive(Clone, Copy, Debug, thiserror::Error)]
-#[error("the store is unavailable")]
-pub struct Unavailable {
-    /// Whether the store may have applied the call all the same.
-    pub maybe_done: bool,
-}
-
-/// The states that an order found, before its own charges, on the store's clock.
-#[derive(Clone, Debug)]
-pub struct Found {
-    pub now: Now,
-    pub states: States,
-}
-
-struct Context {
-    target: Target,
-    keys: Keys,
-    clock: Arc<Clock>,
-    metrics: StoreMetrics,
-    runtime: Handle,
-    /// Asks the topology to look again.
-    reroute: Notify,
-    turns: spanning::Turns,
-}
-
-impl Context {
-    fn is_cluster(&self) -> bool {
-        matches!(self.target.servers, Servers::Cluster(_))
-    }
-}
+use wire::Mode;
 
 #[derive(Clone)]
 pub struct Redis {
@@ -81,14 +50,17 @@ pub struct Redis {
     topology: Arc<Topology>,
 }
 
+/// Charges on their way to the store. They go on even if this is dropped.
+#[derive(Default)]
+pub enum Call {
+    #[default]
+    Ended,
+    Whole(JobReply),
+    InParts(JoinHandle<Reply>),
+}
+
 impl Redis {
-    /// Connects in the background on `runtime`. Only settings that could never work are an error.
-    pub fn start(
-        target: Target,
-        clock: Arc<Clock>,
-        metrics: StoreMetrics,
-        runtime: Handle,
-    ) -> anyhow::Result<Self> {
+    pub fn start(target: Target, clock: Arc<Clock>, runtime: Handle) -> anyhow::Result<Self> {
         let any_address = match &target.servers {
             Servers::Single(address) => address,
             Servers::Sentinel { sentinels: addresses, .. } | Servers::Cluster(addresses) => {
@@ -96,21 +68,36 @@ impl Redis {
             }
         };
         connect::client(&target, any_address, connect::Kind::Data)?;
-        let keys = Keys::new(&target.prefix);
-        let context = Arc::new(Context {
-            target,
-            keys,
-            clock,
-            metrics,
-            runtime,
-            reroute: Notify::new(),
-            turns: Default::default(),
-        });
         anyhow::ensure!(
-            !(context.is_cluster() && context.target.prefix.contains(['{', '}'])),
+            !(matches!(target.servers, Servers::Cluster(_)) && target.prefix.contains(['{', '}'])),
             "braces in the key prefix would put every key on one Cluster node"
         );
-        Ok(Self { topology: Topology::start(context.clone()), context })
+        let shared = Arc::new(target.clone());
+        let dial: Dial = Box::new(move |address, kind| {
+            let target = shared.clone();
+            Box::pin(async move { connect::connect(&target, &address, kind).await })
+        });
+        Ok(Self::over(dial, target, clock, runtime))
+    }
+
+    fn over(dial: Dial, target: Target, clock: Arc<Clock>, runtime: Handle) -> Self {
+        let (detours, detoured) = mpsc::unbounded_channel();
+        let context = Arc::new(Context {
+            keys: Keys::new(&target.prefix),
+            is_sharding_proxy: matches!(target.servers, Servers::Single(_)).into(),
+            target,
+            dial,
+            clock,
+            metrics: StoreMetrics::default(),
+            runtime,
+            reroute: Notify::new(),
+            detours,
+        });
+        Self { topology: Topology::start(context.clone(), detoured), context }
+    }
+
+    pub fn metrics(&self) -> &StoreMetrics {
+        &self.context.metrics
     }
 
     pub fn is_up(&self) -> bool {
@@ -118,139 +105,92 @@ impl Redis {
     }
 
     pub fn is_up_for(&self, bucket: BucketId) -> bool {
-        self.topology.is_up_for(self.slot(bucket))
+        self.topology.is_up_for(self.context.slot(bucket))
     }
 
-    /// Checks and charges. [`settle`](crate::algorithm::settle) on the result gives the outcome.
-    /// `reads_first` is asked only about an order that spans Cluster slots.
-    pub async fn charge(
+    /// Checks and charges. Nothing is sent after `deadline`, but the reply to what was sent by then
+    /// still comes. `predict` is asked only about a request that must be sent in parts.
+    #[inline]
+    pub fn charge(
         &self,
-        order: &Order,
-        reads_first: impl FnOnce() -> bool,
+        charges: &Charges,
         deadline: Instant,
-    ) -> Result<Found, Unavailable> {
-        if self.spans_slots(order) {
-            // A task of its own, so that a cancelled call still gives back what it took.
-            let task = tokio::spawn(self.clone().charge_across_slots(
-                order.clone(),
-                reads_first(),
-                deadline,
-            ));
-            return task.await.unwrap_or(Err(Unavailable { maybe_done: true }));
+        predict: impl FnOnce() -> Settlement,
+    ) -> Call {
+        let group = |key| self.context.group(key);
+        if charges.keys.windows(2).all(|pair| group(pair[0]) == group(pair[1])) {
+            return Call::Whole(self.send(charges, Mode::Settle, deadline));
         }
-        self.run(order, Mode::Settle { leaves_in: 0 }, deadline).await
+        let (redis, whole, expected) = (self.clone(), charges.clone(), predict());
+        Call::InParts(tokio::spawn(async move {
+            Parts::new(&redis, &whole, deadline).charge(&expected).await
+        }))
     }
 
-    pub async fn peek(&self, order: &Order, deadline: Instant) -> Result<Found, Unavailable> {
-        self.peek_parts(&self.parts(order), deadline).await
+    /// Waits for as long as the store takes. It may be cancelled and called again.
+    #[inline]
+    pub async fn reply(&self, call: &mut Call, charges: &Charges) -> Reply {
+        let settled = match call {
+            Call::Ended => Err(StoreError::Lost),
+            Call::Whole(reply) => {
+                found_by(reply).await.map(|found| Settled::checked(&self.context, charges, &found))
+            }
+            Call::InParts(task) => match task.await {
+                Ok(reply) => return reply,
+                Err(_) => Err(StoreError::Lost),
+            },
+        };
+        Reply { settled, effects_of_parts: None }
     }
 
-    /// Adds usage from an outage: units, each with the age of the slice that they belong in.
-    pub async fn add_late(
+    pub async fn read(&self, charges: &Charges) -> Result<(States, Now), StoreError> {
+        self.run_in_parts(charges, Mode::Peek).await
+    }
+
+    pub async fn delete(&self, charges: &Charges) -> Result<(), StoreError> {
+        self.run_in_parts(charges, Mode::Reset).await.map(drop)
+    }
+
+    /// Applies overdrafts and refunds to one bucket, each to the slice of the given age, unless the
+    /// store's clock has reached `until`. They are queued before this returns.
+    pub fn correct(
         &self,
         bucket: BucketId,
-        limit: Limit,
-        usage: &[(usize, u64)],
-        deadline: Instant,
-    ) -> Result<(), Unavailable> {
-        let charges: Vec<_> =
-            usage.iter().map(|&(_, units)| Charge::new(limit, Action::Overdraw, units)).collect();
-        let aged = charges.iter().zip(usage.iter().map(|&(age, _)| age));
-        let form = wire::encode_aged(aged, Mode::Refused, &self.context.clock);
-        let buckets = smallvec![bucket; usage.len()];
-        self.submit(Work::Order { buckets, form }, self.slot(bucket), deadline).await.map(drop)
+        corrections: &[(Charge, usize)],
+        until: Micros,
+    ) -> impl Future<Output = Result<(), StoreError>> + use<> {
+        let (count, mode) = (corrections.len(), Mode::Refused { until });
+        let aged = corrections.iter().map(|(charge, age)| (charge, *age));
+        let encoded = wire::encode(aged, count, mode, &self.context.clock);
+        let work = Work::Charges { keys: smallvec![bucket; count], encoded };
+        let mut reply =
+            self.submit(work, self.context.slot(bucket), Instant::now() + STORE_TIMEOUT);
+        async move { found_by(&mut reply).await.map(drop) }
     }
 
-    /// Records that this rule has received a look if `seen`, and returns whether any replica has.
-    pub async fn share_look(
+    async fn run_in_parts(
         &self,
-        rule: DescriptorId,
-        seen: bool,
-        deadline: Instant,
-    ) -> Result<bool, Unavailable> {
-        let (key, slot) = self.context.keys.look(rule);
-        let mut command = redis::cmd(if seen { "SET" } else { "MGET" });
-        command.arg(key);
-        if seen {
-            command.arg(1).arg("EX").arg(REMEMBER_LOOKS_FOR.as_secs());
-        }
-        let answer = self.submit(Work::Command(command), slot, deadline).await?;
-        Ok(seen || matches!(answer, Answer::Command(Value::Array(found)) if found != [Value::Nil]))
-    }
-
-    pub async fn delete(&self, bucket: BucketId, deadline: Instant) -> Result<(), Unavailable> {
-        let mut command = redis::cmd("DEL");
-        self.context.keys.add_bucket(&mut command, bucket);
-        self.submit(Work::Command(command), self.slot(bucket), deadline).await.map(drop)
-    }
-
-    fn slot(&self, bucket: BucketId) -> u16 {
-        if self.context.is_cluster() { wire::slot(bucket) } else { 0 }
-    }
-
-    fn spans_slots(&self, order: &Order) -> bool {
-        self.context.is_cluster()
-            && order.buckets.windows(2).any(|pair| self.slot(pair[0]) != self.slot(pair[1]))
-    }
-
-    /// Runs an order whose buckets share a slot.
-    async fn run(
-        &self,
-        order: &Order,
+        charges: &Charges,
         mode: Mode,
-        deadline: Instant,
-    ) -> Result<Found, Unavailable> {
-        let form = wire::encode(order, mode, &self.context.clock);
-        let work = Work::Order { buckets: order.buckets.as_slice().into(), form };
-        match self.submit(work, self.slot(order.buckets[0]), deadline).await? {
-            Answer::Order { now, values } => {
-                Ok(Found { now: Now::at(now), states: wire::decode(order, &values) })
-            }
-            Answer::Command(_) => Err(Unavailable { maybe_done: true }),
-        }
+    ) -> Result<(States, Now), StoreError> {
+        let deadline = Instant::now() + STORE_TIMEOUT;
+        let parts = Parts::new(self, charges, deadline).run_all(mode);
+        tokio::time::timeout_at(deadline, parts).await.unwrap_or(Err(StoreError::Lost))
     }
 
-    async fn submit(
-        &self,
-        work: Work,
-        slot: u16,
-        deadline: Instant,
-    ) -> Result<Answer, Unavailable> {
-        let ticket = Arc::new(Ticket { work, slot, maybe_done: false.into() });
-        let errors = &self.context.metrics;
-        let counter = match tokio::time::timeout_at(deadline, self.deliver(&ticket)).await {
-            Ok(Ok(answer)) => return Ok(answer),
-            Ok(Err(Setback::Overloaded)) => &errors.overload,
-            Ok(Err(Setback::Down)) => &errors.connection,
-            Ok(Err(_)) => &errors.reply,
-            Err(_) => &errors.timeout,
-        };
-        counter.increment(1);
-        Err(Unavailable { maybe_done: ticket.maybe_done.load(Relaxed) })
+    /// For charges whose keys are all of one [group](Context::group).
+    #[inline]
+    fn send(&self, charges: &Charges, mode: Mode, deadline: Instant) -> JobReply {
+        let newest = charges.list.iter().map(|charge| (charge, 0));
+        let encoded = wire::encode(newest, charges.keys.len(), mode, &self.context.clock);
+        let work = Work::Charges { keys: charges.keys.as_slice().into(), encoded };
+        self.submit(work, self.context.slot(charges.keys[0]), deadline)
     }
 
-    /// Sends again only after the server has said that it ran nothing.
-    async fn deliver(&self, ticket: &Arc<Ticket>) -> Result<Answer, Setback> {
-        let (mut redirect, mut redirects) = (None, 0);
-        loop {
-            let (link, asking) = match redirect.take() {
-                Some((address, asking)) => (self.topology.link_to(address), asking),
-                None => (self.topology.owner(ticket.slot).await.ok_or(Setback::Down)?, false),
-            };
-            match link.submit(ticket, asking)?.await.unwrap_or(Err(Setback::Down)) {
-                Err(Setback::Redirected { to, asking }) => {
-                    if !asking {
-                        self.context.reroute.notify_one();
-                    }
-                    (redirect, redirects) = (Some((to, asking)), redirects + 1);
-                    if redirects <= REDIRECTS_WITHOUT_PAUSE {
-                        continue;
-                    }
-                }
-                Err(Setback::TryAgain) => {}
-                result => return result,
-            }
-            tokio::time::sleep(TRY_AGAIN_AFTER).await;
-        }
+    #[inline]
+    fn submit(&self, work: Work, slot: u16, deadline: Instant) -> JobReply {
+        let (reply, answer) = oneshot::channel();
+        self.topology.submit(Job { work, slot, deadline, asking: false, detours: 0, reply });
+        answer
     }
 }

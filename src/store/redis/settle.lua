@@ -1,24 +1,40 @@
-#!lua
--- Admits and adds for a batch of orders, as algorithm::settle does. It returns the time and the
--- state that each charge found; waits and answers are worked out from those in Rust.
--- wire.rs packs the forms and the orders. KEYS has one key for each charge.
--- The first line makes a replica, or a server out of memory, refuse before anything runs.
+-- Settles a batch of requests, as algorithm::settle does. Waits and answers are worked out in Rust,
+-- from the states that this returns. wire.rs writes the arguments and reads the reply.
+--
+-- KEYS     keys that only route the call, then each request's keys: one for each of its charges,
+--          then those of its open reports
+-- ARGV[1]  the time (0 for the server's), extra life for keys, the number of routing keys, then
+--          each distinct list of charges: the fields of LIST, then those of CHARGE for each charge
+-- ARGV[2]  one byte for each request: the number of its list
+-- Reply    the time, each request's verdict as one byte, then the state that each key had
+--
+-- Lists are cheaper to make than tables with named fields, so these are read by position:
+--
+-- LIST     1 mode   2 charges   3 keys   4 the time from which it is not applied
+-- CHARGE   1 kind   2 action   3 cost   4 the most in use at which it fits   5 ceiling
+--            for a level:    6 period   7 count    8 longest delay      9 highest level that counts
+--            for a window:   6 step     7 origin   8 age of its slice   9 unused
+--          10 role   11 reporting   12 the index of its open reports among the request's keys
+local LIST, CHARGE = '<BI4I4d', '<BBdddddddi4BI4'
+local CHARGE_COUNT, FIRST_CHARGE = 2, 5
+local KIND, ROLE, REPORTING, REPORTS_KEY = 1, 10, 11, 12
 
-local pack, unpack_at, unpack, call = struct.pack, struct.unpack, unpack, redis.call
-local LEAKY, FIXED = 1, 2
-local TAKE, REFUND = 0, 2
-local REQUIRED, OPTIONAL = -1, -2
-local PEEK, REFUSE = 1, 2
+local SETTLE, REFUSE, RESET = 0, 2, 3 -- mode 1 only reads
+local TOKEN_BUCKET, LEAKY_BUCKET, FIXED_WINDOW, SLIDING_WINDOW = 0, 1, 2, 3
+local TAKE, OVERDRAW, REFUND = 0, 1, 2
+local REQUIRED, OPTIONAL = -1, -2 -- any other role is a quota group
+local OPENS, CLOSES = 1, 2
 local IF_IT_FITS = 0
-local SLIDING_SLICES = 11
+local SLIDING_SLICES, REPORT_STEP = 11, 81818181
 -- Below EXACT, `%` is exact too.
 local EXACT, MAX_WAIT, FRESH = 2 ^ 52, 2 ^ 51, '\0'
 -- A value is its length in doubles, when it was written, then stamp, units and drops for a
 -- level, or the newest slice's end and the counts for a window.
 local LEVEL, ONE_SLICE, ALL_SLICES = '<Bdddd', '<Bddd', '<Bddddddddddddd'
 
-local packed, orders, keys = ARGV[1], ARGV[2], KEYS
-local now, extra_life, at = unpack_at('<dd', packed)
+local pack, unpack_at, unpack, call = struct.pack, struct.unpack, unpack, redis.call
+local packed, keys = ARGV[1], KEYS
+local now, extra_life, routing_keys, at = unpack_at('<ddB', packed)
 if now == 0 then
   local time = call('TIME')
   now = time[1] * 1e6 + time[2]
@@ -54,7 +70,7 @@ local function lifetime(micros)
   return life - life % 2 + 1
 end
 
--- What each key held before the batch, and then what its charge found.
+-- What each key held before the batch, and then what its request found.
 local found = {}
 for first = 1, #keys, 4000 do -- unpack is limited by Lua's stack
   local values = call('MGET', unpack(keys, first, math.min(first + 3999, #keys)))
@@ -72,6 +88,17 @@ local function save(key, value, micros)
   call('SET', key, value, 'PX', lifetime(micros))
 end
 
+-- Keeps the key's life, which a slower limit may have set.
+local function overwrite(key, value)
+  saved[key] = value
+  call('SET', key, value, 'KEEPTTL')
+end
+
+local function delete(key)
+  saved[key] = FRESH
+  call('DEL', key)
+end
+
 local function checked(key, value)
   if not value or #value < 25 then return FRESH end
   local length, written = unpack_at('<Bd', value)
@@ -79,27 +106,44 @@ local function checked(key, value)
   if written > now then
     -- The clock went back. Moving the state with it keeps the bucket from standing still.
     value = pack('<Bdd', length, now, unpack_at('<d', value, 10) - (written - now)) .. value:sub(18)
-    call('SET', key, value, 'KEEPTTL')
-    saved[key] = value
+    overwrite(key, value)
   end
   return value
 end
 
--- Both primitives return whether the charge fits and a leaky bucket's wait for its slot.
--- They change nothing while `passes` is nil.
+local function lengthen(key, micros)
+  if redis.REDIS_VERSION_NUM then -- GT came with this field, in Redis 7
+    call('PEXPIRE', key, lifetime(micros), 'GT')
+  elseif call('PTTL', key) < lifetime(micros) then
+    call('PEXPIRE', key, lifetime(micros))
+  end
+end
 
-local function level(key, value, charge, passes, leaves_in)
-  local algorithm, action, cost, most, ceiling, period, count, max_delay = unpack(charge, 1, 8)
-  local leaky, stamp, units, drops = algorithm == LEAKY, now, 0, 0
+-- `level` and `slices` return whether the charge fits. They change nothing while `passes` is nil.
+
+local function level(key, value, charge, passes, is_report)
+  local kind, action, cost, most, ceiling, period, count, max_delay, max_level = unpack(charge, 1, 9)
+  local leaky, stamp, units, drops, held_by_larger_limit = kind == LEAKY_BUCKET, now, 0, 0, false
   if #value == 33 then
     stamp, units, drops = unpack_at('<ddd', value, 10)
-    if units >= ceiling then units, drops = ceiling, 0 end
+    if action == REFUND then
+      if passes ~= nil and cost > 0 and not leaky then
+        if units < cost then units, drops = cost, 0 end
+        overwrite(key, pack(LEVEL, 4, now, stamp, units - cost, drops))
+      end
+      return true
+    end
+    if units > max_level or units == max_level and drops > 0 then
+      units, drops, held_by_larger_limit = max_level, 0, now < stamp + period
+    end
     if now > stamp then
       local whole, part = scale(now - stamp, count, period)
       stamp, units, drops = now, units - whole, drops - part
       if drops < 0 then units, drops = units - 1, drops + period end
       if units < 0 then units, drops = 0, 0 end
     end
+  elseif action == REFUND then
+    return true
   end
 
   local ahead, ahead_drops, slot = units, drops, 0
@@ -113,29 +157,26 @@ local function level(key, value, charge, passes, leaves_in)
     slot = math.min(math.min(slot, MAX_WAIT) + (stamp - now), MAX_WAIT)
   end
   local fits = (ahead < most or ahead == most and ahead_drops == 0) and slot <= max_delay
-  if passes == nil then return fits, slot end
+  if passes == nil then return fits end
 
   if passes == IF_IT_FITS then passes = fits end
-  local applies = cost > 0 and (passes or action ~= TAKE)
-  if applies and action ~= REFUND then
-    if leaky and passes and leaves_in > slot then stamp, units, drops = now + leaves_in, 0, 0 end
+  local records = cost > 0 and (passes or is_report or action == OVERDRAW) and not held_by_larger_limit
+  if records and units < ceiling then
     units = units + cost
     if units >= ceiling then units, drops = ceiling, 0 end
-  elseif applies and not leaky then
-    units = units - cost
-    if units < 0 then units, drops = 0, 0 end
   end
   local life = count > 0 and (units * period + drops) / count + (stamp - now) or 0
-  if applies then
+  if records then
     save(key, pack(LEVEL, 4, now, stamp, units, drops), life)
   elseif not fits and value ~= FRESH then
-    call('PEXPIRE', key, lifetime(life), 'GT') -- a lowered rate drains for longer
+    lengthen(key, life) -- a lowered rate drains for longer
   end
+  return fits
 end
 
-local function slices(key, value, charge, passes)
-  local algorithm, action, cost, most, ceiling, step, origin, into_age = unpack(charge, 1, 8)
-  local sliding = algorithm ~= FIXED
+local function slices(key, value, charge, passes, is_report)
+  local kind, action, cost, most, ceiling, step, origin, into_age = unpack(charge, 1, 8)
+  local sliding = kind == SLIDING_WINDOW
   local length = sliding and SLIDING_SLICES or 1
   local counts, total, ends = sliding and { 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0 } or { 0 }, 0, nil
   if #value == 17 + 8 * length then
@@ -150,16 +191,16 @@ local function slices(key, value, charge, passes)
       end
     end
   end
-  local fits = total <= most
-  if passes == nil then return fits, 0 end
+  local fits = total <= most or action == REFUND
+  if passes == nil then return fits, total end
   if passes == IF_IT_FITS then passes = fits end
-  if cost == 0 or action == TAKE and not passes then return end
+  if cost == 0 or action == TAKE and not passes and not is_report then return fits end
 
   if action == REFUND then
-    local owed = cost + math.max(total - ceiling, 0)
-    for age = 1, length do
-      local taken = math.min(owed, counts[age])
-      counts[age], owed = counts[age] - taken, owed - taken
+    if total == 0 then return fits end
+    for age = 1 + into_age, length do
+      local taken = math.min(cost, counts[age])
+      counts[age], cost = counts[age] - taken, cost - taken
     end
   elseif total < ceiling then
     counts[1 + into_age] = counts[1 + into_age] + math.min(cost, ceiling - total)
@@ -169,57 +210,75 @@ local function slices(key, value, charge, passes)
   end
   value = pack(sliding and ALL_SLICES or ONE_SLICE, 2 + length, now, ends, unpack(counts))
   save(key, value, ends - now + (length - 1) * step)
+  return fits
 end
 
--- A form is its four numbers, then its charges. Lists are cheaper to make than tables of names.
-local forms, numbers, fitted, done = {}, { orders:byte(1, -1) }, {}, 0
-for order = 1, #numbers do
-  local form = forms[numbers[order]]
-  if not form then
-    form = { unpack_at('<BI4dd', packed, at) }
-    at = form[5]
-    for index = 1, form[2] do
-      local charge = { unpack_at('<BBddddddBi4', packed, at) }
-      form[4 + index], at = charge, charge[11]
-    end
-    forms[#forms + 1] = form
+-- Open reports are counted as in a sliding window whose first slice starts with the first look.
+-- With REFUND this closes one, and returns whether there was any.
+local function count_report(key, found_value, action)
+  local value = saved[key] or found_value
+  local charge = { SLIDING_WINDOW, action, 1, 0, EXACT, REPORT_STEP, now, 0 }
+  local _, open = slices(key, value, charge)
+  if action == REFUND and open == 1 then delete(key) else slices(key, value, charge, true) end
+  return open > 0
+end
+
+local PRIMITIVES = { [TOKEN_BUCKET] = level, [LEAKY_BUCKET] = level, [FIXED_WINDOW] = slices, [SLIDING_WINDOW] = slices }
+
+local lists = {}
+while at <= #packed do
+  local list = { unpack_at(LIST, packed, at) }
+  at = list[FIRST_CHARGE]
+  for index = 1, list[CHARGE_COUNT] do
+    local charge = { unpack_at(CHARGE, packed, at) }
+    if not PRIMITIVES[charge[KIND]] then return redis.error_reply('UNKNOWNKIND ' .. charge[KIND]) end
+    list[FIRST_CHARGE - 1 + index], at = charge, charge[REPORTS_KEY + 1]
   end
-  local mode, charges, leaves_in, lapses = form[1], form[2], form[3], form[4]
-  for index = done + 1, done + charges do
+  lists[#lists + 1] = list
+end
+
+-- Each request's list number is replaced by its verdict, and `done` counts the keys before its own.
+local verdicts, fitted, done = { ARGV[2]:byte(1, -1) }, {}, routing_keys
+for request = 1, #verdicts do
+  local list = lists[verdicts[request]]
+  local mode, charges, key_count, lapses = list[1], list[2], list[3], list[4]
+  for index = done + 1, done + key_count do
     local key = keys[index]
     found[index] = saved[key] or checked(key, found[index])
+    if mode == RESET then delete(key) end
   end
 
-  if mode ~= PEEK and now < lapses then
-    local admitted = mode ~= REFUSE
-    if admitted and charges == 1 then
-      fitted[1] = IF_IT_FITS -- a lone charge needs no separate check
-    elseif admitted then
-      local group, group_fits, quota_open = nil, false, false
-      for index = 1, charges do
-        local charge, fits, slot = form[4 + index], true, 0
-        local algorithm, action, cost, paces, role = charge[1], charge[2], charge[3], charge[9], charge[10]
-        if action ~= REFUND then
-          fits, slot = (algorithm < FIXED and level or slices)(keys[done + index], found[done + index], charge)
-        end
-        fitted[index] = fits
-        if fits and paces == 1 and cost > 0 and slot > leaves_in then leaves_in = slot end
-        if role == REQUIRED then
-          admitted = admitted and fits
-        elseif role == group then
-          group_fits = group_fits and fits
-        elseif role ~= OPTIONAL then
-          group, group_fits, quota_open = role, fits, quota_open or group_fits
-        end
-      end
-      admitted = admitted and (not group or quota_open or group_fits)
-    end
+  local admitted = mode == SETTLE
+  if admitted and charges == 1 then
+    fitted[1] = IF_IT_FITS -- a lone charge needs no separate check
+  elseif admitted then
+    local group, group_fits, quota_open = nil, false, false
     for index = 1, charges do
-      local charge, key = form[4 + index], keys[done + index]
-      local primitive = charge[1] < FIXED and level or slices
-      primitive(key, saved[key] or found[done + index], charge, admitted and fitted[index], leaves_in)
+      local charge = list[FIRST_CHARGE - 1 + index]
+      local fits, role = PRIMITIVES[charge[KIND]](keys[done + index], found[done + index], charge), charge[ROLE]
+      fitted[index] = fits
+      if role == REQUIRED then
+        admitted = admitted and fits
+      elseif role == group then
+        group_fits = group_fits and fits
+      elseif role ~= OPTIONAL then
+        group, group_fits, quota_open = role, fits, quota_open or group_fits
+      end
+    end
+    admitted = admitted and (not group or quota_open or group_fits)
+  end
+
+  if mode == SETTLE or mode == REFUSE and now < lapses then
+    for index = 1, charges do
+      local charge, key = list[FIRST_CHARGE - 1 + index], keys[done + index]
+      local reporting, reports = charge[REPORTING], done + 1 + charge[REPORTS_KEY]
+      local is_report = reporting == CLOSES and count_report(keys[reports], found[reports], REFUND)
+      local passes = admitted and fitted[index]
+      local fits = PRIMITIVES[charge[KIND]](key, saved[key] or found[done + index], charge, passes, is_report)
+      if passes == IF_IT_FITS then admitted = fits or charge[ROLE] == OPTIONAL end
+      if reporting == OPENS and admitted then count_report(keys[reports], found[reports], OVERDRAW) end
     end
   end
-  done = done + charges
+  verdicts[request], done = admitted and 1 or 0, done + key_count
 end
-return pack('<d', now) .. table.concat(found, '', 1, done)
+return pack('<d', now) .. string.char(unpack(verdicts)) .. table.concat(found, '', routing_keys + 1, done)

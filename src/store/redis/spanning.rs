@@ -1,218 +1,176 @@
-//! A request whose buckets lie in several Cluster slots, which no one script call can cover.
+//! A request whose buckets lie on several Cluster slots or shards, so that no one script call can
+//! cover it.
 //!
-//! Each slot checks and charges its part, and if one part is refused, the others are given back.
-//! A leaky bucket cannot give a slot back, so those parts go last.
-//! Where a refusal is likely it reads first, so that such a request takes nothing even for a moment.
+//! Each part is checked and charged by itself. If one is refused, the others have taken what they
+//! should not have, and the caller of this module has that taken back. Two things make it rare:
+//! a request that is likely to be refused reads first, and leaky buckets go last and one at a time,
+//! the fullest first, so that a client's own bucket refuses it before it books a shared one.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use futures_util::future::join_all;
-use tokio::sync::{Mutex, MutexGuard};
 use tokio::time::Instant;
 
-use super::wire::Mode;
-use super::{Found, Redis, STORE_TIMEOUT, Unavailable};
-use crate::algorithm::{Action, Algorithm, Charge, Micros, Now, Role, State, settle};
-use crate::descriptor::BucketId;
-use crate::store::Order;
+use super::Redis;
+use super::job::StoreError;
+use super::reply::{Effect, Reply, Settled, found_by};
+use super::wire::{Found, Mode};
+use crate::algorithm::{
+    Action, Algorithm, Assumed, Charge, Micros, Now, Reporting, Role, Settlement,
+};
+use crate::store::charges::{Charges, States};
 
-const NOT_DONE: Unavailable = Unavailable { maybe_done: false };
+const REFUSED: Mode = Mode::Refused { until: Micros::MAX };
 
-/// One slot's charges.
+/// The charges of one slot or shard.
 #[derive(Default)]
-pub struct Part {
-    order: Order,
-    /// Where each charge stands in the whole order.
+struct Part {
+    charges: Charges,
+    /// Where each key stands in the whole request.
     positions: Vec<usize>,
+    /// The latest call for this part.
+    call: Option<(Mode, Result<Found, StoreError>)>,
 }
 
 impl Part {
-    fn leaky_buckets(&self) -> impl Iterator<Item = BucketId> {
-        let books =
-            |charge: &Charge| charge.limit.algorithm == Algorithm::LeakyBucket && charge.cost > 0;
-        self.order.iter().filter(move |(_, charge)| books(charge)).map(|(bucket, _)| bucket)
+    fn has(&self, test: impl Fn(&Charge) -> bool) -> bool {
+        self.charges.list.iter().any(test)
     }
 
-    fn is_leaky(&self) -> bool {
-        self.leaky_buckets().next().is_some()
+    fn books_a_slot(&self) -> bool {
+        self.has(|charge| charge.limit.algorithm == Algorithm::LeakyBucket && charge.cost > 0)
     }
 
-    /// Overdrafts and refunds apply to a refused request too.
-    fn if_refused(&self) -> Option<Mode> {
-        self.order
-            .charges
-            .iter()
-            .any(|charge| charge.action != Action::Take)
-            .then_some(Mode::Refused)
-    }
-}
-
-/// Requests with leaky buckets in several slots take turns for those buckets. Each books from the
-/// latest slot that it read, so another in between would make them leave together.
-pub struct Turns([Mutex<()>; 256]);
-
-impl Default for Turns {
-    fn default() -> Self {
-        Self(std::array::from_fn(|_| Mutex::new(())))
-    }
-}
-
-impl Turns {
-    async fn take(&self, parts: &[Part]) -> Vec<MutexGuard<'_, ()>> {
-        let mut guards = Vec::new();
-        if parts.iter().filter(|part| part.is_leaky()).count() > 1 {
-            // Ascending order rules out deadlock.
-            let locks: BTreeSet<_> = parts
-                .iter()
-                .flat_map(Part::leaky_buckets)
-                .map(|bucket| bucket.0[0] as usize % self.0.len())
-                .collect();
-            for lock in locks {
-                guards.push(self.0[lock].lock().await);
-            }
+    /// Whether it must still run, or be read, once the request is known to be refused.
+    fn is_owed_a_call(&self) -> bool {
+        match self.call {
+            None => true,
+            Some((Mode::Peek, _)) => self.has(|charge| {
+                charge.action != Action::Take || charge.reporting == Reporting::Closes
+            }),
+            Some(_) => false,
         }
-        guards
     }
 }
 
-impl Redis {
-    pub(super) fn parts(&self, whole: &Order) -> Vec<Part> {
-        let mut parts = BTreeMap::<u16, Part>::new();
-        for (position, (bucket, charge)) in whole.iter().enumerate() {
-            let part = parts.entry(self.slot(bucket)).or_default();
+pub struct Parts<'a> {
+    redis: &'a Redis,
+    whole: &'a Charges,
+    parts: Vec<Part>,
+    deadline: Instant,
+}
+
+impl<'a> Parts<'a> {
+    pub fn new(redis: &'a Redis, whole: &'a Charges, deadline: Instant) -> Self {
+        let mut parts = BTreeMap::<u64, Part>::new();
+        for (position, &key) in whole.keys.iter().enumerate() {
+            let part = parts.entry(redis.context.group(key)).or_default();
             part.positions.push(position);
-            part.order.buckets.push(bucket);
-            part.order.charges.push(Charge {
-                first: part.positions.partition_point(|&earlier| earlier < charge.first),
-                // Whether all quotas are spent is a question for the whole order.
-                role: if charge.role == Role::Required { Role::Required } else { Role::Optional },
-                ..*charge
+            part.charges.keys.push(key);
+            part.charges.list.extend(whole.list.get(position).copied());
+        }
+        for Part { charges, positions, .. } in parts.values_mut() {
+            let index_of = |position| positions.partition_point(|&earlier| earlier < position);
+            for charge in &mut charges.list {
+                charge.first = index_of(charge.first);
+                charge.reports_at = index_of(charge.reports_at as usize) as u32;
+                // Whether all quotas are spent is a question for the whole request.
+                if charge.role != Role::Required {
+                    charge.role = Role::Optional;
+                }
+            }
+        }
+        Self { redis, whole, parts: parts.into_values().collect(), deadline }
+    }
+
+    /// Runs every part in `mode`, and returns the states that they found.
+    pub async fn run_all(mut self, mode: Mode) -> Result<(States, Now), StoreError> {
+        self.run(mode, |_, _| true).await;
+        self.found()
+    }
+
+    /// `expected` is what this replica's last view of the buckets would answer.
+    pub async fn charge(mut self, expected: &Settlement) -> Reply {
+        let is_in_doubt =
+            self.whole.list.iter().zip(&expected.outcomes).any(|(charge, outcome)| {
+                // An open report is not taken back, so a look must not open one and then be refused.
+                charge.reporting == Reporting::Opens
+                    || outcome.shortfall.is_some()
+                    || 2 * outcome.remaining < charge.limit.room()
             });
+        if is_in_doubt {
+            self.run(Mode::Peek, |_, _| true).await;
         }
-        parts.into_values().collect()
-    }
-
-    pub(super) async fn peek_parts(
-        &self,
-        parts: &[Part],
-        deadline: Instant,
-    ) -> Result<Found, Unavailable> {
-        let mut results = vec![Err(NOT_DONE); parts.len()];
-        self.run_parts(parts, &mut results, |_| Some(Mode::Peek), deadline).await;
-        join(parts, &results).ok_or(NOT_DONE)
-    }
-
-    pub(super) async fn charge_across_slots(
-        self,
-        whole: Order,
-        reads_first: bool,
-        deadline: Instant,
-    ) -> Result<Found, Unavailable> {
-        let parts = self.parts(&whole);
-        let is_admitted =
-            |found: &Found| settle(&whole.charges, &mut found.states.clone(), found.now).admitted;
-        let _turns = tokio::time::timeout_at(deadline, self.context.turns.take(&parts))
-            .await
-            .map_err(|_| NOT_DONE)?;
-
-        let (mut results, mut leaves_in) = (vec![Err(NOT_DONE); parts.len()], 0);
-        if reads_first || parts.iter().any(Part::is_leaky) {
-            self.run_parts(&parts, &mut results, |_| Some(Mode::Peek), deadline).await;
-            let seen = join(&parts, &results).ok_or(NOT_DONE)?;
-            let expected = settle(&whole.charges, &mut seen.states.clone(), seen.now);
-            if !expected.admitted {
-                self.run_parts(&parts, &mut results, Part::if_refused, deadline).await;
-                return Ok(seen);
-            }
-            leaves_in = expected.leaves_in;
-        }
-
-        let charge = Mode::Settle { leaves_in };
-        self.run_parts(&parts, &mut results, |part| (!part.is_leaky()).then_some(charge), deadline)
-            .await;
-        let expected = join(&parts, &results);
-        let may_book = expected.as_ref().is_some_and(is_admitted);
-        let last = |part: &Part| if may_book { Some(charge) } else { part.if_refused() };
-        self.run_parts(
-            &parts,
-            &mut results,
-            |part| last(part).filter(|_| part.is_leaky()),
-            deadline,
-        )
-        .await;
-
-        let found = if may_book { join(&parts, &results) } else { expected };
-        if !found.as_ref().is_some_and(is_admitted) {
-            let charged =
-                parts.iter().zip(&results).filter(|(part, _)| !part.is_leaky() || may_book);
-            let taken = charged
-                .flat_map(|(part, result)| result.iter().flat_map(|found| refunds(part, found)))
-                .collect();
-            // The refunds go on past the caller's deadline, if they must.
-            let _ = tokio::time::timeout_at(deadline, tokio::spawn(self.clone().give_back(taken)))
-                .await;
-        }
-        let left_a_trace = |(part, result): (&Part, &Result<Found, Unavailable>)| match result {
-            Ok(_) => part.if_refused().is_some(),
-            Err(failure) => failure.maybe_done,
-        };
-        found
-            .ok_or_else(|| Unavailable { maybe_done: parts.iter().zip(&results).any(left_a_trace) })
-    }
-
-    /// Runs the parts that `mode_of` gives a mode, all at once, and replaces their results.
-    async fn run_parts(
-        &self,
-        parts: &[Part],
-        results: &mut [Result<Found, Unavailable>],
-        mode_of: impl Fn(&Part) -> Option<Mode>,
-        deadline: Instant,
-    ) {
-        let mut runs = Vec::new();
-        for (part, result) in parts.iter().zip(results) {
-            if let Some(mode) = mode_of(part) {
-                runs.push(async move { *result = self.run(&part.order, mode, deadline).await });
+        self.parts.sort_by_cached_key(|part| {
+            let outcomes = part.positions.iter().filter_map(|&at| expected.outcomes.get(at));
+            part.books_a_slot().then(|| outcomes.map(|outcome| outcome.remaining).min())
+        });
+        let first_leaky = self.parts.partition_point(|part| !part.books_a_slot());
+        let stages = (first_leaky..self.parts.len()).map(|at| at..at + 1);
+        for stage in std::iter::once(0..first_leaky).chain(stages) {
+            match self.settle() {
+                Ok(so_far) if so_far.settlement.admitted => {
+                    self.run(Mode::Settle, |at, _| stage.contains(&at)).await;
+                }
+                Ok(_) => self.run(REFUSED, |_, part| part.is_owed_a_call()).await,
+                Err(_) => break,
             }
         }
-        join_all(runs).await;
+        Reply { settled: self.settle(), effects_of_parts: Some(self.effects()) }
     }
 
-    async fn give_back(self, refunds: Vec<(Order, Micros)>) {
-        let deadline = Instant::now() + STORE_TIMEOUT;
-        let mut runs = Vec::new();
-        for (order, lapses) in &refunds {
-            runs.push(self.run(order, Mode::GiveBack { lapses: *lapses }, deadline));
+    /// Runs the chosen parts, all at once.
+    async fn run(&mut self, mode: Mode, is_chosen: impl Fn(usize, &Part) -> bool) {
+        let mut calls = Vec::new();
+        for (at, part) in self.parts.iter_mut().enumerate() {
+            let has_run = part.call.as_ref().is_some_and(|(mode, _)| *mode != Mode::Peek);
+            if !has_run && is_chosen(at, part) {
+                let mut reply = self.redis.send(&part.charges, mode, self.deadline);
+                calls.push(async move { part.call = Some((mode, found_by(&mut reply).await)) });
+            }
         }
-        join_all(runs).await;
+        join_all(calls).await;
     }
-}
 
-/// The refunds for what a part took, each with the time after which it would free a later window.
-fn refunds(part: &Part, found: &Found) -> Vec<(Order, Micros)> {
-    let mut states = found.states.clone();
-    let settlement = settle(&part.order.charges, &mut states, found.now);
-    (part.order.iter().zip(&settlement.outcomes))
-        .filter(|((_, charge), outcome)| outcome.applied && charge.action == Action::Take)
-        .map(|((bucket, charge), outcome)| {
-            let lapses = match states[charge.first] {
-                Some(State::Slices(slices)) => slices.end,
-                _ => found.now.steady + outcome.fresh_in,
+    /// The states found so far, on the clock of the first part that answered. Others are fresh.
+    fn found(&self) -> Result<(States, Now), StoreError> {
+        let (mut states, mut now) = (smallvec::smallvec![None; self.whole.keys.len()], None);
+        for part in &self.parts {
+            let Some((_, found)) = &part.call else { continue };
+            let found = found.as_ref().map_err(StoreError::clone)?;
+            let now = *now.get_or_insert(found.now);
+            for (&position, state) in part.positions.iter().zip(found.states(&part.charges)) {
+                states[position] = state.map(|state| state.moved(found.now, now));
+            }
+        }
+        Ok((states, now.map_or_else(|| self.redis.context.clock.now(), Now::at)))
+    }
+
+    fn settle(&self) -> Result<Settled, StoreError> {
+        self.found().map(|(states, now)| Settled::new(self.whole, states, now))
+    }
+
+    fn effects(&self) -> Vec<Effect> {
+        let mut effects = vec![Effect::None; self.whole.list.len()];
+        for Part { charges, positions, call } in &self.parts {
+            let own = match call {
+                None | Some((Mode::Peek, _)) => continue,
+                Some((_, Err(error))) => vec![Effect::of_failure(error); charges.list.len()],
+                Some((Mode::Settle, Ok(found))) => {
+                    Settled::checked(&self.redis.context, charges, found).effects(charges)
+                }
+                Some((_, Ok(found))) => effects_if_refused(charges, found),
             };
-            (Order::of(bucket, Charge::new(charge.limit, Action::Refund, charge.cost)), lapses)
-        })
-        .collect()
+            positions.iter().zip(own).for_each(|(&position, effect)| effects[position] = effect);
+        }
+        effects
+    }
 }
 
-/// Puts the parts' states back in the whole order's sequence, on the first node's clock.
-fn join(parts: &[Part], results: &[Result<Found, Unavailable>]) -> Option<Found> {
-    let now: Now = results.first()?.as_ref().ok()?.now;
-    let charges = parts.iter().map(|part| part.positions.len()).sum();
-    let mut states = smallvec::smallvec![None; charges];
-    for (part, result) in parts.iter().zip(results) {
-        let found = result.as_ref().ok()?;
-        for (&position, state) in part.positions.iter().zip(&found.states) {
-            states[position] = state.map(|state| state.moved(found.now.steady, now.steady));
-        }
-    }
-    Some(Found { now, states })
+fn effects_if_refused(charges: &Charges, found: &Found) -> Vec<Effect> {
+    // One more charge, which has no room, stands for the part that refused.
+    let mut refused = charges.clone();
+    let elsewhere = Charge::new(charges.list[0].limit, Action::Take, 0);
+    refused.list.push(Charge { assumed: Some(Assumed::NoRoom), ..elsewhere });
+    Settled::new(&refused, found.states(charges), Now::at(found.now)).effects(charges)
 }

@@ -1,6 +1,7 @@
 //! Finds which server has each slot, by asking the Sentinels or the Cluster, and keeps that current.
 
 use std::collections::HashMap;
+use std::ops::RangeInclusive;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -10,17 +11,26 @@ use futures_util::future::select_ok;
 use parking_lot::Mutex;
 use redis::aio::MultiplexedConnection;
 use redis::{Cmd, FromRedisValue, Value};
+use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use super::connect::{Fault, Kind, connect};
+use super::connect::{Fault, Kind};
+use super::context::Context;
+use super::job::{Detour, Job};
 use super::link::Link;
-use super::{Address, Context, Servers};
+use super::target::Servers;
+use crate::net::Address;
 
 const REFRESH_EVERY: Duration = Duration::from_secs(1);
 /// Redirects and failures prompt a refresh, but no more often than this.
 const SOONEST_REFRESH: Duration = Duration::from_millis(100);
 /// Sentinels or nodes asked at once, so that one frozen server does not hold up the answer.
 const ASKED_AT_ONCE: usize = 3;
+
+/// Long enough for a moving slot's keys to arrive.
+const TRY_AGAIN_AFTER: Duration = Duration::from_millis(1);
+/// Nodes that disagree about a slot would otherwise pass a call back and forth at full speed.
+const REDIRECTS_WITHOUT_PAUSE: u8 = 2;
 
 /// Slot ranges as (first, last, owner), in order.
 type Ranges<Owner> = Vec<(u16, u16, Owner)>;
@@ -34,13 +44,14 @@ pub struct Topology {
 }
 
 impl Topology {
-    pub fn start(context: Arc<Context>) -> Arc<Self> {
+    pub fn start(context: Arc<Context>, detours: mpsc::UnboundedReceiver<Detour>) -> Arc<Self> {
         let topology = Arc::new(Self {
             context: context.clone(),
             routes: ArcSwap::default(),
             links: Mutex::default(),
             first_attempt: CancellationToken::new(),
         });
+        context.runtime.spawn(resend(Arc::downgrade(&topology), detours));
         match &context.target.servers {
             Servers::Single(address) => topology.publish(vec![(0, u16::MAX, address.clone())]),
             _ => drop(context.runtime.spawn(follow(Arc::downgrade(&topology), context.clone()))),
@@ -48,23 +59,23 @@ impl Topology {
         topology
     }
 
-    pub async fn owner(&self, slot: u16) -> Option<Arc<Link>> {
-        if let Some(link) = self.known_owner(slot) {
-            return Some(link);
+    /// Queues a job for the server that has its slot.
+    pub fn submit(self: &Arc<Self>, job: Job) {
+        if let Some(link) = owner(&self.routes.load(), job.slot) {
+            link.submit(job);
+        } else if !self.first_attempt.is_cancelled() {
+            let topology = self.clone();
+            self.context.runtime.spawn(async move {
+                topology.first_attempt.cancelled().await;
+                topology.submit(job);
+            });
         }
-        self.first_attempt.cancelled().await;
-        self.known_owner(slot)
-    }
-
-    fn known_owner(&self, slot: u16) -> Option<Arc<Link>> {
-        let routes = self.routes.load();
-        let (first, _, link) = routes.get(routes.partition_point(|&(_, last, _)| last < slot))?;
-        (*first <= slot).then(|| link.clone())
     }
 
     /// Connects if need be: a node that is importing its first slot is in no route yet.
-    pub fn link_to(&self, address: Address) -> Arc<Link> {
-        let open = |address: &Address| Arc::new(Link::open(&self.context, address.clone()));
+    fn link_to(&self, address: Address, slots: RangeInclusive<u16>) -> Arc<Link> {
+        let open =
+            |address: &Address| Arc::new(Link::open(&self.context, address.clone(), slots.clone()));
         self.links.lock().entry(address).or_insert_with_key(open).clone()
     }
 
@@ -74,15 +85,41 @@ impl Topology {
     }
 
     pub fn is_up_for(&self, slot: u16) -> bool {
-        self.known_owner(slot).is_some_and(|link| link.is_up())
+        owner(&self.routes.load(), slot).is_some_and(Link::is_up)
     }
 
     fn publish(&self, owners: Ranges<Address>) {
         self.links.lock().retain(|address, _| owners.iter().any(|(_, _, owner)| owner == address));
-        let routes =
-            owners.into_iter().map(|(first, last, owner)| (first, last, self.link_to(owner)));
+        let routes = owners.into_iter().map(|(first, last, owner)| {
+            let link = self.link_to(owner, first..=last);
+            link.set_slots(first..=last);
+            (first, last, link)
+        });
         self.routes.store(Arc::new(routes.collect()));
         self.first_attempt.cancel();
+    }
+}
+
+fn owner(routes: &Ranges<Arc<Link>>, slot: u16) -> Option<&Link> {
+    let (first, _, link) = routes.get(routes.partition_point(|&(_, last, _)| last < slot))?;
+    (*first <= slot).then_some(link)
+}
+
+/// Sends on the jobs that a server turned back without running them.
+async fn resend(topology: Weak<Topology>, mut detours: mpsc::UnboundedReceiver<Detour>) {
+    while let Some((mut job, redirect)) = detours.recv().await {
+        let Some(topology) = topology.upgrade() else { return };
+        job.detours = job.detours.saturating_add(1);
+        tokio::spawn(async move {
+            if redirect.is_none() || job.detours > REDIRECTS_WITHOUT_PAUSE {
+                tokio::time::sleep(TRY_AGAIN_AFTER).await;
+            }
+            let Some(address) = redirect else { return topology.submit(job) };
+            if !job.asking {
+                topology.context.reroute.notify_one();
+            }
+            topology.link_to(address, job.slot..=job.slot).submit(job);
+        });
     }
 }
 
@@ -177,7 +214,7 @@ impl Asker<'_> {
         let kept = self.connections.lock().get(address).cloned();
         let mut connection = match kept {
             Some(connection) => connection,
-            None => connect(&self.context.target, address, kind).await?,
+            None => (self.context.dial)(address.clone(), kind).await?,
         };
         self.connections.lock().insert(address.clone(), connection.clone());
         let reply = command.query_async(&mut connection).await;

@@ -1,169 +1,297 @@
-//! The shared store as one replica uses it.
+//! The shared store as one replica uses it, outages included.
 //!
-//! The local table mirrors what the store last reported, so that an outage starts from real usage
-//! and a repeated refusal can be answered without a call.
+//! The local table is this replica's view: what the store last reported of each bucket, plus what
+//! callers were told since. A call that the store does not answer in time is decided on that view.
+//! The reply is still awaited, and where the store did something else than the caller was told,
+//! the [`Backlog`] corrects it.
 
+mod alone;
 mod backlog;
+mod difference;
+mod notice;
+mod refusals;
+mod replicas;
+#[cfg(test)]
+mod tests;
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 
-use dashmap::DashMap;
-use foldhash::quality::RandomState;
-use metrics::Counter;
-use tokio::time::Instant;
+use parking_lot::Mutex;
+use tokio::time::{Instant, timeout, timeout_at};
 
-use super::Order;
-use super::memory::{Summary, Table};
-use super::redis::{Redis, STORE_TIMEOUT, Unavailable};
-use crate::algorithm::{Action, Charge, Limit, MILLISECOND, Micros, Role, Settlement, settle};
-use crate::descriptor::BucketId;
-use crate::runtime::clock::Clock;
-use backlog::Backlog;
+use super::charges::{Charges, States};
+use super::memory::Table;
+use super::metrics::{Miss, StoreMetrics};
+use super::note::Note;
+use super::redis::{Call, Effect, Fault, Redis, Reply, STORE_TIMEOUT, Settled, StoreError};
+use super::{Health, Unavailable};
+use crate::algorithm::{Action, Charge, Limit, MILLISECOND, Micros, Now, Settlement, settle};
+use crate::runtime::clock::{Clock, micros};
+use crate::telemetry::Exposition;
+use alone::Told;
+use backlog::{Backlog, hold_until};
+use difference::Side;
+use notice::Notice;
+use refusals::Refusals;
+use replicas::Replicas;
 
-/// Another replica's refund or reset is seen at most this late.
-const REMEMBER_REFUSALS_FOR: Micros = 100 * MILLISECOND;
-/// Small shards, because the upkeep locks one at a time while calls go on.
-const SHARDS: usize = 256;
-
-struct Refusal {
-    limit: Limit,
-    need: u64,
-    until: Micros,
-}
+/// A quarter of the caller's timeout, within these bounds, is kept to decide locally and send the
+/// answer. It must also cover the caller's own way here and back, and our timers' whole milliseconds.
+const MARGIN: RangeInclusive<Micros> = 3 * MILLISECOND..=100 * MILLISECOND;
 
 pub struct Shared {
     redis: Redis,
-    mirror: Arc<Table>,
+    view: Arc<Table>,
     clock: Arc<Clock>,
-    refusals: DashMap<BucketId, Refusal, RandomState>,
-    /// Spares most calls a lookup in `refusals`.
-    has_refusals: AtomicBool,
-    remembered: Counter,
+    refusals: Refusals,
     backlog: Arc<Backlog>,
+    replicas: Replicas,
+    notice: Mutex<Notice>,
+    /// Of the lifts and the heartbeats, which can fail while decisions work.
+    faults: Mutex<[Fault; 2]>,
+}
+
+/// A request whose charges are on their way to the store.
+pub struct Pending {
+    shared: Arc<Shared>,
+    call: Call,
+    sent: Instant,
+    deadline: Instant,
+}
+
+impl Pending {
+    /// Returns by the deadline. It fails only if a charge's terms say so.
+    pub async fn finish(&mut self, charges: &mut Charges) -> Result<Settlement, Unavailable> {
+        let shared = &self.shared;
+        match timeout_at(self.deadline, shared.redis.reply(&mut self.call, charges)).await {
+            Ok(Reply { settled: Ok(settled), effects_of_parts: None }) => {
+                shared.learn(charges, &settled);
+                Ok(settled.settlement)
+            }
+            // Boxed, so that the usual call does not pay for the size of this future.
+            other => Box::pin(self.finish_with_corrections(charges, other.ok())).await,
+        }
+    }
+
+    async fn finish_with_corrections(
+        &mut self,
+        charges: &mut Charges,
+        reply: Option<Reply>,
+    ) -> Result<Settlement, Unavailable> {
+        let (shared, sent) = (self.shared.clone(), charges.clone());
+        let miss = match reply.as_ref().map(|reply| (reply, &reply.settled)) {
+            // The request went in parts, and those that were charged in vain are taken back.
+            Some((reply, Ok(settled @ Settled { settlement, .. }))) => {
+                shared.learn(&sent, settled);
+                let applied = settlement.outcomes.iter().map(|it| Some(it.applied)).collect();
+                let (before, at) = (shared.view.read(&sent.keys), shared.clock.now());
+                let told = Told { applied, before, at, replicas: 1 };
+                shared.reconcile(&sent, &told, reply);
+                if let Some(corrected) = shared.backlog.send(&sent.keys) {
+                    let _ = timeout_at(self.deadline, corrected).await;
+                }
+                return Ok(settlement.clone());
+            }
+            Some((_, Err(error))) => error.miss(),
+            None => Miss::Timeout,
+        };
+
+        let metrics = shared.metrics();
+        metrics.misses[miss as usize].add(1);
+        sent.terms
+            .iter()
+            .for_each(|terms| metrics.degraded[terms.on_store_failure as usize].add(1));
+        let (replicas, waited) = (shared.replicas.count(), micros(self.sent.elapsed()));
+        let (settlement, told) =
+            alone::settle(&shared.view, charges, replicas, waited, shared.clock.now());
+        if let Some(reply) = reply {
+            shared.reconcile_missed(&sent, &told, &reply);
+            return settlement.ok_or(Unavailable);
+        }
+        let in_flight: Vec<_> = (charges.iter().zip(&told.applied))
+            .filter(|((_, charge), applied)| {
+                **applied == Some(true) && charge.action != Action::Refund
+            })
+            .map(|((bucket, charge), _)| {
+                shared.backlog.in_flight(bucket, charge.limit, charge.cost.into())
+            })
+            .collect();
+        let mut call = std::mem::take(&mut self.call);
+        tokio::spawn(async move {
+            let reply = hold_until(in_flight, shared.redis.reply(&mut call, &sent)).await;
+            shared.reconcile_missed(&sent, &told, &reply);
+        });
+        settlement.ok_or(Unavailable)
+    }
 }
 
 impl Shared {
-    pub fn new(redis: Redis, mirror: Arc<Table>, clock: Arc<Clock>, remembered: Counter) -> Self {
+    pub fn new(redis: Redis, view: Arc<Table>, clock: Arc<Clock>, replicas: Option<u32>) -> Self {
         Self {
             backlog: Backlog::new(redis.clone(), clock.clone()),
             redis,
-            mirror,
+            view,
             clock,
-            refusals: DashMap::with_hasher_and_shard_amount(RandomState::default(), SHARDS),
-            has_refusals: false.into(),
-            remembered,
+            refusals: Refusals::default(),
+            replicas: Replicas::new(replicas),
+            notice: Mutex::default(),
+            faults: Mutex::default(),
         }
     }
 
-    pub fn redis(&self) -> &Redis {
-        &self.redis
-    }
-
-    /// The remembered refusal for `order`, if there is one.
-    pub fn recall(&self, order: &Order) -> Option<Settlement> {
-        let must_reach_the_store =
-            |charge: &Charge| charge.action != Action::Take || charge.cost == 0;
-        if !self.has_refusals.load(Relaxed) || order.charges.iter().any(must_reach_the_store) {
-            return None;
+    /// The answer, if it can be given without asking the store.
+    #[inline]
+    pub fn recall(&self, charges: &Charges) -> Option<Settlement> {
+        if charges.list.is_empty() {
+            return Some(self.predict(charges));
         }
-        let refused = order.iter().position(|(bucket, charge)| {
-            charge.role == Role::Required
-                && self.refusals.get(&bucket).is_some_and(|refusal| {
-                    refusal.limit == charge.limit
-                        && refusal.need <= charge.need
-                        && self.clock.now().steady < refusal.until
-                })
-        })?;
-        let settlement = self.predict(order);
-        settlement.outcomes[refused].shortfall?;
-        self.remembered.increment(1);
-        Some(settlement)
+        let now = || self.clock.now().steady;
+        let refusal = self.refusals.recall(charges, now, || self.predict(charges));
+        refusal.inspect(|_| self.metrics().remembered_refusals.add(1))
     }
 
-    fn predict(&self, order: &Order) -> Settlement {
-        settle(&order.charges, &mut self.mirror.read(&order.buckets), self.clock.now())
+    #[inline]
+    pub fn send(self: &Arc<Self>, charges: &Charges, timeout: Option<Micros>) -> Pending {
+        let wait = timeout.map_or(STORE_TIMEOUT, |timeout| {
+            let margin = (timeout / 4).clamp(*MARGIN.start(), *MARGIN.end()).min(timeout / 2);
+            Duration::from_micros(timeout - margin).min(STORE_TIMEOUT)
+        });
+        let sent = Instant::now();
+        // Corrections go first on the same connection, so the store decides with them.
+        self.backlog.send(&charges.keys);
+        let call = self.redis.charge(charges, sent + wait, || self.predict(charges));
+        Pending { shared: self.clone(), call, sent, deadline: sent + wait }
     }
 
-    /// Whether every bucket was last seen at most half used.
-    fn expects_room(&self, order: &Order) -> bool {
-        order.charges.iter().zip(&self.predict(order).outcomes).all(|(charge, outcome)| {
-            outcome.shortfall.is_none() && 2 * outcome.remaining >= charge.limit.room()
-        })
+    fn predict(&self, charges: &Charges) -> Settlement {
+        settle(&charges.list, &mut self.view.read(&charges.keys), self.clock.now())
     }
 
-    pub async fn settle(
-        &self,
-        order: &Order,
-        deadline: Instant,
-    ) -> Result<Settlement, Unavailable> {
-        if self.backlog.waiting() > 0
-            && !Box::pin(self.backlog.report(&order.buckets, deadline)).await
-        {
-            return Err(Unavailable { maybe_done: false });
-        }
-        let mut found = self.redis.charge(order, || !self.expects_room(order), deadline).await?;
-        let settlement = settle(&order.charges, &mut found.states, found.now);
-
+    /// Takes the store's states into the view.
+    #[inline]
+    fn learn(&self, charges: &Charges, Settled { settlement, states, now: then }: &Settled) {
         let now = self.clock.now();
-        for (at, ((bucket, charge), outcome)) in order.iter().zip(&settlement.outcomes).enumerate()
+        self.view.copy(charges, settlement, (states, *then), now);
+        self.refusals.learn(charges, settlement, now.steady);
+        if self.backlog.len() == 0 {
+            return;
+        }
+        for (at, (bucket, charge)) in charges.iter().enumerate() {
+            if let Some(unconfirmed) =
+                self.backlog.unconfirmed(bucket, now).filter(|_| charge.first == at)
+            {
+                self.view.settle(&Charges::of(bucket, unconfirmed), now);
+            }
+        }
+    }
+
+    /// Books a correction wherever the store did something else than the caller was told.
+    fn reconcile(&self, charges: &Charges, told: &Told, reply: &Reply) {
+        for (((bucket, charge), applied), effect) in
+            charges.iter().zip(&told.applied).zip(reply.effects(charges))
         {
-            if charge.first == at {
-                let state = found.states[at].map(|state| state.moved(found.now.steady, now.steady));
-                let summary = |state| {
-                    (state, Summary::new(&state, &charge.limit, now.steady + outcome.fresh_in))
-                };
-                // Under a limit of 0 every state looks fresh, which says nothing about its usage.
-                if charge.limit.count > 0 {
-                    self.mirror.write(bucket, state.map(summary), now);
+            let (side, at) = match (applied, effect) {
+                (Some(true), Effect::None) => (Side::Told, told.at),
+                (Some(false), Effect::Charged { .. }) => (Side::Stored, self.clock.now()),
+                _ => continue,
+            };
+            let limit = Limit { replicas: told.replicas, ..charge.limit };
+            self.backlog.edit(bucket, limit, |difference| {
+                difference.book(side, &Charge { limit, ..*charge }, told.before[charge.first], at);
+                if let Effect::Charged { undo_until } = effect {
+                    difference.undo_until = undo_until;
                 }
-            }
-            if charge.action == Action::Refund {
-                self.refusals.remove(&bucket);
-            } else if outcome.shortfall.is_some() && charge.role == Role::Required {
-                let until =
-                    now.steady + outcome.wait.unwrap_or(Micros::MAX).min(REMEMBER_REFUSALS_FOR);
-                self.refusals
-                    .insert(bucket, Refusal { limit: charge.limit, need: charge.need, until });
-                self.has_refusals.store(true, Relaxed);
-            }
+            });
         }
-        Ok(settlement)
     }
 
-    /// Settles on the mirror, for an order that the store did not answer.
-    pub fn settle_locally(&self, order: &Order, failure: Unavailable) -> Settlement {
-        let (now, before) = (self.clock.now(), self.mirror.read(&order.buckets));
-        let settlement = self.mirror.settle(order, now);
-        for ((bucket, charge), outcome) in order.iter().zip(&settlement.outcomes) {
-            if outcome.applied {
-                self.backlog.record(bucket, charge, before[charge.first], failure, now);
-            }
-        }
-        settlement
+    /// The same for a call that was decided without the store, whose reply may have come late.
+    fn reconcile_missed(&self, charges: &Charges, told: &Told, reply: &Reply) {
+        self.reconcile(charges, told, reply);
+        reply.settled.iter().for_each(|settled| self.learn(charges, settled));
+        self.backlog.send(&charges.keys);
     }
 
-    pub async fn reset(&self, bucket: BucketId) -> Result<(), Unavailable> {
-        self.redis.delete(bucket, Instant::now() + STORE_TIMEOUT).await?;
-        self.refusals.remove(&bucket);
-        self.backlog.forget(bucket);
+    pub async fn read(&self, charges: &Charges) -> Result<(States, Now), Unavailable> {
+        self.redis.read(charges).await.map_err(|_: StoreError| Unavailable)
+    }
+
+    pub async fn reset(&self, charges: &Charges) -> Result<(), Unavailable> {
+        self.redis.delete(charges).await.map_err(|_| Unavailable)?;
+        for &bucket in &charges.keys {
+            self.refusals.forget(bucket);
+            self.backlog.forget(bucket);
+        }
         Ok(())
     }
 
+    pub async fn lifts(&self, change: Option<Note>) -> Result<Vec<Note>, Unavailable> {
+        self.noting_fault(0, "lifts", self.redis.notes("lifts", change).await)
+    }
+
+    /// Logs the failure of a chore, unless the whole store is down, which its link has logged.
+    fn noting_fault<Done>(
+        &self,
+        index: usize,
+        chore: &str,
+        result: anyhow::Result<Done>,
+    ) -> Result<Done, Unavailable> {
+        let fault = &mut self.faults.lock()[index];
+        match &result {
+            Ok(_) => fault.clear(&chore),
+            Err(error) if matches!(error.downcast_ref(), Some(StoreError::Reply { .. })) => {
+                fault.report(&chore, error);
+            }
+            Err(_) => {}
+        }
+        result.map_err(|_| Unavailable)
+    }
+
     pub fn forget_refusals(&self) {
-        self.refusals.clear();
+        self.refusals.expire(Micros::MAX);
     }
 
-    /// Drops what has lapsed, and reports an outage's usage once the store is back.
     pub async fn upkeep(&self) {
-        let now = self.clock.now();
-        self.refusals.retain(|_, refusal| now.steady < refusal.until);
-        self.has_refusals.store(!self.refusals.is_empty(), Relaxed);
-        self.backlog.upkeep().await;
+        self.refusals.expire(self.clock.now().steady);
+        let (beat, ()) = tokio::join!(self.replicas.beat(&self.redis), self.backlog.upkeep());
+        let _ = self.noting_fault(1, "heartbeats", beat);
+        let replicas = (!self.replicas.is_unknown()).then(|| self.replicas.count());
+        self.notice.lock().update(self.metrics(), replicas);
     }
 
-    /// How many buckets have usage from an outage that the store has yet to learn.
-    pub fn unreported(&self) -> usize {
-        self.backlog.waiting()
+    /// Tries once more to correct the store, and waits for replies that are still due.
+    pub async fn close(&self) {
+        let settle_up = async {
+            tokio::join!(self.replicas.leave(&self.redis), self.backlog.upkeep());
+            while self.backlog.len() > 0 && self.redis.is_up() {
+                tokio::time::sleep(Duration::from_millis(10)).await;
+            }
+        };
+        let _ = timeout(STORE_TIMEOUT, settle_up).await;
+        if let buckets @ 1.. = self.backlog.len() {
+            tracing::warn!(buckets, "the store never learnt of usage from its outage");
+        }
+    }
+
+    pub fn health(&self) -> Health {
+        match (self.redis.is_up(), self.notice.lock().has_recent_miss()) {
+            (false, _) => Health::Down,
+            (true, true) => Health::Slow,
+            (true, false) => Health::Up,
+        }
+    }
+
+    pub fn metrics(&self) -> &StoreMetrics {
+        self.redis.metrics()
+    }
+
+    pub fn write_metrics(&self, page: &mut Exposition) {
+        page.gauge("tollbar_store_up", "1 while every store server answers.")
+            .value(u8::from(self.redis.is_up()));
+        page.gauge("tollbar_replicas", "The replicas among which limits divide without the store.")
+            .value(self.replicas.count());
+        self.metrics().write(page);
     }
 }

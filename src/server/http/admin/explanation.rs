@@ -8,7 +8,7 @@ use crate::algorithm::{MILLISECOND, Micros};
 use crate::descriptor::pairs::Pairs;
 use crate::descriptor::text::escaped;
 use crate::descriptor::{DescriptorId, Entry};
-use crate::limiter::{Limiter, Reading};
+use crate::limiter::{BucketUsage, Limiter};
 use crate::rules::durations::{in_words, rounded_up};
 use crate::rules::{Ending, MatchKind, Policy, Rule, RuleLimit, RuleSet, Trace};
 
@@ -81,6 +81,9 @@ pub struct BucketState {
     pub fresh_in_ms: u64,
     /// Until a call of cost 1 fits; `None` if it never does.
     pub wait_ms: Option<u64>,
+    /// Admitted looks that wait for their report.
+    #[serde(default)]
+    pub open_reports: u64,
 }
 
 impl Explanation {
@@ -131,7 +134,7 @@ impl Explanation {
                 for (shown, RuleLimit { limit, .. }) in summary.limits.iter_mut().zip(rule.limits())
                 {
                     // Not by position: `replaces`, or a reload just now, may have dropped a limit.
-                    let reading = readings.iter().find(|Reading { limit: read, .. }| {
+                    let reading = readings.iter().find(|BucketUsage { limit: read, .. }| {
                         (read.algorithm, read.period) == (limit.algorithm, limit.period)
                     });
                     shown.bucket = reading.map(BucketState::from);
@@ -146,7 +149,8 @@ impl Explanation {
             self.notes.push("The server runs with --shadow, so it refuses nothing.".into());
         }
         let id = rules.identity(rule, &pairs.0);
-        self.lift = limiter.lifts().into_iter().find(|lift| lift.id == id).map(LiftSummary::from);
+        self.lift =
+            limiter.lifts().list().into_iter().find(|lift| lift.id == id).map(LiftSummary::from);
     }
 }
 
@@ -237,8 +241,10 @@ impl From<&Rule> for RuleSummary {
     }
 }
 
-impl From<&Reading> for BucketState {
-    fn from(&Reading { limit, in_use, remaining, fresh_in, wait }: &Reading) -> Self {
+impl From<&BucketUsage> for BucketState {
+    fn from(
+        &BucketUsage { limit, in_use, remaining, fresh_in, wait, open_reports }: &BucketUsage,
+    ) -> Self {
         let in_millis = |span: Micros| span.div_ceil(MILLISECOND);
         let (room, fresh_in_ms, wait_ms) = (limit.room(), in_millis(fresh_in), wait.map(in_millis));
         let mut parts = vec![format!("{remaining} of {room} left")];
@@ -251,6 +257,10 @@ impl From<&Reading> for BucketState {
         if fresh_in_ms > 0 {
             parts.push(format!("fresh in {}", in_words(rounded_up(fresh_in_ms * MILLISECOND))));
         }
-        Self { summary: parts.join(", "), room, in_use, remaining, fresh_in_ms, wait_ms }
+        if open_reports > 0 {
+            parts.push(format!("{open_reports} waiting for a report"));
+        }
+        let summary = parts.join(", ");
+        Self { summary, room, in_use, remaining, fresh_in_ms, wait_ms, open_reports }
     }
 }

@@ -80,7 +80,7 @@ impl Change {
 }
 
 pub(super) async fn list(State(limiter): State<Arc<Limiter>>) -> Json<LiftList> {
-    Json(LiftList { lifts: limiter.lifts().into_iter().map(LiftSummary::from).collect() })
+    Json(LiftList { lifts: limiter.lifts().list().into_iter().map(LiftSummary::from).collect() })
 }
 
 pub(super) async fn lift(
@@ -98,7 +98,7 @@ pub(super) async fn lift(
     let [domain, descriptor, reason] =
         [&domain, &pairs.masked(), reason].map(|text| escaped(text.as_bytes()));
     let lift = Lift { id, left, note: LiftNote { domain, descriptor, reason } };
-    limiter.lift(lift.clone()).await?;
+    limiter.lifts().add(lift.clone()).await?;
     Ok(Json(lift.into()))
 }
 
@@ -114,7 +114,7 @@ pub(super) async fn revoke(
     JsonBody(change): JsonBody<Change>,
 ) -> Reply<Revoked> {
     let (id, _) = change.target(&limiter)?;
-    if limiter.revoke(id).await.map_err(LiftError::from)? {
+    if limiter.lifts().revoke(id).await.map_err(LiftError::from)? {
         Ok(Json(Revoked { id: id.to_string() }))
     } else {
         Err(Failure::not_found("no such lift is in force"))

@@ -18,7 +18,7 @@ pub async fn list(State(limiter): State<Arc<Limiter>>) -> Json<Value> {
 }
 
 fn clients(limiter: &Limiter) -> Value {
-    let (now, lifts) = (limiter.clock().now().steady, limiter.lifts());
+    let (now, lifts) = (limiter.clock().now().steady, limiter.lifts().list());
     let describe = |client: RefusedClient| {
         let pairs = Pairs(client.entries);
         json!({

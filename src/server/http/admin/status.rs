@@ -16,32 +16,33 @@ pub async fn report(State(limiter): State<Arc<Limiter>>) -> Json<Value> {
 }
 
 fn status(limiter: &Limiter) -> Value {
-    let (readings, metrics) = (limiter.readings(), limiter.metrics());
+    let (metrics, table, active) = (limiter.metrics(), limiter.store().table(), limiter.active());
+    let requests: Value = Ruling::OF_REQUESTS
+        .iter()
+        .map(|&ruling| (ruling.name(), metrics.requests(ruling).get()))
+        .collect();
+    let unmatched = || active.iter().flat_map(|active| active.unmatched());
     json!({
         "version": env!("CARGO_PKG_VERSION"),
         "time_ms": limiter.clock().now().steady / MILLISECOND,
         "shadow": limiter.options().shadow,
-        "requests": {
-            "ok": metrics.requests(Ruling::Ok).get(),
-            "over_limit": metrics.requests(Ruling::OverLimit).get(),
-            "shadow": metrics.requests(Ruling::Shadow).get(),
-        },
+        "requests": requests,
         "unknown_domain": metrics.unknown_domain.get(),
-        "unmatched": readings.unmatched.iter().map(|(_, count)| count).sum::<u64>(),
+        "unmatched": unmatched().map(|(_, count)| count).sum::<u64>(),
         "rules": {
-            "count": readings.rules,
-            "domains": readings.unmatched.len(),
-            "loads": metrics.reloads_ok.get(),
+            "count": active.as_ref().map_or(0, |active| active.rules.rules().len()),
+            "domains": unmatched().count(),
+            "loads": metrics.reloads.ok.get(),
             "reload_error": limiter.reload_error(),
         },
-        "store": readings.store_up.map_or("memory", |is_up| if is_up { "up" } else { "down" }),
+        "store": limiter.store().health().name(),
         "table": {
-            "keys": readings.keys,
-            "max_keys": readings.max_keys,
-            "evicted": readings.evicted_exhausted + readings.evicted_other,
-            "evicted_exhausted": readings.evicted_exhausted,
+            "keys": table.keys(),
+            "max_keys": table.max_keys(),
+            "evicted": table.evictions.exhausted.get() + table.evictions.other.get(),
+            "evicted_exhausted": table.evictions.exhausted.get(),
         },
-        "held": readings.held,
-        "max_held": readings.max_held,
+        "held": limiter.held_calls(),
+        "max_held": limiter.options().max_held,
     })
 }

@@ -116,7 +116,7 @@ impl Traffic {
             });
             (activity, series)
         };
-        let all = self.limiter.active().map(|active| active.all_series()).unwrap_or_default();
+        let all = self.limiter.all_series();
         let used: Vec<_> =
             all.into_iter().filter(|series| !series.is_unused()).map(measure).collect();
         let rules = used.iter().map(|(activity, series)| (series.name.clone(), *activity));

@@ -14,7 +14,7 @@ import { brief, counted, whole } from "./format.js";
  * @property {number} unknown_domain
  * @property {number} unmatched
  * @property {{count: number, domains: number, loads: number, reload_error: string | null}} rules
- * @property {"memory" | "up" | "down"} store
+ * @property {"memory" | "up" | "slow" | "down"} store
  * @property {{keys: number, max_keys: number, evicted: number, evicted_exhausted: number}} table
  * @property {number} held
  * @property {number} max_held
@@ -25,6 +25,7 @@ import { brief, counted, whole } from "./format.js";
 const STORES = {
   memory: { figure: "Memory", detail: "this process only" },
   up: { figure: "Connected", detail: "shared by all replicas" },
+  slow: { figure: "Slow", detail: "some calls are decided without it", isBad: true },
   down: { figure: "Down", detail: "the failure policy applies", isBad: true },
 };
 

@@ -1,0 +1,26 @@
+//! The settings that bear on every decision.
+
+use crate::algorithm::Algorithm;
+use crate::rules::{self, OnStoreFailure};
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub max_held: usize,
+    /// For a request's own limits.
+    pub default_algorithm: Algorithm,
+    pub shadow: bool,
+    pub quota: bool,
+    pub near_limit_ratio: f64,
+    pub on_store_failure: OnStoreFailure,
+}
+
+impl Options {
+    pub const DEFAULT: Self = Self {
+        max_held: 128,
+        default_algorithm: rules::Options::DEFAULT.default_algorithm,
+        shadow: false,
+        quota: false,
+        near_limit_ratio: 0.8,
+        on_store_failure: OnStoreFailure::Local,
+    };
+}

@@ -1,0 +1,206 @@
+//! Turns a request into charges: matching, overrides, `replaces`, costs and modes. It changes no state.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::active::{Active, SeriesId};
+use super::clients::lifts::Lifts;
+use super::options::Options;
+use super::plan::{ChargeInfo, Match, Plan};
+use super::request::{Descriptor, Request};
+use crate::algorithm::{Action, Charge, Limit, Reporting, Role, USUAL_CHARGES};
+use crate::descriptor::DescriptorId;
+use crate::rules::{Domain, OnStoreFailure, Policy, Rule, RuleLimit, Spelling};
+use crate::store::Terms;
+use crate::store::memory::Table;
+use crate::telemetry::series::{Reason, Ruling};
+
+pub struct Planner<'a> {
+    pub options: &'a Options,
+    pub lifts: &'a Lifts,
+    /// Only to prefetch from.
+    pub table: &'a Table,
+    pub active: &'a Active,
+    pub request: &'a Request,
+}
+
+/// The rule that a descriptor's entries match.
+#[derive(Clone, Copy)]
+enum Found<'a> {
+    Applies(&'a Rule),
+    /// The descriptor's own limit stands in for it.
+    Replaced(&'a Rule),
+    Nothing,
+}
+
+impl<'a> Found<'a> {
+    fn applying(self) -> Option<&'a Rule> {
+        if let Self::Applies(rule) = self { Some(rule) } else { None }
+    }
+}
+
+impl<'a> Planner<'a> {
+    /// Fills an empty plan in place, because moving one copies a kilobyte.
+    #[inline]
+    pub fn fill(&self, plan: &mut Plan) {
+        let Some(domain) = self.active.rules.domain(&self.request.domain) else {
+            plan.matches.extend(self.request.descriptors.iter().map(|_| Match::unmatched()));
+            return;
+        };
+        plan.domain = Some(domain.index);
+        let (mut found, mut replaced) = (SmallVec::<[_; USUAL_CHARGES]>::new(), Vec::new());
+        for descriptor in &self.request.descriptors {
+            let matched = self.find(domain, descriptor);
+            replaced.extend(matched.applying().iter().flat_map(|rule| &rule.replaces));
+            found.push(matched);
+        }
+        replaced.sort_unstable();
+
+        let is_lifted = self.lifts.covering();
+        for (descriptor, &found) in self.request.descriptors.iter().zip(&found) {
+            let matched =
+                self.add_descriptor(plan, domain, descriptor, found, &replaced, &is_lifted);
+            plan.matches.push(matched);
+        }
+        let has_quotas =
+            plan.charges.list.iter().any(|charge| matches!(charge.role, Role::Quota(_)));
+        if has_quotas && plan.matches.iter().any(|matched| self.opens_the_quota(plan, matched)) {
+            let quotas =
+                plan.charges.list.iter_mut().filter(|charge| charge.role != Role::Required);
+            quotas.for_each(|charge| charge.role = Role::Optional);
+        }
+        plan.charges.link();
+        plan.charges.keys.iter().for_each(|key| self.table.prefetch(key));
+    }
+
+    #[inline]
+    fn find(&self, domain: &Domain, descriptor: &Descriptor) -> Found<'a> {
+        let Some(rule) = self.active.rules.find(domain, &descriptor.entries) else {
+            return Found::Nothing;
+        };
+        let has_rate = || rule.limits().iter().any(|limit| limit.spelling == Spelling::Rate);
+        if descriptor.limit.is_none() || has_rate() {
+            Found::Applies(rule)
+        } else {
+            Found::Replaced(rule)
+        }
+    }
+
+    #[inline]
+    fn add_descriptor(
+        &self,
+        plan: &mut Plan,
+        domain: &Domain,
+        descriptor: &Descriptor,
+        found: Found,
+        replaced: &[&Arc<str>],
+        is_lifted: impl Fn(DescriptorId) -> bool,
+    ) -> Match {
+        let rule = found.applying();
+        let cost = descriptor.cost.unwrap_or(self.request.cost.max(1).into());
+        // One absurd cost must not wrap a counter.
+        let hits = if descriptor.refund { 0 } else { cost.min(u32::MAX.into()) };
+        let mut matched = Match { rule: rule.map(|rule| rule.index), hits, ..Match::unmatched() };
+        let limits = rule.map_or(&[][..], Rule::limits);
+        let added = (descriptor.limit)
+            .filter(|added| limits.iter().all(|limit| limit.limit.period != added.period));
+        if limits.is_empty() && added.is_none() {
+            return matched;
+        }
+        matched.id = match rule {
+            Some(rule) => self.active.rules.identity(rule, &descriptor.entries),
+            None => DescriptorId::of(&self.request.domain, &descriptor.entries),
+        };
+        let (is_lifted, first) = (is_lifted(matched.id), plan.infos.len());
+        let enforced_role = match self.is_quota(rule) {
+            true => Role::Quota(plan.matches.len() as u16),
+            false => Role::Required,
+        };
+        let mut add = |configured: &RuleLimit, series| {
+            let is_shadow = rule.is_some_and(|rule| rule.shadow);
+            let (if_over, role) = match (is_lifted, is_shadow) {
+                (true, _) => (Ruling::Lifted, Role::Optional),
+                (false, true) => (Ruling::Shadow, Role::Optional),
+                (false, false) => (Ruling::OverLimit, enforced_role),
+            };
+            let bucket = matched.id.bucket(&configured.limit);
+            self.table.prefetch_shard(&bucket);
+            let paces = role != Role::Optional && !self.options.shadow;
+            let charge = Charge { role, paces, ..charge(descriptor, cost, configured) };
+            plan.charges.push(bucket, charge, self.terms(configured));
+            plan.infos.push(ChargeInfo {
+                series,
+                is_named: configured.name.is_some(),
+                is_hidden: is_shadow && configured.spelling == Spelling::Rate,
+                pacing: configured.pacing,
+                if_over,
+                if_too_late: Reason::Deadline,
+            });
+        };
+        if let Some(rule) = rule {
+            for (at, limit) in limits.iter().enumerate() {
+                if limit.name.as_ref().is_none_or(|name| replaced.binary_search(&name).is_err()) {
+                    add(limit, SeriesId::of(rule, at));
+                }
+            }
+        }
+        if let Some(added) = added {
+            let limit =
+                Limit::new(self.options.default_algorithm, added.count.into(), added.period);
+            let replaced = if let Found::Replaced(rule) = found { Some(rule) } else { None };
+            add(&RuleLimit::of_override(limit), self.active.series_of_override(domain, replaced));
+        }
+        matched.charges = first..plan.infos.len();
+        matched
+    }
+
+    #[inline]
+    fn terms(&self, configured: &RuleLimit) -> Terms {
+        let on_store_failure =
+            match configured.on_store_failure.unwrap_or(self.options.on_store_failure) {
+                // A failed call can be a refusal, and under `--shadow` there must be none.
+                OnStoreFailure::Error if self.options.shadow => OnStoreFailure::Allow,
+                policy => policy,
+            };
+        Terms { on_store_failure }
+    }
+
+    fn is_quota(&self, rule: Option<&Rule>) -> bool {
+        self.options.quota || rule.is_some_and(|rule| rule.quota)
+    }
+
+    /// Whether this is a quota that always has room, so that no other quota can refuse.
+    fn opens_the_quota(&self, plan: &Plan, matched: &Match) -> bool {
+        let rule = matched.rule.map(|index| &self.active.rules.rules()[index]);
+        let infos = &plan.infos[matched.charges.clone()];
+        match rule {
+            Some(Rule { policy: Policy::Unlimited { .. }, quota, .. }) => *quota,
+            // As in envoyproxy/ratelimit: under `--quota`, a descriptor that nothing limits has room.
+            _ if infos.is_empty() => self.options.quota,
+            _ => self.is_quota(rule) && infos.iter().all(|info| info.if_over != Ruling::OverLimit),
+        }
+    }
+}
+
+#[inline]
+fn charge(descriptor: &Descriptor, cost: u64, configured: &RuleLimit) -> Charge {
+    let mut limit = configured.limit;
+    if let Some(changed) = descriptor.limit.filter(|changed| changed.period == limit.period) {
+        limit.count = changed.count.into();
+    }
+    let overdraws = configured.overdraft.unwrap_or(configured.spelling == Spelling::Upstream);
+    let (action, reporting) = match descriptor.cost {
+        _ if descriptor.refund => (Action::Refund, Reporting::None),
+        None => (Action::Take, Reporting::None),
+        Some(_) if configured.overdraft == Some(false) => (Action::Take, Reporting::None),
+        Some(0) => (Action::Take, Reporting::Opens),
+        Some(_) if overdraws => (Action::Overdraw, Reporting::Closes),
+        Some(_) => (Action::Take, Reporting::Closes),
+    };
+    let mut charge = Charge { reporting, ..Charge::new(limit, action, cost) };
+    if cost == 0 && configured.spelling == Spelling::Rate {
+        charge.need = 1;
+    }
+    charge
+}

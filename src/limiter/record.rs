@@ -1,0 +1,151 @@
+//! All counting of requests: metrics, the most refused clients, and warnings about callers.
+
+use std::sync::Arc;
+
+use super::active::{Active, SeriesId};
+use super::most_refused::MostRefused;
+use super::options::Options;
+use super::pacing::{HOLD_MARGIN, latest_slot};
+use super::plan::{Match, Plan, severity};
+use super::request::{Decision, Error, Request, Status};
+use crate::algorithm::{Limit, Micros, SECOND, Settlement};
+use crate::rules::Pacing;
+use crate::rules::durations::in_words;
+use crate::runtime::clock::Clock;
+use crate::telemetry::metrics::Metrics;
+use crate::telemetry::series::{Reason, Ruling, Series};
+
+pub struct Recorder<'a> {
+    pub options: &'a Options,
+    pub metrics: &'a Metrics,
+    pub most_refused: &'a MostRefused,
+    pub clock: &'a Clock,
+}
+
+impl Recorder<'_> {
+    pub fn error(&self, error: Error) {
+        let errors = &self.metrics.errors;
+        let counter = match error {
+            Error::NoRules => &errors.no_rules,
+            Error::Store => &errors.store,
+            _ => &errors.invalid_request,
+        };
+        counter.add(1);
+    }
+
+    #[inline]
+    pub fn request(
+        &self,
+        active: &Active,
+        request: &Request,
+        plan: &Plan,
+        settlement: &Settlement,
+        decision: &Decision,
+    ) {
+        self.metrics.requests(decision.result()).add(1);
+        let Some(domain) = plan.domain else { return self.metrics.unknown_domain.add(1) };
+        self.delays(plan, settlement, decision);
+        let descriptors = plan.matches.iter().zip(&request.descriptors);
+        for ((matched, descriptor), status) in descriptors.zip(&decision.statuses) {
+            let rule = matched.rule.map(|index| &active.rules.rules()[index]);
+            let detailed = || active.detailed_series(rule?, &descriptor.entries);
+            match (status, rule) {
+                (Status::Limited(applied), _) => {
+                    self.limits(active, plan, settlement, matched, detailed());
+                    if applied.is_over && decision.is_refused() && !applied.is_report {
+                        self.most_refused.record(
+                            matched.id,
+                            &applied.series,
+                            &descriptor.entries,
+                            self.clock,
+                        );
+                    }
+                    if let (Some(Reason::Deadline), Some(timeout)) =
+                        (applied.reason, request.timeout)
+                    {
+                        warn_of_short_timeout(&applied.series, &applied.limit, timeout);
+                    }
+                }
+                (Status::Unlimited, Some(rule)) => {
+                    let detailed = detailed();
+                    let series = detailed.as_ref().unwrap_or(active.series(SeriesId::of(rule, 0)));
+                    series.count(Ruling::Ok, matched.hits);
+                }
+                _ => active.count_unmatched(domain),
+            }
+        }
+    }
+
+    /// Counts one descriptor under each of its limits.
+    #[inline]
+    fn limits(
+        &self,
+        active: &Active,
+        plan: &Plan,
+        settlement: &Settlement,
+        matched: &Match,
+        detailed: Option<Arc<Series>>,
+    ) {
+        let outcomes = &settlement.outcomes;
+        let series_of =
+            |at: usize| detailed.as_ref().unwrap_or(active.series(plan.infos[at].series));
+        // An enforced refusal outranks a shadow one, however long.
+        let rank = |at: usize| {
+            let refuses = outcomes[at].shortfall.is_some() && !plan.infos[at].is_hidden;
+            (refuses, severity(outcomes, at))
+        };
+        for at in matched.charges.clone() {
+            let (series, info, outcome) = (series_of(at), &plan.infos[at], &outcomes[at]);
+            // Limits without names of their own share a series, where a descriptor counts once.
+            let outranks = |other| Arc::ptr_eq(series_of(other), series) && rank(other) > rank(at);
+            if matched.charges.len() > 1 && matched.charges.clone().any(outranks) {
+                continue;
+            }
+            let ruling = match outcome.is_report {
+                true => Ruling::Report,
+                false => info.ruling(outcome, self.options.shadow),
+            };
+            series.count(ruling, matched.hits);
+            match (info.reason(outcome), ruling) {
+                (Some(reason), Ruling::OverLimit | Ruling::Shadow) => {
+                    series.refusals(reason).add(1)
+                }
+                (None, _) if outcome.applied => {
+                    let room = plan.charges.list[at].limit.room();
+                    let near_from = (room as f64 * self.options.near_limit_ratio) as u64;
+                    let above = room.saturating_sub(outcome.remaining).saturating_sub(near_from);
+                    series.near_limit.add(matched.hits.min(above));
+                }
+                _ => {}
+            }
+        }
+    }
+
+    #[inline]
+    fn delays(&self, plan: &Plan, settlement: &Settlement, decision: &Decision) {
+        let seconds = |micros| micros as f64 / SECOND as f64;
+        if latest_slot(plan, settlement, Pacing::Hold).is_some() {
+            self.metrics.hold_delay.record(seconds(decision.hold));
+        }
+        if latest_slot(plan, settlement, Pacing::Proxy).is_some() {
+            self.metrics.proxy_delay.record(seconds(decision.delay - decision.hold));
+        }
+    }
+}
+
+#[cold]
+fn warn_of_short_timeout(series: &Series, limit: &Limit, timeout: Micros) {
+    series.timeout_warning.call_once(|| {
+        let slots = u128::from(limit.in_whole_limit(limit.own_size()));
+        let queue = slots * u128::from(limit.period.length()) / u128::from(limit.count.max(1));
+        let needed = Micros::try_from(queue).unwrap_or(Micros::MAX).saturating_add(*HOLD_MARGIN.end());
+        tracing::warn!(
+            domain = &*series.name.domain,
+            rule = &*series.name.rule,
+            "the caller waits only {}, so calls that fit this rule's queue are refused; raise `timeout` \
+             in Envoy's rate limit filter to {}, or set `pacing: proxy`",
+            in_words(timeout),
+            in_words(needed),
+        );
+    });
+}

@@ -1,0 +1,135 @@
+//! Hands accepted connections to the workers, and keeps track of them until they end.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use rustix::io::Errno;
+use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::net::Endpoint;
+use crate::net::listener::{Accepted, Listener, Stream};
+use crate::runtime::workers::{Balancer, Load};
+use crate::telemetry::metrics::Metrics;
+
+const PAUSE_AFTER_ACCEPT_ERROR: Duration = Duration::from_millis(50);
+const LOG_ACCEPT_ERRORS_EVERY: Duration = Duration::from_secs(10);
+/// Out of file descriptors, connections are closed that have been silent this long from the start,
+const SHED_UNUSED_AFTER: Duration = Duration::from_millis(250);
+/// or idle this long since their last call.
+const SHED_IDLE_AFTER: Duration = Duration::from_secs(5);
+
+/// What all connections of the process share.
+pub struct Connections {
+    pub metrics: Arc<Metrics>,
+    /// Fires when the listeners are to close and connections are to finish.
+    pub closing: CancellationToken,
+    pub tasks: TaskTracker,
+    shed: Notify,
+}
+
+impl Connections {
+    pub fn new(metrics: Arc<Metrics>) -> Arc<Self> {
+        Arc::new(Self {
+            metrics,
+            closing: CancellationToken::new(),
+            tasks: TaskTracker::new(),
+            shed: Notify::new(),
+        })
+    }
+}
+
+/// One accepted connection. A call in progress holds a clone, which marks it as busy.
+pub struct Peer {
+    pub all: Arc<Connections>,
+    opened: Instant,
+    /// Milliseconds after `opened`, plus one; 0 before the first call.
+    last_call: AtomicU64,
+}
+
+impl Peer {
+    pub fn note_call(&self) {
+        self.last_call.store(self.opened.elapsed().as_millis() as u64 + 1, Relaxed);
+    }
+
+    /// Ends when file descriptors run out while this connection is doing nothing.
+    async fn until_shed(self: &Arc<Self>) {
+        /// The task that accepted it and the one that serves it.
+        const HANDLES_AT_REST: usize = 2;
+        loop {
+            self.all.shed.notified().await;
+            let idle_from = match self.last_call.load(Relaxed) {
+                0 => SHED_UNUSED_AFTER,
+                last_call => Duration::from_millis(last_call) + SHED_IDLE_AFTER,
+            };
+            if self.opened.elapsed() > idle_from && Arc::strong_count(self) <= HANDLES_AT_REST {
+                return;
+            }
+        }
+    }
+}
+
+impl Connections {
+    /// Serves each connection on a worker, until `closing` fires.
+    pub fn serve<Served>(
+        self: &Arc<Self>,
+        listener: Listener,
+        balancer: Balancer,
+        serve: impl Fn(Stream, Arc<Peer>, Load) -> Served + Clone + Send + 'static,
+    ) where
+        Served: Future<Output = ()> + Send,
+    {
+        tracing::info!(listener = listener.name, address = %listener.endpoint, "listening");
+        let all = self.clone();
+        all.tasks.clone().spawn(async move {
+            let mut last_logged = None;
+            while let Some(socket) =
+                all.closing.run_until_cancelled(all.accept(&listener, &mut last_logged)).await
+            {
+                let (runtime, load) = balancer.least_loaded();
+                let peer = Arc::new(Peer {
+                    all: all.clone(),
+                    opened: Instant::now(),
+                    last_call: 0.into(),
+                });
+                let serve = serve.clone();
+                let connection = async move {
+                    let Ok(stream) = socket.into_stream() else { return };
+                    peer.all.metrics.connections_opened.add(1);
+                    tokio::select! {
+                        biased;
+                        () = serve(stream, peer.clone(), load) => {}
+                        () = peer.until_shed() => {}
+                    }
+                    peer.all.metrics.connections_closed.add(1);
+                };
+                all.tasks.spawn_on(connection, runtime);
+            }
+            if let Endpoint::Unix(path) = &listener.endpoint {
+                let _ = std::fs::remove_file(path);
+            }
+        });
+    }
+
+    async fn accept(&self, listener: &Listener, last_logged: &mut Option<Instant>) -> Accepted {
+        loop {
+            let error = match listener.accept().await {
+                Ok(socket) => return socket,
+                Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => continue,
+                Err(error) => error,
+            };
+            self.metrics.errors.accept.add(1);
+            if matches!(Errno::from_io_error(&error), Some(Errno::MFILE | Errno::NFILE)) {
+                self.shed.notify_waiters();
+            }
+            if last_logged.is_none_or(|at| at.elapsed() > LOG_ACCEPT_ERRORS_EVERY) {
+                *last_logged = Some(Instant::now());
+                tracing::error!(listener = listener.name, %error, "cannot accept a connection");
+            }
+            tokio::time::sleep(PAUSE_AFTER_ACCEPT_ERROR).await;
+        }
+    }
+}

@@ -1,0 +1,55 @@
+//! What all connections to one store share.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use futures_util::future::BoxFuture;
+use redis::aio::MultiplexedConnection;
+use tokio::runtime::Handle;
+use tokio::sync::{Notify, mpsc};
+
+use super::connect::Kind;
+use super::job::Detour;
+use super::keys::{self, Keys};
+use super::target::{Servers, Target};
+use crate::descriptor::BucketId;
+use crate::net::Address;
+use crate::runtime::clock::Clock;
+use crate::store::metrics::StoreMetrics;
+
+/// Opens a connection. Tests put a server in memory here, so that they can run on paused time.
+pub type Dial = Box<
+    dyn Fn(Address, Kind) -> BoxFuture<'static, anyhow::Result<MultiplexedConnection>>
+        + Send
+        + Sync,
+>;
+
+pub struct Context {
+    pub target: Target,
+    pub dial: Dial,
+    pub keys: Keys,
+    pub clock: Arc<Clock>,
+    pub metrics: StoreMetrics,
+    pub runtime: Handle,
+    /// Asks the topology to look again.
+    pub reroute: Notify,
+    pub detours: mpsc::UnboundedSender<Detour>,
+    /// Whether one address hides several servers. It counts as true until a probe has told, as
+    /// splitting a request is safe on any store.
+    pub is_sharding_proxy: AtomicBool,
+}
+
+impl Context {
+    pub fn is_cluster(&self) -> bool {
+        matches!(self.target.servers, Servers::Cluster(_))
+    }
+
+    pub fn slot(&self, key: BucketId) -> u16 {
+        if self.is_cluster() { keys::slot(key) } else { 0 }
+    }
+
+    /// Keys of the same group can be in one script call.
+    pub fn group(&self, key: BucketId) -> u64 {
+        if self.is_sharding_proxy.load(Relaxed) { key.0[0] } else { self.slot(key).into() }
+    }
+}

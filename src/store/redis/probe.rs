@@ -1,0 +1,75 @@
+//! Checks that a server can do our work, and finds out whether it is a sharding proxy.
+
+use std::ops::RangeInclusive;
+use std::sync::atomic::Ordering::Relaxed;
+
+use redis::aio::MultiplexedConnection;
+use redis::{Cmd, RedisError, ServerErrorKind};
+
+use super::context::Context;
+use super::keys::scratch_key;
+use super::target::Servers;
+use super::wire::{Batch, SCRIPT};
+use crate::descriptor::BucketId;
+
+/// Even with only two shards, this many keys all land on one of them once in two billion times.
+const SCATTERED_KEYS: usize = 32;
+const WRITE: &str = "redis.call('SET', KEYS[1], 1, 'PX', 5001)";
+const WRITE_AND_DELETE: &str =
+    "redis.call('SET', KEYS[1], 1, 'PX', 5001) redis.call('DEL', KEYS[1])";
+const DELETE_AND_COUNT: &str = "return redis.call('DEL', unpack(KEYS))";
+
+/// Loads the script by running it on no requests, and fails on a server that cannot write. Every
+/// script has a key, as proxies and some hosted services demand. `slots` are ones that it owns.
+pub async fn check_writes(
+    context: &Context,
+    connection: &mut MultiplexedConnection,
+    slots: RangeInclusive<u16>,
+) -> Result<(), RedisError> {
+    let key = [scratch_key(slots)];
+    let mut load = script(context, SCRIPT, &key);
+    load.arg(Batch::new(None, 1).arguments());
+    for command in [script(context, WRITE_AND_DELETE, &key), load] {
+        match command.exec_async(connection).await {
+            // The slot is moving to another node, which says nothing against this one.
+            Err(error) if context.is_cluster() && error.redirect_node().is_some() => {}
+            result => result?,
+        }
+    }
+    Ok(())
+}
+
+/// Writes keys one by one, and looks for them all in one script. A proxy has spread them.
+pub async fn check_sharding(
+    context: &Context,
+    connection: &mut MultiplexedConnection,
+) -> Result<(), RedisError> {
+    if !matches!(context.target.servers, Servers::Single(_)) {
+        return Ok(());
+    }
+    let keys = [(); SCATTERED_KEYS].map(|()| scratch_key(0..=u16::MAX));
+    let mut writes = redis::pipe();
+    for key in keys {
+        writes.add_command(script(context, WRITE, &[key]));
+    }
+    writes.exec_async(connection).await?;
+    let found = match script(context, DELETE_AND_COUNT, &keys).query_async(connection).await {
+        Err(error) if error.kind() == ServerErrorKind::CrossSlot.into() => 0,
+        found => found?,
+    };
+    let is_proxy = found < SCATTERED_KEYS;
+    context.is_sharding_proxy.store(is_proxy, Relaxed);
+    if is_proxy {
+        tracing::info!(
+            "the store is a sharding proxy, so each descriptor gets its own script call"
+        );
+    }
+    Ok(())
+}
+
+fn script(context: &Context, text: &str, keys: &[BucketId]) -> Cmd {
+    let mut command = redis::cmd("EVAL");
+    command.arg(text).arg(keys.len());
+    keys.iter().for_each(|&key| context.keys.add(&mut command, key));
+    command
+}

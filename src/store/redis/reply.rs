@@ -1,0 +1,91 @@
+//! What the store did with a request's charges.
+
+use super::context::Context;
+use super::job::{Answer, JobReply, StoreError, answer_of};
+use super::wire::Found;
+use crate::algorithm::{Action, Algorithm, Micros, Now, Settlement, State, settle};
+use crate::store::charges::{Charges, States};
+
+/// The store's verdict, with the states that it left.
+#[derive(Clone, Debug)]
+pub struct Settled {
+    pub settlement: Settlement,
+    pub states: States,
+    /// On the store's clock, as the states are.
+    pub now: Now,
+}
+
+/// What became of one charge in the store.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Effect {
+    None,
+    /// A cost that must be taken back if the caller was refused. From `undo_until` on the store's
+    /// clock, that would free room in a later window.
+    Charged {
+        undo_until: Micros,
+    },
+    /// A report or a refund, which stands whatever the caller was told.
+    Final,
+    /// The reply never came.
+    Unknown,
+}
+
+pub struct Reply {
+    pub settled: Result<Settled, StoreError>,
+    /// Set for a request that was sent in parts, whose effects need not match its verdict.
+    pub effects_of_parts: Option<Vec<Effect>>,
+}
+
+impl Reply {
+    /// One for each charge.
+    pub fn effects(&self, charges: &Charges) -> Vec<Effect> {
+        match (&self.effects_of_parts, &self.settled) {
+            (Some(effects), _) => effects.clone(),
+            (None, Ok(settled)) => settled.effects(charges),
+            (None, Err(error)) => vec![Effect::of_failure(error); charges.list.len()],
+        }
+    }
+}
+
+impl Effect {
+    pub fn of_failure(error: &StoreError) -> Self {
+        if error.may_have_run() { Self::Unknown } else { Self::None }
+    }
+}
+
+impl Settled {
+    pub fn new(charges: &Charges, mut states: States, now: Now) -> Self {
+        Self { settlement: settle(&charges.list, &mut states, now), states, now }
+    }
+
+    /// Repeats in Rust what the script did, and counts a verdict that differs.
+    #[inline]
+    pub fn checked(context: &Context, charges: &Charges, found: &Found) -> Self {
+        let settled = Self::new(charges, found.states(charges), Now::at(found.now));
+        context.metrics.disagreements.add((settled.settlement.admitted != found.admitted).into());
+        settled
+    }
+
+    pub fn effects(&self, charges: &Charges) -> Vec<Effect> {
+        let effects =
+            charges.list.iter().zip(&self.settlement.outcomes).map(|(charge, outcome)| {
+                match (charge.limit.algorithm, self.states[charge.first]) {
+                    _ if !outcome.applied => Effect::None,
+                    _ if outcome.is_report || charge.action == Action::Refund => Effect::Final,
+                    (Algorithm::FixedWindow, Some(State::Slices(window))) => {
+                        Effect::Charged { undo_until: window.end }
+                    }
+                    _ => Effect::Charged { undo_until: Micros::MAX },
+                }
+            });
+        effects.collect()
+    }
+}
+
+/// It may be cancelled and called again.
+pub async fn found_by(reply: &mut JobReply) -> Result<Found, StoreError> {
+    match answer_of(reply).await? {
+        Answer::Charges(found) => Ok(found),
+        Answer::Command(_) => Err(StoreError::Lost),
+    }
+}
