@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::ensure;
 
 use super::output;
+use crate::rules::durations;
 use crate::tools::bench::{self, KeyOrder, Length, Plan, Tls};
 
 const EXAMPLES: &str = "\
@@ -70,8 +71,8 @@ pub struct Flags {
     #[arg(long, value_name = "N", help_heading = "Calls")]
     value_bytes: Option<usize>,
     /// Sent in the timeout headers (0s sends none). Later answers are counted, not cancelled
-    #[arg(long, value_name = "DURATION", default_value_t = Plan::default().timeout.into(), help_heading = "Calls")]
-    timeout: humantime::Duration,
+    #[arg(long, value_name = "DURATION", value_parser = durations::parse, default_value = written(Plan::default().timeout), help_heading = "Calls")]
+    timeout: Duration,
 
     /// Connections to keep open
     #[arg(long, value_name = "N", default_value_t = Plan::default().connections, help_heading = "Load")]
@@ -83,24 +84,28 @@ pub struct Flags {
     #[arg(long, value_name = "R", help_heading = "Load")]
     rate: Option<f64>,
     /// How long to measure
-    #[arg(long, default_value = "5s", help_heading = "Load")]
-    duration: humantime::Duration,
+    #[arg(long, value_parser = durations::parse, default_value = "5s", help_heading = "Load")]
+    duration: Duration,
     /// Measure exactly this many calls instead
     #[arg(long, value_name = "N", conflicts_with = "duration", help_heading = "Load")]
     calls: Option<u64>,
     /// Send for this long before measuring [default: 1s, or none with --calls]
-    #[arg(long, value_name = "DURATION", help_heading = "Load")]
-    warmup: Option<humantime::Duration>,
+    #[arg(long, value_name = "DURATION", value_parser = durations::parse, help_heading = "Load")]
+    warmup: Option<Duration>,
     /// Stop after this long without an answer, and count the remaining calls as errors
-    #[arg(long, value_name = "DURATION", default_value_t = Plan::default().max_silence.into(), help_heading = "Load")]
-    patience: humantime::Duration,
+    #[arg(long, value_name = "DURATION", value_parser = durations::parse, default_value = written(Plan::default().max_silence), help_heading = "Load")]
+    patience: Duration,
+}
+
+fn written(duration: Duration) -> String {
+    humantime::format_duration(duration).to_string()
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let args = *args;
     let (length, usual_warmup) = match args.calls {
         Some(calls) => (Length::Calls(calls), Duration::ZERO),
-        None => (Length::Time(*args.duration), Duration::from_secs(1)),
+        None => (Length::Time(args.duration), Duration::from_secs(1)),
     };
     let report = bench::run(&Plan {
         address: args.address,
@@ -117,11 +122,11 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         value_bytes: args.value_bytes,
         connections: args.connections,
         in_flight: args.in_flight,
-        warmup: args.warmup.map_or(usual_warmup, Into::into),
+        warmup: args.warmup.unwrap_or(usual_warmup),
         length,
         rate: args.rate,
-        timeout: *args.timeout,
-        max_silence: *args.patience,
+        timeout: args.timeout,
+        max_silence: args.patience,
         pids: args.pids,
     })?;
     ensure!(report.decisions() + report.errors > 0, "the server stopped answering in the warm-up");

@@ -13,19 +13,25 @@ use crate::settings::RuleReading;
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 The paths are checked together, as `serve` would load them. The exit status is 0 if the rules \
-would load, even with warnings, and 1 if not.
+would load, and 1 if not. Warnings fail only with --strict.
 
 Examples:
   tollbar check rules.yaml
+  helm template ./chart | tollbar check --strict -
+  kubectl get configmap -o yaml | tollbar check -
   tollbar check --json rules/ | jq .diagnostics")]
 pub struct Args {
-    /// Rule files, or folders of *.yaml and *.yml files
+    /// Rule files, Kubernetes manifests, folders of *.yaml and *.yml files, or - for standard input
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
 
     /// Print the diagnostics and the rules as JSON, with secrets masked
     #[arg(long)]
     json: bool,
+
+    /// Fail on warnings too
+    #[arg(long)]
+    strict: bool,
 
     #[command(flatten)]
     reading: RuleReading,
@@ -42,15 +48,16 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     };
     let rules = outcome.as_ref().ok();
     let diagnostics = outcome.as_ref().map_or_else(|errors| errors, RuleSet::warnings);
+    let passes = rules.is_some() && !(args.strict && diagnostics.warnings > 0);
     if args.json {
-        print_json(rules, diagnostics)?;
+        print_json(rules, diagnostics, passes)?;
     } else {
-        print_text(rules, diagnostics)?;
+        print_text(rules, diagnostics, passes)?;
     }
-    Ok(if rules.is_some() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(if passes { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-fn print_text(rules: Option<&RuleSet>, diagnostics: &Diagnostics) -> io::Result<()> {
+fn print_text(rules: Option<&RuleSet>, diagnostics: &Diagnostics, passes: bool) -> io::Result<()> {
     if !diagnostics.is_empty() {
         let no_colour = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
         let colour = io::stderr().is_terminal() && !no_colour;
@@ -65,18 +72,29 @@ fn print_text(rules: Option<&RuleSet>, diagnostics: &Diagnostics) -> io::Result<
         output::complain(format_args!("invalid: {errors}{warnings}"));
         return Ok(());
     };
+    if !passes {
+        let warnings = counted(diagnostics.warnings, "warning");
+        output::complain(format_args!("invalid under --strict: {warnings}"));
+        return Ok(());
+    }
+    let limits =
+        rules.rules().iter().flat_map(|rule| rule.limits().iter().map(move |it| (rule, it)));
+    let shadows = match limits.filter(|(rule, limit)| rule.shadow || limit.shadow).count() {
+        0 => String::new(),
+        count => format!(", {} in shadow mode", counted(count, "limit")),
+    };
     let domains = counted(rules.domains().len(), "domain");
     let rules = counted(rules.rules().len(), "rule");
-    output::print_line(format_args!("ok: {rules} in {domains}{warnings}"))
+    output::print_line(format_args!("ok: {rules} in {domains}{shadows}{warnings}"))
 }
 
 fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
-fn print_json(rules: Option<&RuleSet>, diagnostics: &Diagnostics) -> io::Result<()> {
+fn print_json(rules: Option<&RuleSet>, diagnostics: &Diagnostics, passes: bool) -> io::Result<()> {
     let mut report = json!(diagnostics);
-    report["valid"] = rules.is_some().into();
+    report["valid"] = passes.into();
     report["rules"] = rules.iter().flat_map(|set| set.rules()).map(rule_json).collect();
     output::print_line(format_args!("{report:#}"))
 }
@@ -109,6 +127,7 @@ fn limit_json(limit: &RuleLimit) -> Value {
         "algorithm": limit.limit.algorithm.name(),
         "count": limit.limit.count,
         "period": limit.limit.period.to_string(),
+        "shadow_mode": limit.shadow,
         "description": limit.description(),
         "most_in_one_period": limit.most_in_one_period(),
     })

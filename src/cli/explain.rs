@@ -27,7 +27,7 @@ pub struct Args {
     /// key=value[,key=value]; write \, for a comma and \xNN for any byte
     #[arg(required = true, value_name = "DESCRIPTOR")]
     descriptors: Vec<Pairs>,
-    /// Explain from this rule file or folder, without a server; may be repeated
+    /// Explain from this rule file, manifest or folder (- is standard input), without a server; may be repeated
     #[arg(long, value_name = "PATH")]
     rules: Vec<PathBuf>,
     #[command(flatten)]

@@ -25,12 +25,7 @@ impl Pairs {
 
     /// Whether a value looks copied from [`masked`](Self::masked) text.
     pub fn holds_a_mask(&self) -> bool {
-        self.0.iter().any(|entry| {
-            let hash = entry.value.strip_prefix(b"#").unwrap_or_default();
-            text::names_a_secret(&entry.key)
-                && hash.len() == 8
-                && hash.iter().all(u8::is_ascii_hexdigit)
-        })
+        self.0.iter().any(|entry| text::names_a_secret(&entry.key) && text::is_a_mask(&entry.value))
     }
 }
 

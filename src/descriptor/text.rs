@@ -6,7 +6,35 @@ use std::fmt::Write;
 use crate::descriptor::Entry;
 
 const MAX_ECHO: usize = 1024;
-const SECRET_WORDS: [&str; 5] = ["apikey", "token", "secret", "password", "authorization"];
+/// A key that holds one of these anywhere names a secret.
+const SECRET_WORDS: [&str; 23] = [
+    "accesskey",
+    "apikey",
+    "appkey",
+    "authentication",
+    "authkey",
+    "authorization",
+    "bearer",
+    "cookie",
+    "credential",
+    "functionskey",
+    "jwt",
+    "licensekey",
+    "passphrase",
+    "passwd",
+    "password",
+    "privatekey",
+    "secret",
+    "sessid",
+    "sessionid",
+    "sessionkey",
+    "signature",
+    "subscriptionkey",
+    "token",
+];
+/// These count only as a key's last word: `x-auth` is a secret, and `author` and `auth_type` not.
+const SECRET_LAST_WORDS: [&str; 5] = ["auth", "otp", "pwd", "session", "sid"];
+const MASK_DIGITS: usize = 8;
 
 /// Valid UTF-8 of at most 1 KB, with invalid bytes and control characters as `\xNN`.
 pub fn escaped(bytes: &[u8]) -> String {
@@ -33,17 +61,42 @@ pub fn names_a_secret(key: &[u8]) -> bool {
         .filter(|byte| byte.is_ascii_alphanumeric())
         .map(|byte| char::from(byte.to_ascii_lowercase()))
         .collect();
+    let last_word = key.rsplit(|byte| !byte.is_ascii_alphanumeric()).next().unwrap_or_default();
     SECRET_WORDS.iter().any(|word| letters.contains(word))
+        || SECRET_LAST_WORDS.iter().any(|word| last_word.eq_ignore_ascii_case(word.as_bytes()))
 }
 
-/// A value for metrics and logs: a short hash if its key names a secret, else [`escaped`].
-pub fn masked(key: &[u8], value: &[u8]) -> String {
+/// The short hash that stands for a secret.
+pub fn mask(value: &[u8]) -> String {
+    format!("#{}", &blake3::hash(value).to_hex()[..MASK_DIGITS])
+}
+
+pub fn is_a_mask(value: &[u8]) -> bool {
+    let hash = value.strip_prefix(b"#").unwrap_or_default();
+    hash.len() == MASK_DIGITS && hash.iter().all(u8::is_ascii_hexdigit)
+}
+
+/// Whether a value is shown as its [`mask`].
+pub fn hides(key: &[u8], value: &[u8], is_secret_key: bool) -> bool {
     // Envoy Gateway repeats a route's name as key and value, and that name may hold any word.
-    if names_a_secret(key) && !value.is_empty() && key != value {
-        format!("#{}", &blake3::hash(value).to_hex()[..8])
-    } else {
-        escaped(value)
-    }
+    is_secret_key && !value.is_empty() && key != value
+}
+
+/// A value for metrics and logs: its [`mask`] under a secret key, else [`escaped`].
+pub fn masked_if(key: &[u8], value: &[u8], is_secret_key: bool) -> String {
+    if hides(key, value, is_secret_key) { mask(value) } else { escaped(value) }
+}
+
+/// Goes by the key's name alone. Where there are rules, `RuleSet::mask` knows better.
+pub fn masked(key: &[u8], value: &[u8]) -> String {
+    masked_if(key, value, names_a_secret(key))
+}
+
+/// Control characters, spaces other than the plain one, and zero-width and direction marks.
+pub fn is_invisible(character: char) -> bool {
+    // After a letter, an accent is not escaped.
+    character.is_control()
+        || (!character.is_ascii() && format!("a{character}").escape_debug().count() > 2)
 }
 
 /// `key=value,key=value` with [`masked`] values.
@@ -81,12 +134,30 @@ mod tests {
 
     #[test]
     fn secrets_are_hashed_under_any_spelling_of_their_key() {
-        for key in ["api_key", "X-API-Key", "apiKey", "auth_token", "Authorization", "db.password"]
-        {
+        for key in [
+            "api_key",
+            "X-API-Key",
+            "apiKey",
+            "auth_token",
+            "Authorization",
+            "db.password",
+            "cookie",
+            "session_id",
+            "JSESSIONID",
+            "jwt",
+            "bearer",
+            "credential",
+            "x-access-key",
+            "Ocp-Apim-Subscription-Key",
+            "x-auth",
+            "session",
+        ] {
             let shown = masked(key.as_bytes(), b"hunter2");
             assert!(shown.starts_with('#') && shown.len() == 9, "{key}: {shown}");
         }
-        assert_eq!(masked(b"user", b"ann"), "ann");
+        for key in ["user", "generic_key", "author", "authority", "auth_type", "inside", "key"] {
+            assert_eq!(masked(key.as_bytes(), b"ann"), "ann", "{key}");
+        }
         assert_eq!(masked(b"route/token-api", b"route/token-api"), "route/token-api");
     }
 

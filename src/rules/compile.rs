@@ -1,5 +1,6 @@
 //! The one validator: specs from any source in, a rule set or every error out.
 
+use std::collections::BTreeMap;
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
@@ -8,13 +9,12 @@ use foldhash::{HashMap, HashSet};
 use super::diagnostics::Excerpt;
 use super::patterns::PatternCompiler;
 use super::problems::Problems;
-use super::rule::MetricDetail;
+use super::rule::{MetricDetail, Spellings};
 use super::selector::{Selector, path_segment};
-use super::siblings::Siblings;
 use super::spec::{Place, Placed, RuleSpec};
 use super::{
     Diagnostic, Diagnostics, Domain, Location, MAX_DEPTH, MAX_RULES, MatchKind, Options, Origin,
-    Rule, RuleSet, policy,
+    Rule, RuleSet, policy, surprises,
 };
 use crate::descriptor::text;
 
@@ -22,10 +22,10 @@ use crate::descriptor::text;
 const ALL_PATH_BYTES: usize = 128 << 20;
 
 /// What a rule is nested in.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Parent {
-    domain: usize,
-    rule: Option<usize>,
+    pub(super) domain: usize,
+    pub(super) rule: Option<usize>,
     /// 0 for a domain.
     depth: usize,
 }
@@ -36,7 +36,9 @@ pub struct Compiler {
     options: Options,
     sources: Vec<Arc<str>>,
     set: RuleSet,
-    members: HashMap<Parent, Vec<usize>>,
+    /// Of each rule.
+    places: Vec<Place>,
+    members: BTreeMap<Parent, Vec<usize>>,
     written: HashMap<(Parent, Box<str>, MatchKind, Arc<str>), Place>,
     patterns: PatternCompiler,
     names: HashSet<Box<str>>,
@@ -61,15 +63,26 @@ impl Compiler {
         self.problems.error(place, message);
     }
 
+    /// Whether there is neither a domain nor an error so far.
+    pub(super) fn is_empty(&self) -> bool {
+        self.set.domains.is_empty() && self.problems.errors == 0
+    }
+
     /// The top level of a domain, which may have come up before.
     pub fn domain(&mut self, name: Placed<&str>) -> Parent {
         if name.value.is_empty() {
             self.error(name.place, "`domain` is missing or empty");
         }
+        surprises::report_invisible("domain", name, &mut self.problems);
         let domains = &mut self.set.domains;
         let domain =
             *self.set.domain_indexes.entry(name.value.as_bytes().into()).or_insert_with(|| {
-                domains.push(Domain { name: name.value.into(), index: domains.len() });
+                domains.push(Domain {
+                    name: name.value.into(),
+                    index: domains.len(),
+                    secret_keys: HashSet::default(),
+                    reveals_values: false,
+                });
                 domains.len() - 1
             });
         Parent { domain, rule: None, depth: 0 }
@@ -93,7 +106,7 @@ impl Compiler {
         let replaces = self.note_names(&spec);
         let above = parent.rule.map(|index| &self.set.rules[index]);
         let index = self.set.rules.len();
-        let rule = Rule {
+        let mut rule = Rule {
             index,
             domain: self.set.domains[parent.domain].name.clone(),
             path,
@@ -103,14 +116,17 @@ impl Compiler {
             quota: spec.quota_mode,
             origin: self.origin(spec.place),
             parent: parent.rule,
-            groups_values: selector.shared
-                || selector.ip_prefix.is_some()
-                || above.is_some_and(|above| above.groups_values),
+            groups_values: false,
+            spellings: Spellings::default(),
             metric_detail: self.metric_detail(&spec, above),
             metadata: spec.metadata.filter(|metadata| !metadata.is_empty()),
             selector,
         };
-        self.set.rules.push(rule);
+        rule.spellings = Spellings::of(rule.limits());
+        let uses_rate = rule.spellings.rate;
+        let groups_values = self.set.selectors(&rule).any(|level| level.groups_values(uses_rate));
+        self.set.rules.push(Rule { groups_values, ..rule });
+        self.places.push(spec.place);
         self.members.entry(parent).or_default().push(index);
         Some(index)
     }
@@ -128,7 +144,7 @@ impl Compiler {
             .chain(subnets)
             .map(|text| text.value)
             .collect();
-        let mut path = path_segment(spec.key, written.join(",").as_bytes());
+        let mut path = path_segment(spec.key, written.join(",").as_bytes(), spec.secret);
         if let Some(above) = parent.rule {
             path = format!("{}.{path}", self.set.rules[above].path);
         }
@@ -150,9 +166,16 @@ impl Compiler {
         {
             self.error(regex.place, message);
         }
+        let domain = &mut self.set.domains[parent.domain];
+        match spec.secret {
+            Some(true) => drop(domain.secret_keys.insert(spec.key.as_bytes().into())),
+            Some(false) => domain.reveals_values = true,
+            None => {}
+        }
         if spec.unreadable {
             return selector;
         }
+        surprises::report(spec, &mut self.problems);
         if spec.key.is_empty() {
             self.error(spec.place, "`key` is missing or empty");
             return selector;
@@ -207,24 +230,27 @@ impl Compiler {
                 let message = format!("no limit is named `{shown}`, so this replaces nothing");
                 self.problems.warning(name.place, message);
             }
+            self.set.spread_secrets();
+            self.set.index(&self.members, &mut self.patterns);
+            self.report_hidden();
         }
         let diagnostics = self.diagnostics(quote);
         if diagnostics.errors > 0 {
             return Err(diagnostics);
         }
-        let mut set = self.set;
-        set.warnings = diagnostics;
-        set.top_levels.resize_with(set.domains.len(), Siblings::default);
-        set.nested_levels = set.rules.iter().map(|_| Siblings::default()).collect();
-        for (parent, members) in self.members {
-            let level =
-                Siblings::new(&members, |index| &set.rules[index].selector, &mut self.patterns);
-            match parent.rule {
-                Some(rule) => set.nested_levels[rule] = level,
-                None => set.top_levels[parent.domain] = level,
-            }
+        Ok(RuleSet { warnings: diagnostics, ..self.set })
+    }
+
+    fn report_hidden(&mut self) {
+        for (hidden, by) in self.set.hidden() {
+            let message = format!(
+                "this rule never applies, since the first pattern that matches wins: move it above \
+                 `{}` at {}",
+                self.set.rules[by].path, self.set.rules[by].origin
+            );
+            self.problems.current_rule = Some(self.set.rules[hidden].path.clone());
+            self.problems.warning(self.places[hidden], message);
         }
-        Ok(set)
     }
 
     fn diagnostics(&mut self, quote: impl Fn(Place) -> Option<Excerpt>) -> Diagnostics {

@@ -6,22 +6,27 @@
 #![deny(clippy::disallowed_methods, clippy::disallowed_types)]
 
 mod address;
+mod budget;
 mod census;
 mod compile;
 mod diagnostics;
 pub mod durations;
+mod levels;
 mod patterns;
 mod policy;
 mod problems;
 mod rate;
 mod rule;
+mod secrets;
 mod selector;
 mod set;
 mod siblings;
 pub mod spec;
+mod surprises;
 mod trace;
 mod yaml;
 
+pub use budget::{Found, MatchBudget};
 pub use census::Census;
 pub use compile::{Compiler, Parent};
 pub use diagnostics::{Diagnostic, Diagnostics, Location, Severity};
@@ -30,7 +35,7 @@ pub use rule::{OnStoreFailure, Origin, Pacing, Policy, Rule, RuleLimit, Spelling
 pub use selector::MatchKind;
 pub use set::{Domain, RuleSet};
 pub use trace::{Ending, Step, Trace};
-pub use yaml::{load, schema};
+pub use yaml::{load, load_as_compat, schema};
 
 use crate::algorithm::Algorithm;
 

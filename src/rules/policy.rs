@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use super::durations::parse_unit;
 use super::problems::Problems;
-use super::rate::{parse_rate, parse_unit};
+use super::rate::parse_rate;
 use super::spec::{LimitSpec, Place, Placed};
 use super::{Options, Policy, RuleLimit, Spelling};
-use crate::algorithm::{Algorithm, Limit, MAX_COUNT, Period};
+use crate::algorithm::{Algorithm, Limit, MAX_COUNT, Period, Unit};
 
 /// Each limit costs every call a bucket.
 pub const MAX_LIMITS: usize = 32;
@@ -69,9 +70,14 @@ fn limits(specs: &[LimitSpec], options: Options, problems: &mut Problems) -> Vec
     for spec in specs {
         let Some(new) = limit(spec, options, problems) else { continue };
         let bucket = |limit: &RuleLimit| (limit.limit.algorithm, limit.limit.period);
-        if let Some((_, first)) = limits.iter().find(|(old, _)| bucket(old) == bucket(&new)) {
+        if let Some((old, first)) = limits.iter().find(|(old, _)| bucket(old) == bucket(&new)) {
             let message = "two limits with the same algorithm and period would share one bucket";
-            problems.clash(spec.place, *first, message);
+            let advice = if old.shadow == new.shadow {
+                ""
+            } else {
+                ": give the one in shadow mode another period, such as 100/2min for 50/min"
+            };
+            problems.clash(spec.place, *first, format!("{message}{advice}"));
         }
         limits.push((new, spec.place));
     }
@@ -97,6 +103,7 @@ fn limit(spec: &LimitSpec, options: Options, problems: &mut Problems) -> Option<
         return None;
     }
     check_fields_apply(spec, algorithm, problems);
+    check_calendar(spec, algorithm, count, period, problems);
     let size = spec.burst.or(spec.queue).map(|size| size.value);
     Some(RuleLimit {
         limit: Limit { size, ..Limit::new(algorithm, count, period) },
@@ -105,7 +112,29 @@ fn limit(spec: &LimitSpec, options: Options, problems: &mut Problems) -> Option<
         overdraft: spec.overdraft.map(|overdraft| overdraft.value),
         pacing: spec.pacing.map(|pacing| pacing.value).unwrap_or_default(),
         on_store_failure: spec.on_store_failure.map(|choice| choice.value),
+        shadow: spec.shadow_mode,
     })
+}
+
+/// Whoever writes `1000/month` and no more expects a quota.
+fn check_calendar(
+    spec: &LimitSpec,
+    algorithm: Algorithm,
+    count: u64,
+    period: Period,
+    problems: &mut Problems,
+) {
+    let is_bare =
+        algorithm == Algorithm::TokenBucket && spec.algorithm.is_none() && spec.burst.is_none();
+    let is_calendar = matches!(period.in_units().1, Unit::Month | Unit::Year);
+    if let Some(rate) = spec.rate.filter(|_| is_bare && is_calendar && count > 0) {
+        let message = format!(
+            "this is a token bucket, which admits up to {} in one period: add \
+             `algorithm: fixed_window` for a calendar quota, or `algorithm: token_bucket` to keep it",
+            2 * count
+        );
+        problems.warning(rate.place, message);
+    }
 }
 
 fn check_sizes(spec: &LimitSpec, problems: &mut Problems) {

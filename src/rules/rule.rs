@@ -27,6 +27,8 @@ pub struct Rule {
     /// This rule or one above it puts several values in one bucket.
     pub(super) groups_values: bool,
     pub(super) metric_detail: MetricDetail,
+    /// Of its own limits and of those nested in it.
+    pub(super) spellings: Spellings,
 }
 
 impl Rule {
@@ -36,6 +38,29 @@ impl Rule {
             Policy::Limits(limits) => limits,
             Policy::Exempt | Policy::Unlimited { .. } => &[],
         }
+    }
+
+    pub(super) fn can_refuse(&self) -> bool {
+        !self.shadow && self.limits().iter().any(|limit| !limit.shadow)
+    }
+}
+
+/// Which spellings some limits use.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Spellings {
+    pub rate: bool,
+    pub compat: bool,
+}
+
+impl Spellings {
+    pub fn of(limits: &[RuleLimit]) -> Self {
+        let uses = |spelling| limits.iter().any(|limit| limit.spelling == spelling);
+        Self { rate: uses(Spelling::Rate), compat: uses(Spelling::Upstream) }
+    }
+
+    pub fn include(&mut self, other: Self) {
+        self.rate |= other.rate;
+        self.compat |= other.compat;
     }
 }
 
@@ -83,6 +108,8 @@ pub struct RuleLimit {
     pub overdraft: Option<bool>,
     pub pacing: Pacing,
     pub on_store_failure: Option<OnStoreFailure>,
+    /// `shadow_mode` in this limit itself, which then has `rate`. See also [`Rule::shadow`].
+    pub shadow: bool,
 }
 
 impl RuleLimit {
@@ -95,11 +122,16 @@ impl RuleLimit {
             overdraft: None,
             pacing: Pacing::Hold,
             on_store_failure: None,
+            shadow: false,
         }
     }
 
     /// The limit in words: `5 per second, in bursts of up to 20 (token bucket)`.
     pub fn description(&self) -> String {
+        self.numbers_in_words() + if self.shadow { ", in shadow mode" } else { "" }
+    }
+
+    fn numbers_in_words(&self) -> String {
         let Limit { algorithm, count, period, size, .. } = self.limit;
         let size = size.unwrap_or(count);
         match algorithm {

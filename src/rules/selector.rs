@@ -7,7 +7,7 @@ use std::sync::Arc;
 use ipnet::IpNet;
 use smallvec::SmallVec;
 
-use super::address::{IpPrefix, MAX_TEXT, parse_network};
+use super::address::{IpPrefix, MAX_TEXT, REMOTE_ADDRESS, parse_network};
 use super::problems::Problems;
 use super::spec::{IpPrefixSpec, Placed, RuleSpec};
 use crate::descriptor::text;
@@ -34,6 +34,8 @@ pub struct Selector {
     pub shared: bool,
     pub ip_prefix: Option<IpPrefix>,
     pub value_to_metric: bool,
+    /// None leaves it to the key's name.
+    pub secret: Option<bool>,
 }
 
 impl Selector {
@@ -59,17 +61,40 @@ impl Selector {
             shared: shares_threshold(spec, kind, problems),
             ip_prefix: spec.ip_prefix.map(|prefix| ip_prefix(prefix.value, problems)),
             value_to_metric: spec.value_to_metric,
+            secret: spec.secret,
+        }
+    }
+
+    pub fn reads_addresses(&self) -> bool {
+        self.kind == MatchKind::Cidr || self.ip_prefix.is_some()
+    }
+
+    /// Whether a bucket's identity can hold something other than the value as it was sent.
+    /// `uses_rate` tells whether the rule that matched in the end has a limit with `rate`.
+    pub fn groups_values(&self, uses_rate: bool) -> bool {
+        self.shared || self.ip_prefix.is_some() || self.implied_prefix(uses_rate).is_some()
+    }
+
+    fn implied_prefix(&self, uses_rate: bool) -> Option<IpPrefix> {
+        let is_client = uses_rate && &*self.key == REMOTE_ADDRESS;
+        match self.kind {
+            MatchKind::AnyValue if is_client => Some(IpPrefix::CLIENT),
+            _ => (is_client || self.kind == MatchKind::Cidr).then_some(IpPrefix::ADDRESS),
         }
     }
 
     /// Adds what stands for `entry` in a bucket's identity.
-    pub fn identify(&self, entry: &Entry, id: &mut IdBuilder) {
+    pub fn identify(&self, entry: &Entry, uses_rate: bool, id: &mut IdBuilder) {
         if self.shared {
             let mut pattern = SmallVec::<[u8; 128]>::from_slice(&[self.kind as u8]);
             pattern.extend_from_slice(self.text.as_bytes());
             return id.push(&entry.key, Part::Pattern, &pattern);
         }
-        let Some(subnet) = self.ip_prefix.and_then(|bits| bits.subnet_of(&entry.value)) else {
+        // Only IPv6 addresses and ports have a colon. Other values keep their stored identity.
+        let implied = || self.implied_prefix(uses_rate).filter(|_| entry.value.contains(&b':'));
+        let Some(subnet) =
+            self.ip_prefix.or_else(implied).and_then(|bits| bits.subnet_of(&entry.value))
+        else {
             return id.push(&entry.key, Part::Value, &entry.value);
         };
         // A whole address is a plain value, so that its own rule would find the same bucket.
@@ -87,16 +112,22 @@ impl Selector {
 
 impl fmt::Debug for Selector {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{:?} {}", self.kind, path_segment(&self.key, self.text.as_bytes()))
+        write!(
+            formatter,
+            "{:?} {}",
+            self.kind,
+            path_segment(&self.key, self.text.as_bytes(), self.secret)
+        )
     }
 }
 
 /// `key_value`, or `key` alone, with a secret masked.
-pub fn path_segment(key: &str, value: &[u8]) -> String {
+pub fn path_segment(key: &str, value: &[u8], secret: Option<bool>) -> String {
     let mut segment = text::escaped(key.as_bytes());
     if !value.is_empty() {
         segment.push('_');
-        segment.push_str(&text::masked(key.as_bytes(), value));
+        let is_secret = secret.unwrap_or_else(|| text::names_a_secret(key.as_bytes()));
+        segment.push_str(&text::masked_if(key.as_bytes(), value, is_secret));
     }
     segment
 }
@@ -132,13 +163,18 @@ fn shares_threshold(spec: &RuleSpec, kind: MatchKind, problems: &mut Problems) -
 }
 
 fn ip_prefix(spec: IpPrefixSpec, problems: &mut Problems) -> IpPrefix {
-    let mut length = |field: &str, written: Option<Placed<u64>>, bits: u8| match written {
+    let mut length = |field: &str, written: Option<Placed<u64>>, bits: u8, unset: u8| match written
+    {
         Some(length) if length.value > u64::from(bits) => {
             problems.error(length.place, format!("`{field}` must be from 0 to {bits}"));
             bits
         }
         Some(length) => length.value as u8,
-        None => bits,
+        None => unset,
     };
-    IpPrefix { v4: length("v4", spec.v4, 32), v6: length("v6", spec.v6, 128) }
+    let (most, unset) = (IpPrefix::ADDRESS, IpPrefix::CLIENT);
+    IpPrefix {
+        v4: length("v4", spec.v4, most.v4, unset.v4),
+        v6: length("v6", spec.v6, most.v6, unset.v6),
+    }
 }

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use smallvec::SmallVec;
 
-use super::rule::MetricDetail;
+use super::rule::{MetricDetail, Spellings};
 use super::selector::{Selector, path_segment};
-use super::siblings::Siblings;
-use super::{Diagnostics, Rule};
+use super::siblings::{Siblings, TooCostly};
+use super::{Diagnostics, Found, MatchBudget, Rule};
 use crate::descriptor::{DescriptorId, Entry, IdBuilder};
 
 #[derive(Debug)]
@@ -16,6 +16,10 @@ pub struct Domain {
     pub name: Arc<str>,
     /// The index in [`RuleSet::domains`].
     pub index: usize,
+    /// Those of its rules with `secret: true`.
+    pub(super) secret_keys: HashSet<Box<[u8]>>,
+    /// Some rule has `secret: false`.
+    pub(super) reveals_values: bool,
 }
 
 #[derive(Debug, Default)]
@@ -47,22 +51,47 @@ impl RuleSet {
         &self.warnings
     }
 
-    /// The rule at the descriptor's full depth, even one without limits.
-    pub fn find(&self, domain: &Domain, entries: &[Entry]) -> Option<&Rule> {
-        self.descend(domain, entries).nth(entries.len().checked_sub(1)?)
+    /// Matches one descriptor of a request. The result depends only on the rules, and on the
+    /// descriptors that have drawn on `budget`.
+    #[inline]
+    pub fn find_within(
+        &self,
+        domain: &Domain,
+        entries: &[Entry],
+        budget: &mut MatchBudget,
+    ) -> Found<'_> {
+        self.descend(domain, entries, budget, |_| {})
     }
 
-    /// The rule that each entry takes in turn, until one takes none.
+    /// The rule at the descriptor's full depth, however long that takes. It is not for values
+    /// that clients choose.
+    pub fn find(&self, domain: &Domain, entries: &[Entry]) -> Option<&Rule> {
+        match self.find_within(domain, entries, &mut MatchBudget::of(usize::MAX)) {
+            Found::Rule(rule) => Some(rule),
+            Found::NoRule | Found::TooCostly(_) => None,
+        }
+    }
+
+    /// Visits the rule that each entry takes in turn, until one takes none.
+    #[inline]
     pub(super) fn descend<'a>(
         &'a self,
         domain: &Domain,
-        entries: &[Entry],
-    ) -> impl Iterator<Item = &'a Rule> {
-        entries.iter().scan(&self.top_levels[domain.index], |level, entry| {
-            let index = level.find(entry)?;
-            *level = &self.nested_levels[index];
-            Some(&self.rules[index])
-        })
+        mut entries: &[Entry],
+        budget: &mut MatchBudget,
+        mut visit: impl FnMut(&'a Rule),
+    ) -> Found<'a> {
+        let (mut level, mut found) = (&self.top_levels[domain.index], Found::NoRule);
+        while let Some(entry) = entries.split_off_first() {
+            let index = match level.find(entry, entries, budget) {
+                Ok(Some(index)) => index,
+                Ok(None) => return Found::NoRule,
+                Err(TooCostly(rule)) => return Found::TooCostly(&self.rules[rule]),
+            };
+            visit(&self.rules[index]);
+            (level, found) = (&self.nested_levels[index], Found::Rule(&self.rules[index]));
+        }
+        found
     }
 
     /// What the buckets of `entries` are named after, given that they matched `rule`.
@@ -71,8 +100,9 @@ impl RuleSet {
             return DescriptorId::of(rule.domain.as_bytes(), entries);
         }
         let mut id = IdBuilder::new(rule.domain.as_bytes());
+        let uses_rate = Spellings::of(rule.limits()).rate;
         for (selector, entry) in self.selectors(rule).zip(entries) {
-            selector.identify(entry, &mut id);
+            selector.identify(entry, uses_rate, &mut id);
         }
         id.finish()
     }
@@ -87,10 +117,13 @@ impl RuleSet {
         // Upstream keeps the `_` before an empty value, unless some level shares its threshold.
         let marks_empty = every_value && !self.selectors(rule).any(|selector| selector.shared);
         let segments = self.selectors(rule).zip(entries).map(|(selector, entry)| {
-            let from_request = !selector.shared && (every_value || selector.value_to_metric);
+            // A key such as `generic_key_foo` holds the entry's value already.
+            let is_joined = selector.key.len() != entry.key.len();
+            let from_request =
+                !selector.shared && !is_joined && (every_value || selector.value_to_metric);
             let value = if from_request { &entry.value } else { selector.text.as_bytes() };
-            let empty_mark = if marks_empty && value.is_empty() { "_" } else { "" };
-            path_segment(&selector.key, value) + empty_mark
+            let empty_mark = if marks_empty && !is_joined && value.is_empty() { "_" } else { "" };
+            path_segment(&selector.key, value, selector.secret) + empty_mark
         });
         Some(segments.collect::<Vec<_>>().join("."))
     }

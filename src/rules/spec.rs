@@ -49,6 +49,7 @@ pub struct RuleSpec<'a> {
     pub quota_mode: bool,
     pub detailed_metric: bool,
     pub value_to_metric: bool,
+    pub secret: Option<bool>,
     pub metadata: Option<serde_json::Map<String, serde_json::Value>>,
 }
 
@@ -75,5 +76,7 @@ pub struct LimitSpec<'a> {
     pub queue: Option<Placed<u64>>,
     pub pacing: Option<Placed<Pacing>>,
     pub overdraft: Option<Placed<bool>>,
+    /// Only beside `rate`.
+    pub shadow_mode: bool,
     pub on_store_failure: Option<Placed<OnStoreFailure>>,
 }

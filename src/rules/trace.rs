@@ -1,7 +1,7 @@
 //! Why a descriptor matches the rule that it does, or none.
 
 use super::problems::{best, similarity};
-use super::{Domain, MatchKind, Rule, RuleSet};
+use super::{Domain, Found, MatchBudget, MatchKind, Rule, RuleSet};
 use crate::descriptor::Entry;
 
 #[derive(Debug)]
@@ -9,6 +9,9 @@ pub struct Trace<'a> {
     /// One for each leading entry that matched, so matching stopped at entry `steps.len()`.
     pub steps: Vec<Step<'a>>,
     pub ending: Ending<'a>,
+    /// A request with just this descriptor is refused, as [`Found::TooCostly`]. The ending is then
+    /// [`Ending::NoRule`], with the same rule as the nearest.
+    pub too_costly: Option<&'a Rule>,
 }
 
 #[derive(Debug)]
@@ -22,7 +25,7 @@ pub enum Ending<'a> {
     UnknownDomain {
         nearest: Option<&'a Domain>,
     },
-    /// The rule that [`RuleSet::find`] returns.
+    /// The rule that [`RuleSet::find_within`] returns.
     Matched(&'a Rule),
     /// The descriptor ended at a rule that has no limit itself, only rules nested in it.
     TooShort {
@@ -44,11 +47,17 @@ impl RuleSet {
         let Some(domain) = self.domain(domain) else {
             let name = String::from_utf8_lossy(domain);
             let nearest = best(self.domains.iter(), |known| similarity(&name, &known.name));
-            return Trace { steps: Vec::new(), ending: Ending::UnknownDomain { nearest } };
+            let ending = Ending::UnknownDomain { nearest };
+            return Trace { steps: Vec::new(), ending, too_costly: None };
         };
-        let steps: Vec<_> = (self.descend(domain, entries))
-            .map(|rule| Step { rule, by: rule.selector.kind })
-            .collect();
+        let mut steps = Vec::new();
+        let visit = |rule| steps.push(Step { rule, by: rule.selector.kind });
+        if let Found::TooCostly(rule) =
+            self.descend(domain, entries, &mut MatchBudget::default(), visit)
+        {
+            let ending = Ending::NoRule { nearest: Some(rule) };
+            return Trace { steps, ending, too_costly: Some(rule) };
+        }
         let last = steps.last().map(|step| step.rule);
         let parent = last.map(|rule| rule.index);
         let mut nested =
@@ -64,7 +73,7 @@ impl RuleSet {
             },
             (None, None) => Ending::NoRule { nearest: None },
         };
-        Trace { steps, ending }
+        Trace { steps, ending, too_costly: None }
     }
 }
 
@@ -73,7 +82,8 @@ fn closeness(rule: &Rule, entry: &Entry) -> f64 {
     let like =
         |written: &str, sent: &[u8]| similarity(written, &crate::descriptor::text::escaped(sent));
     // Ranking secrets by likeness would let whoever asks guess one a letter at a time.
-    let is_secret = crate::descriptor::text::names_a_secret(rule.selector.key.as_bytes());
+    let by_name = || crate::descriptor::text::names_a_secret(rule.selector.key.as_bytes());
+    let is_secret = rule.selector.secret.unwrap_or_else(by_name);
     let by_value = if is_secret { 0.0 } else { like(&rule.selector.text, &entry.value) };
     1000.0 * like(&rule.selector.key, &entry.key) + by_value
 }

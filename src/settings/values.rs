@@ -1,5 +1,6 @@
 //! Parsers for the values that flags take.
 
+use std::ffi::OsStr;
 use std::path::Path;
 use std::time::Duration;
 
@@ -74,12 +75,40 @@ pub fn one_of<Choice: Copy + Send + Sync + 'static, const COUNT: usize>(
     choices: [Choice; COUNT],
     name: fn(Choice) -> &'static str,
 ) -> impl TypedValueParser<Value = Choice> {
-    let values = choices
-        .map(|choice| PossibleValue::new(name(choice)).alias(name(choice).replace('_', "-")));
-    PossibleValuesParser::new(values).try_map(move |given| {
-        let found = choices
+    AnySpelling(PossibleValuesParser::new(choices.map(name))).try_map(move |given| {
+        choices
             .into_iter()
-            .find(|&choice| name(choice).eq_ignore_ascii_case(&given.replace('-', "_")));
-        found.ok_or("unknown name")
+            .find(|&choice| is_spelling_of(name(choice), &given))
+            .ok_or("unknown name")
     })
+}
+
+/// In any letter case, and with `-` or a space for `_`.
+fn is_spelling_of(name: &str, given: &str) -> bool {
+    name.replace('-', "_").eq_ignore_ascii_case(&given.replace(['-', ' '], "_"))
+}
+
+/// Takes any spelling of a name, whether or not the flag has `ignore_case`.
+#[derive(Clone)]
+struct AnySpelling(PossibleValuesParser);
+
+impl TypedValueParser for AnySpelling {
+    type Value = String;
+
+    fn parse_ref(
+        &self,
+        command: &clap::Command,
+        flag: Option<&clap::Arg>,
+        given: &OsStr,
+    ) -> Result<String, clap::Error> {
+        let mut names = self.possible_values().into_iter().flatten();
+        match names.find(|name| is_spelling_of(name.get_name(), &given.to_string_lossy())) {
+            Some(name) => Ok(name.get_name().to_owned()),
+            None => self.0.parse_ref(command, flag, given),
+        }
+    }
+
+    fn possible_values(&self) -> Option<Box<dyn Iterator<Item = PossibleValue> + '_>> {
+        self.0.possible_values()
+    }
 }

@@ -10,6 +10,7 @@ fn run(arguments: &str, descriptors: &str) -> (i32, String, String) {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("rules.yaml"), file_of(descriptors)).unwrap();
     let mut command = Tollbar::command();
+    command.stdin(std::fs::File::open(folder.path().join("rules.yaml")).unwrap());
     let output = command.args(arguments.split(' ')).current_dir(&folder).output().unwrap();
     let [stdout, stderr] = [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
     (output.status.code().unwrap(), stdout, stderr)
@@ -20,6 +21,21 @@ fn valid_rules_pass_even_with_warnings() {
     let (code, stdout, stderr) = run("check .", "- {key: a, unit: second}\n- {key: b}");
     assert_eq!((code, &*stdout), (0, "ok: 2 rules in 1 domain, 1 warning\n"));
     assert!(stderr.starts_with("warning: ./rules.yaml:3:12"), "{stderr}");
+}
+
+#[test]
+fn strict_fails_on_warnings() {
+    let (code, _, stderr) = run("check --strict .", "- {key: a, unit: second}");
+    assert!(code == 1 && stderr.ends_with("invalid under --strict: 1 warning\n"), "{stderr}");
+    assert_eq!(run("check --strict --json .", "- {key: a, unit: second}").0, 1);
+    assert_eq!(run("check --strict .", "- {key: a}").0, 0);
+}
+
+#[test]
+fn a_dash_reads_standard_input() {
+    let rules = "- {key: a, rate_limit: {rate: 1/s, shadow_mode: true}}";
+    assert_eq!(run("check -", rules).1, "ok: 1 rule in 1 domain, 1 limit in shadow mode\n");
+    assert!(run("explain --rules - d a=1", rules).1.contains("<stdin>:3"));
 }
 
 #[test]
@@ -40,7 +56,7 @@ fn faulty_rules_fail_and_only_the_text_form_shows_secrets() {
 #[test]
 fn json_lists_the_rules_under_the_chosen_default_algorithm() {
     let rules = "- {key: a, rate_limit: {unit: hour, requests_per_unit: 3}}";
-    let (code, stdout, _) = run("check --json --default-algorithm sliding_window .", rules);
+    let (code, stdout, _) = run("check --json --default-algorithm Sliding-WINDOW .", rules);
     let report: Value = serde_json::from_str(&stdout).unwrap();
     assert!(code == 0 && report["valid"] == true);
     assert_eq!(report["rules"][0]["limits"][0]["description"], "3 in any hour (sliding window)");

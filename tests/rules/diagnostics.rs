@@ -66,6 +66,9 @@ fn a_faulty_limit_gets_one_error_that_names_the_cause() {
         ("unit: second, requests_per_unit: -1", "whole number"),
         ("unit: second, requests_per_unit: 1.5", "whole number"),
         ("unit: second, unlimited: true", "cannot be used with `unlimited`"),
+        ("rate: 5/s, quota_mode: true", "belongs in an item of `descriptors`"),
+        ("rate: 5/s, descriptors: []", "belongs in an item of `descriptors`"),
+        ("rate: 5/s, burst: 2, burst: 3", "`burst` is set twice"),
         ("rate: 5/s, burst: 0", "`burst` must be from 1"),
         ("rate: 5/s, burst: 2, algorithm: fixed_window", "`burst` is for a token_bucket"),
         ("rate: 5/s, burst: 2, queue: 2", "`burst` is for a token_bucket"),
@@ -95,7 +98,8 @@ fn a_faulty_document_is_told_the_cause() {
 #[test]
 fn what_upstream_accepts_and_ignores_is_a_warning() {
     for (fields, cause) in [
-        ("rate_limit: {rate: 1/s, shadow_mode: true}", "`shadow_mode` is ignored here"),
+        ("rate_limit: {unit: day, requests_per_unit: 1, shadow_mode: true}", "is ignored here"),
+        ("rate_limit: {unit: day, requests_per_unit: 1, quota_mode: true}", "is ignored here"),
         ("unit: second", "it belongs in `rate_limit`"),
         ("shadow_mode: true", "ignored without `rate_limit`"),
         ("rate_limit: ~", "limits nothing"),

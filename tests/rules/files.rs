@@ -64,6 +64,27 @@ fn a_file_that_is_too_large_or_not_utf8_is_named() {
 }
 
 #[test]
+fn utf16_with_a_bom_reads_as_utf8_does() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let text = file_of("- key: é");
+    for in_order in [u16::to_le_bytes, u16::to_be_bytes] {
+        let units = [0xfeff].into_iter().chain(text.encode_utf16());
+        fs::write(&file, units.flat_map(in_order).collect::<Vec<_>>()).unwrap();
+        assert_eq!(files::read(&[file.path().into()], Scan::Yaml).unwrap()[0].text, text);
+    }
+}
+
+#[test]
+fn a_second_document_applies_with_a_warning_where_upstream_would_skip_it() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, "---\ndomain: a\n---\ndomain: b\n---\n").unwrap();
+    for (scan, warnings) in [(Scan::Yaml, 0), (Scan::Upstream, 1)] {
+        let rules = files::load(&[file.path().into()], scan, Options::default()).unwrap();
+        assert_eq!((rules.domains().len(), rules.warnings().warnings), (2, warnings));
+    }
+}
+
+#[test]
 fn every_swap_of_a_config_map_is_seen() {
     let folder = tempdir().unwrap();
     let swap_to = |version: &str| {

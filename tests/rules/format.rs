@@ -68,6 +68,32 @@ fn modes_names_and_metadata_reach_the_rule() {
 }
 
 #[test]
+fn shadow_mode_in_a_limit_shadows_that_limit_only_beside_rate() {
+    let rules = load(
+        "- {key: k, rate_limit: [{rate: 9/s}, {rate: 1/min, shadow_mode: true},
+            {unit: day, requests_per_unit: 1, shadow_mode: true}]}",
+    );
+    let rule = &rules.rules()[0];
+    let shadows: Vec<_> = rule.limits().iter().map(|limit| limit.shadow).collect();
+    assert_eq!((rule.shadow, shadows), (false, vec![false, true, false]));
+    assert!(rule.limits()[1].description().ends_with("in shadow mode"));
+}
+
+#[test]
+fn a_comment_needs_no_space_after_a_quote_or_a_bracket() {
+    let rules = load(
+        r##"
+- key: "a"# it's "#1"
+  value: '#x'#y
+- {key: b, value: "c'#d"}# note
+- key: it's'#1
+  value: "e"#"##,
+    );
+    let paths: Vec<_> = rules.rules().iter().map(|rule| &*rule.path).collect();
+    assert_eq!(paths, ["a_#x", "b_c'#d", "it's'#1_e"]);
+}
+
+#[test]
 fn a_value_is_text_as_written() {
     for value in
         ["007", "1.10", "true", "no", "0x1F", "1e3", "2027-01-02", "12:30", "'null'", "' a '"]

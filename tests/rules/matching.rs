@@ -1,19 +1,15 @@
 //! Which rule a descriptor takes, which bucket, and which name in metrics.
 
 use tollbar::descriptor::{DescriptorId, Entry};
-use tollbar::rules::{Ending, MatchKind, Policy, RuleSet};
+use tollbar::rules::{Ending, MatchKind, Policy};
 
-use super::{entries, find, load, matched};
+use super::{entries, find, identity, load, matched};
 
 fn assert_matches(descriptors: &str, cases: &[(&str, &str)]) {
     let rules = load(descriptors);
     for (descriptor, path) in cases {
         assert_eq!(matched(&rules, descriptor), *path, "{descriptor}");
     }
-}
-
-fn identity(rules: &RuleSet, descriptor: &str) -> DescriptorId {
-    rules.identity(find(rules, descriptor).unwrap(), &entries(descriptor))
 }
 
 #[test]
@@ -55,11 +51,26 @@ fn only_a_rule_at_full_depth_applies_and_nothing_is_retried() {
 }
 
 #[test]
-fn an_underscore_does_not_join_a_key_to_a_value() {
+fn entries_that_join_to_the_same_text_stay_apart() {
     let rules = load("[{key: a, value: b_c}, {key: a_b, value: c}]");
     assert_eq!(find(&rules, "a=b_c").unwrap().index, 0);
     assert_eq!(find(&rules, "a_b=c").unwrap().index, 1);
     assert_ne!(identity(&rules, "a=b_c"), identity(&rules, "a_b=c"));
+}
+
+#[test]
+fn a_bare_key_takes_the_entry_that_joins_to_it_unless_rate_is_involved() {
+    assert_matches(
+        "[{key: generic_key}, {key: generic_key_foo}, {key: plan_free, rate_limit: {rate: 1/s}},
+          {key: user, rate_limit: {rate: 1/s}}, {key: user_vip}]",
+        &[
+            ("generic_key=foo", "generic_key_foo"),
+            ("generic_key_foo=any", "generic_key_foo"),
+            ("generic_key=bar", "generic_key"),
+            ("plan=free", "-"),
+            ("user=vip", "user"),
+        ],
+    );
 }
 
 #[test]

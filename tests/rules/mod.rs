@@ -1,18 +1,23 @@
 //! Rule files, matching, reloading and xDS.
 
+mod addresses;
 pub mod ads;
 mod check;
+mod cost;
 mod diagnostics;
 mod files;
 mod format;
+mod manifests;
 mod matching;
 mod model;
+mod secrets;
 mod sizes;
+mod surprises;
 mod xds;
 
 use std::sync::{Arc, mpsc};
 
-use tollbar::descriptor::Entry;
+use tollbar::descriptor::{DescriptorId, Entry};
 use tollbar::rules::{self, Diagnostics, Options, Rule, RuleSet, SourceFile};
 use tollbar::source::Sink;
 
@@ -54,6 +59,14 @@ fn find<'a>(rules: &'a RuleSet, descriptor: &str) -> Option<&'a Rule> {
 /// The path of the rule that matches, or `-`.
 fn matched<'a>(rules: &'a RuleSet, descriptor: &str) -> &'a str {
     find(rules, descriptor).map_or("-", |rule| &rule.path)
+}
+
+fn identity(rules: &RuleSet, descriptor: &str) -> DescriptorId {
+    rules.identity(find(rules, descriptor).unwrap(), &entries(descriptor))
+}
+
+fn lines(count: usize, line: impl Fn(usize) -> String) -> String {
+    (0..count).map(|number| line(number) + "\n").collect()
 }
 
 type Outcome = Result<RuleSet, String>;

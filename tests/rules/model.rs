@@ -52,6 +52,10 @@ fn word(rng: &mut Rng, pieces: &[&str], length: std::ops::Range<usize>) -> Strin
     (0..rng.usize(length)).map(|_| *rng.choice(pieces).unwrap()).collect()
 }
 
+fn over_bytes(regex: &str) -> Regex {
+    RegexBuilder::new(regex).unicode(false).dot_matches_new_line(true).build().unwrap()
+}
+
 fn address(rng: &mut Rng) -> u32 {
     10 << 24 | rng.u32(..256)
 }
@@ -66,8 +70,8 @@ fn selector(rng: &mut Rng) -> (&'static str, String, Takes) {
         8..=10 => {
             let body = word(rng, &["a", "b", "c", ".", "a+", "[bc]", "(ab|ca)", "\\b"], 3..6);
             let text = word(rng, &["^"], 0..2) + &body + &word(rng, &["$"], 0..2);
-            let regex = RegexBuilder::new(&text).unicode(false).dot_matches_new_line(true).build();
-            ("regex", text, Takes::Regex(regex.unwrap()))
+            let regex = over_bytes(&text);
+            ("regex", text, Takes::Regex(regex))
         }
         _ => {
             let bits = rng.u32(24..=32);
@@ -118,4 +122,63 @@ fn the_matcher_agrees_with_a_naive_one() {
         }
     }
     assert!((3_000..12_000).contains(&matches), "hits and misses must both be common: {matches}");
+}
+
+/// Clues, and skipping between them, matter only in long values and in lists of any length.
+#[test]
+fn patterns_agree_with_the_regex_crate_on_long_values() {
+    let atoms = [
+        "ab",
+        "abc",
+        "Cab",
+        "bca",
+        "cc-",
+        "(?i:cab)",
+        "(abc|bb|c-a)",
+        "[a-z]",
+        "[a-z]+",
+        "a*",
+        ".",
+        ".*",
+        "b?",
+        "(ab)+",
+        "[^a]{2}",
+        "\\b",
+        "\\B",
+        "(^|-)",
+        "(?m:$)",
+        "(?u:\\b)",
+        "é",
+    ];
+    let mut matches = 0;
+    for seed in 0..300 {
+        let rng = &mut Rng::with_seed(seed);
+        let mut patterns = std::collections::BTreeMap::new();
+        for _ in 0..rng.usize(1..12) {
+            let (field, text, regex) = if rng.u8(..4) == 0 {
+                let pieces = [(); 2].map(|()| word(rng, &["a", "b", "c", "-"], 3..7));
+                ("value", format!("*{}*", pieces.join("*")), pieces.join(".*"))
+            } else {
+                let text = word(rng, &["", "", "^"], 1..2)
+                    + &word(rng, &atoms, 3..7)
+                    + &word(rng, &["", "", "$"], 1..2);
+                ("regex", text.clone(), text)
+            };
+            patterns.insert(text, (field, over_bytes(&regex)));
+        }
+        let written: Vec<_> =
+            patterns.iter().map(|(text, (field, _))| json!({ "key": "k", *field: text })).collect();
+        let rules =
+            load_all(&[&json!({ "domain": "d", "descriptors": written }).to_string()]).unwrap();
+        for _ in 0..30 {
+            let value =
+                word(rng, &["a", "b", "c", "ab", "C", "-", "\n", "é", "xyz", "    "], 0..250);
+            let found = rules.find(&rules.domains()[0], &[Entry::new("k", &value)]);
+            let expected =
+                patterns.values().position(|(_, regex)| regex.is_match(value.as_bytes()));
+            assert_eq!(found.map(|rule| rule.index), expected, "seed {seed}: {value:?}");
+            matches += usize::from(found.is_some());
+        }
+    }
+    assert!((2_000..7_500).contains(&matches), "hits and misses must both be common: {matches}");
 }

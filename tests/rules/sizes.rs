@@ -2,11 +2,7 @@
 
 use tollbar::descriptor::Entry;
 
-use super::{errors, file_of, find, load, load_all, matched};
-
-fn lines(count: usize, line: impl Fn(usize) -> String) -> String {
-    (0..count).map(|number| line(number) + "\n").collect()
-}
+use super::{errors, file_of, find, lines, load, load_all, matched};
 
 fn assert_refused(text: &str, cause: &str) {
     let report = load_all(&[text]).unwrap_err().to_string();
@@ -36,7 +32,7 @@ fn a_thousand_patterns_keep_their_order_on_long_values() {
 }
 
 #[test]
-fn a_value_that_overflows_the_combined_regex_still_matches() {
+fn a_regex_too_large_for_a_dfa_still_matches() {
     let rules = load(&lines(8, |n| format!("- {{key: k, regex: 'a.{{20}}{n}'}}")));
     let rng = &mut fastrand::Rng::with_seed(3);
     let noise: String = (0..20_000).map(|_| if rng.bool() { 'a' } else { 'b' }).collect();

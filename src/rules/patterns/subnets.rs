@@ -3,7 +3,10 @@
 use foldhash::HashMap;
 use ipnet::IpNet;
 
-use crate::rules::address::{parse_network, widened};
+use super::work::{OutOfWork, Work};
+use crate::rules::address::{parse_client, parse_network, widened};
+
+const STEPS_PER_LOOKUP: usize = 8;
 
 pub struct Subnets {
     positions: HashMap<IpNet, usize>,
@@ -25,12 +28,16 @@ impl Subnets {
         Self { positions, lengths }
     }
 
-    pub fn first(&self, value: &[u8]) -> Option<usize> {
+    pub fn first(&self, value: &[u8], work: &mut Work) -> Result<Option<usize>, OutOfWork> {
         if self.lengths.is_empty() {
-            return None;
+            return Ok(None);
         }
-        let network = parse_network(value)?;
-        let lengths = self.lengths.iter().take_while(|length| **length <= network.prefix_len());
-        lengths.filter_map(|length| self.positions.get(&widened(network, *length))).min().copied()
+        let Some(network) = parse_client(value) else { return Ok(None) };
+        let lengths =
+            &self.lengths[..self.lengths.partition_point(|it| *it <= network.prefix_len())];
+        work.spend(STEPS_PER_LOOKUP * lengths.len())?;
+        let found =
+            lengths.iter().filter_map(|length| self.positions.get(&widened(network, *length)));
+        Ok(found.min().copied())
     }
 }

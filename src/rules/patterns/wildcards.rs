@@ -1,15 +1,23 @@
 //! Values with `*`. In a long list each is filed under one of its literal pieces, and a single
 //! pass over the value finds the few that are worth trying.
 
-use aho_corasick::AhoCorasick;
 use foldhash::HashMap;
 use memchr::memmem;
 use smallvec::{SmallVec, smallvec};
+
+use super::clues::{Clues, Filing};
+use super::work::{OutOfWork, Work};
 
 /// Trying this many in turn is as quick as an index.
 const FEW: usize = 8;
 /// Bounds the index's size, and how many clues can end at one byte of a value.
 const MAX_CLUE: usize = 64;
+const STEPS_PER_TRY: usize = 8;
+const STEPS_PER_PIECE: usize = 32;
+/// Comparing bytes, and searching for a pair of them, use vector instructions.
+const BYTES_PER_STEP: usize = 16;
+/// Up to this length, a text is searched for a whole piece at once.
+const SHORT_TEXT: usize = 256;
 
 pub struct Wildcards {
     list: Vec<Wildcard>,
@@ -25,9 +33,7 @@ struct Wildcard {
 }
 
 struct Index {
-    clues: AhoCorasick,
-    /// For each clue, the wildcards filed under it, in order.
-    filed: Vec<Vec<usize>>,
+    clues: Clues,
     /// The first wildcard that is nothing but stars.
     catch_all: Option<usize>,
     /// No clue matters past this many bytes of a value.
@@ -42,12 +48,49 @@ impl Wildcards {
         Self { list, index }
     }
 
-    pub fn first(&self, value: &[u8]) -> Option<usize> {
+    pub fn first(&self, value: &[u8], work: &mut Work) -> Result<Option<usize>, OutOfWork> {
         let first = match &self.index {
-            Some(index) => index.first(value, &self.list),
-            None => self.list.iter().position(|wildcard| wildcard.matches(value)),
+            Some(index) => index.first(value, &self.list, work)?,
+            None => first_among(0..self.list.len(), &self.list, value, work)?,
         };
-        Some(self.list[first?].position)
+        Ok(first.map(|first| self.list[first].position))
+    }
+}
+
+fn first_among(
+    numbers: impl Iterator<Item = usize>,
+    list: &[Wildcard],
+    value: &[u8],
+    work: &mut Work,
+) -> Result<Option<usize>, OutOfWork> {
+    for number in numbers {
+        if list[number].matches(value, work)? {
+            return Ok(Some(number));
+        }
+    }
+    Ok(None)
+}
+
+/// Where `piece` first ends in `text`. A sender can make a search for the whole piece slow with near
+/// misses, so a long text is searched for two of its bytes, and each miss is paid for.
+fn end_of(piece: &[u8], text: &[u8], work: &mut Work) -> Result<Option<usize>, OutOfWork> {
+    work.spend(STEPS_PER_PIECE)?;
+    if text.len() <= SHORT_TEXT {
+        work.spend(text.len())?;
+        return Ok(memmem::find(text, piece).map(|start| start + piece.len()));
+    }
+    let pair = memmem::Finder::new(&piece[piece.len().saturating_sub(2)..]);
+    let mut from = piece.len() - pair.needle().len();
+    loop {
+        let rest = text.get(from..).unwrap_or_default();
+        let found = pair.find(rest);
+        work.spend(STEPS_PER_TRY + (found.unwrap_or(rest.len()) + piece.len()) / BYTES_PER_STEP)?;
+        let Some(skipped) = found else { return Ok(None) };
+        let end = from + skipped + pair.needle().len();
+        if text[..end].ends_with(piece) {
+            return Ok(Some(end));
+        }
+        from += skipped + 1;
     }
 }
 
@@ -63,14 +106,15 @@ impl Wildcard {
         self.middle.split(|byte| *byte == b'*').filter(|piece| !piece.is_empty())
     }
 
-    fn matches(&self, value: &[u8]) -> bool {
+    fn matches(&self, value: &[u8], work: &mut Work) -> Result<bool, OutOfWork> {
+        work.spend(STEPS_PER_TRY + (self.prefix.len() + self.suffix.len()) / BYTES_PER_STEP)?;
         let inside = value.strip_prefix(&*self.prefix).and_then(|v| v.strip_suffix(&*self.suffix));
-        let after_pieces = inside.and_then(|inside| {
-            self.middle_pieces().try_fold(inside, |rest, piece| {
-                Some(&rest[memmem::find(rest, piece)? + piece.len()..])
-            })
-        });
-        after_pieces.is_some()
+        let Some(mut rest) = inside else { return Ok(false) };
+        for piece in self.middle_pieces() {
+            let Some(end) = end_of(piece, rest, work)? else { return Ok(false) };
+            rest = &rest[end..];
+        }
+        Ok(true)
     }
 
     /// Text that every match holds, each with the offset in a value by which it must have ended.
@@ -88,7 +132,7 @@ impl Index {
         for (clue, _) in list.iter().flat_map(Wildcard::clues) {
             *uses.entry(clue).or_default() += 1;
         }
-        let mut filed = HashMap::<&[u8], Vec<usize>>::default();
+        let mut filed = Filing::new();
         let (mut catch_all, mut reach) = (None, 0);
         for (number, wildcard) in list.iter().enumerate() {
             let rarest = wildcard.clues().min_by_key(|(clue, _)| uses[clue]);
@@ -99,26 +143,29 @@ impl Index {
             filed.entry(clue).or_default().push(number);
             reach = reach.max(clue_reach);
         }
-        let (clues, filed): (Vec<_>, _) = filed.into_iter().unzip();
-        // The default for short lists is a DFA, which many levels would multiply into gigabytes.
-        let compact = Some(aho_corasick::AhoCorasickKind::ContiguousNFA);
-        let clues = AhoCorasick::builder().kind(compact).build(clues).ok()?;
-        Some(Self { clues, filed, catch_all, reach })
+        // Many levels would multiply the quick kind into gigabytes.
+        Some(Self { clues: Clues::compact(filed, false)?, catch_all, reach })
     }
 
-    fn first(&self, value: &[u8], list: &[Wildcard]) -> Option<usize> {
+    fn first(
+        &self,
+        value: &[u8],
+        list: &[Wildcard],
+        work: &mut Work,
+    ) -> Result<Option<usize>, OutOfWork> {
         let mut first = self.catch_all;
-        let mut tried: SmallVec<[u64; 64]> = smallvec![0; self.filed.len().div_ceil(64)];
-        for found in self.clues.find_overlapping_iter(&value[..value.len().min(self.reach)]) {
-            let clue = found.pattern().as_usize();
-            let (word, bit) = (&mut tried[clue / 64], 1 << (clue % 64));
+        let mut tried: SmallVec<[u64; 64]> = smallvec![0; self.clues.count().div_ceil(64)];
+        work.spend(tried.len() / 4)?;
+        self.clues.search(&value[..value.len().min(self.reach)], work, |found, work| {
+            let (word, bit) = (&mut tried[found.clue / 64], 1 << (found.clue % 64));
             if *word & bit == 0 {
                 *word |= bit;
-                let filed = self.filed[clue].iter().copied();
-                let mut earlier = filed.take_while(|number| first.is_none_or(|f| *number < f));
-                first = earlier.find(|number| list[*number].matches(value)).or(first);
+                let filed = found.patterns.iter().copied();
+                let earlier = filed.take_while(|number| first.is_none_or(|f| *number < f));
+                first = first_among(earlier, list, value, work)?.or(first);
             }
-        }
-        first
+            Ok(())
+        })?;
+        Ok(first)
     }
 }

@@ -10,7 +10,7 @@ pub fn rules(node: Node, census: &mut Census) {
         for limit in items(rule, "rate_limit") {
             census.replaced += items(limit, "replaces").count();
         }
-        if let Some(node) = field(rule, "metadata") {
+        if let Some(node) = rule.field("metadata") {
             metadata(node, census);
         }
         rules(rule, census);
@@ -29,12 +29,6 @@ fn metadata(node: Node, census: &mut Census) {
     }
 }
 
-fn field<'a>(node: Node<'a>, name: &str) -> Option<Node<'a>> {
-    let pairs = node.is_map().then(|| node.pairs())?;
-    let last = pairs.into_iter().rfind(|pair| pair.name.text() == Some(name))?;
-    Some(last.value).filter(|value| !value.is_null())
-}
-
 fn items<'a>(node: Node<'a>, name: &str) -> impl Iterator<Item = Node<'a>> {
-    field(node, name).into_iter().flat_map(Node::one_or_many)
+    node.field(name).into_iter().flat_map(Node::one_or_many)
 }

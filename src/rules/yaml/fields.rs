@@ -27,12 +27,21 @@ pub const RULE: Shape = Shape {
         "value_to_metric",
         "metadata",
     ],
-    ours: &["regex", "cidr", "ip_prefix"],
+    ours: &["regex", "cidr", "ip_prefix", "secret"],
 };
 pub const LIMIT: Shape = Shape {
     what: "`rate_limit`",
     upstream: &["unit", "requests_per_unit", "unlimited", "name", "replaces"],
-    ours: &["rate", "algorithm", "burst", "queue", "pacing", "overdraft", "on_store_failure"],
+    ours: &[
+        "rate",
+        "algorithm",
+        "burst",
+        "queue",
+        "pacing",
+        "overdraft",
+        "on_store_failure",
+        "shadow_mode",
+    ],
 };
 pub const REPLACED: Shape = Shape { what: "an item of `replaces`", upstream: &["name"], ours: &[] };
 pub const IP_PREFIX: Shape = Shape { what: "`ip_prefix`", upstream: &[], ours: &["v4", "v6"] };
@@ -57,6 +66,8 @@ pub struct Fields<'a> {
     known: Vec<(&'a str, Pair<'a>)>,
     /// Some field has been reported, and may be the one that seems to be missing.
     pub has_errors: bool,
+    /// A limit with `rate` is no file of envoyproxy/ratelimit, so nothing in it need be overlooked.
+    is_strict: bool,
 }
 
 impl<'a> Fields<'a> {
@@ -68,13 +79,19 @@ impl<'a> Fields<'a> {
             problems.error(node.place(), message);
             return None;
         }
-        let mut fields = Self { known: Vec::new(), has_errors: false };
+        let is_strict = shape.takes("rate") && node.field("rate").is_some();
+        let mut fields = Self { known: Vec::new(), has_errors: false, is_strict };
         for pair in node.pairs() {
             let name = pair.name.text().unwrap_or_default();
-            if shape.takes(name) {
+            let needs_rate = name == "shadow_mode" && shape.takes("rate");
+            if needs_rate && !is_strict {
+                let message = "`shadow_mode` is ignored here: it belongs beside `rate_limit`, \
+                               or in a limit that has `rate`";
+                problems.warning(pair.name.place(), message);
+            } else if shape.takes(name) {
                 fields.insert(name, pair, problems);
             } else if !(name.starts_with("x-") && shape.takes("domain")) {
-                fields.has_errors |= refuse(name, pair, shape, problems);
+                fields.has_errors |= refuse(name, pair, shape, is_strict, problems);
             }
         }
         Some(fields)
@@ -83,7 +100,10 @@ impl<'a> Fields<'a> {
     fn insert(&mut self, name: &'a str, pair: Pair<'a>, problems: &mut Problems) {
         match self.known.iter_mut().find(|(known, _)| *known == name) {
             Some((_, earlier)) => {
-                if !earlier.merged {
+                if !earlier.merged && self.is_strict {
+                    let message = format!("`{name}` is set twice");
+                    problems.clash(pair.name.place(), earlier.name.place(), message);
+                } else if !earlier.merged {
                     let message = format!("this `{name}` is ignored, since it is set again below");
                     problems.warning(earlier.name.place(), message);
                 }
@@ -105,10 +125,10 @@ impl<'a> Fields<'a> {
 }
 
 /// Reports a field that `shape` does not take, and returns whether that is an error.
-fn refuse(name: &str, pair: Pair, shape: &Shape, problems: &mut Problems) -> bool {
+fn refuse(name: &str, pair: Pair, shape: &Shape, is_strict: bool, problems: &mut Problems) -> bool {
     let message = match home_of(name) {
         // Upstream checks names against one list, wherever they stand.
-        Some(home) if home.upstream.contains(&name) => {
+        Some(home) if home.upstream.contains(&name) && !is_strict => {
             let message = format!("`{name}` is ignored here: it belongs in {}", home.what);
             problems.warning(pair.name.place(), message);
             return false;

@@ -2,8 +2,10 @@
 //! before anything is expanded.
 
 use foldhash::HashMap;
-use serde_saphyr::granit_parser::{Event, Marker, Parser, ScalarStyle, ScanError};
+use serde_saphyr::granit_parser::{ErrorKind, Event, Marker, Parser, ScalarStyle, ScanError};
 
+use super::comments;
+use super::manifest::Position;
 use super::tree::{Kind, StoredNode, Tree};
 use crate::rules::spec::{Place, Placed};
 use crate::rules::{MAX_BYTES, MAX_DEPTH};
@@ -54,11 +56,37 @@ struct Builder {
     anchors: HashMap<usize, Anchor>,
 }
 
-pub fn parse(text: &str, source: u32, budget: &mut Budget) -> Result<Tree, Placed<String>> {
+pub fn parse(
+    text: &str,
+    source: u32,
+    position: Position,
+    budget: &mut Budget,
+) -> Result<Tree, Placed<String>> {
+    let outcome = match build(text, source, position, budget) {
+        Err(Failure { at_a_comment: true, .. }) => {
+            build(&comments::blanked(text), source, position, budget)
+        }
+        outcome => outcome,
+    };
+    outcome.map_err(|failure| failure.message)
+}
+
+struct Failure {
+    message: Placed<String>,
+    /// One with no space before it.
+    at_a_comment: bool,
+}
+
+fn build(
+    text: &str,
+    source: u32,
+    position: Position,
+    budget: &mut Budget,
+) -> Result<Tree, Failure> {
     let offset = |marker: &Marker| marker.byte_offset().unwrap_or_default() as u32;
     let place = |start: &Marker, end: &Marker| Place {
         source,
-        line: start.line() as u32,
+        line: position.line(start.line() as u32),
         start: offset(start),
         end: offset(end),
     };
@@ -73,24 +101,28 @@ pub fn parse(text: &str, source: u32, budget: &mut Budget) -> Result<Tree, Place
         anchors: HashMap::default(),
     };
     for event in Parser::new_from_str(text) {
-        let (event, span) = event.map_err(|error| {
-            place(error.marker(), error.marker()).holds(syntax_message(&error, text))
+        let (event, span) = event.map_err(|error| Failure {
+            message: place(error.marker(), error.marker())
+                .holds(syntax_message(&error, text, position)),
+            at_a_comment: matches!(error.kind(), ErrorKind::CommentNotSeparated),
         })?;
         let place = place(&span.start, &span.end);
-        builder.take(event, place).map_err(|message| place.holds(message))?;
+        builder
+            .take(event, place)
+            .map_err(|message| Failure { message: place.holds(message), at_a_comment: false })?;
     }
     *budget = builder.budget;
     Ok(builder.tree)
 }
 
-fn syntax_message(error: &ScanError, text: &str) -> String {
+fn syntax_message(error: &ScanError, text: &str, position: Position) -> String {
     let mut message = format!("invalid YAML: {}", error.info());
     // It comes with text pasted from a web page, is invisible, and breaks a later line.
     if let Some(index) =
         text.lines().take(error.marker().line()).position(|it| it.contains('\u{a0}'))
     {
-        message +=
-            &format!(" (line {} has a no-break space, which is no space to YAML)", index + 1);
+        let line = position.line(index as u32 + 1);
+        message += &format!(" (line {line} has a no-break space, which is no space to YAML)");
     }
     message
 }

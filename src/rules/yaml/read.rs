@@ -66,6 +66,7 @@ fn rule<'a>(
         quota_mode: reader.is_set("quota_mode"),
         detailed_metric: reader.is_set("detailed_metric"),
         value_to_metric: reader.is_set("value_to_metric"),
+        secret: reader.flag("secret").map(|secret| secret.value),
         metadata: reader.object("metadata"),
     };
     let nested = reader.list("descriptors");
@@ -88,10 +89,6 @@ fn report_surprises(spec: &RuleSpec, Reader { fields, problems }: &mut Reader) {
     if let Some(null) = value.filter(|value| value.is_null() && value.text() != Some("")) {
         problems
             .warning(null.place(), "a null `value` matches any value: quote it to match the text");
-    }
-    let is_own_value = spec.value.is_some_and(|value| value.value == spec.key);
-    if let Some(place) = written("key").filter(|_| spec.key.contains('*') && !is_own_value) {
-        problems.warning(place, "a `*` in a key matches only itself");
     }
     if fields.get("rate_limit").is_some() {
         return;
@@ -153,6 +150,7 @@ fn limit<'a>(node: Node<'a>, problems: &mut Problems) -> Option<LimitSpec<'a>> {
         queue: reader.number("queue"),
         pacing: reader.choice("pacing", Pacing::ALL, Pacing::name),
         overdraft: reader.flag("overdraft"),
+        shadow_mode: reader.is_set("shadow_mode"),
         on_store_failure: reader.choice(
             "on_store_failure",
             OnStoreFailure::ALL,

@@ -146,6 +146,13 @@ impl<'a> Node<'a> {
         self.children().take_while(move |_| is_list).chain((!is_list).then_some(self))
     }
 
+    /// The value of a mapping's field, unless it is null.
+    pub fn field(self, name: &str) -> Option<Node<'a>> {
+        let pairs = self.is_map().then(|| self.pairs())?;
+        let last = pairs.into_iter().rfind(|pair| pair.name.text() == Some(name))?;
+        Some(last.value).filter(|value| !value.is_null())
+    }
+
     /// A mapping's pairs with merge keys expanded. Of two with one name, the later counts.
     pub fn pairs(self) -> Vec<Pair<'a>> {
         let (mut merged, mut own) = (Vec::new(), Vec::new());
