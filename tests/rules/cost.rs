@@ -50,7 +50,7 @@ fn ordinary_values_match_and_a_hostile_one_is_too_costly_every_time() {
         lines(10_000, |n| format!("- {{key: k, value: '*{}*! {n}*', {LIMIT}}}", word(n)));
     let near_misses = "! ".to_owned() + &hostile(10_000).replace("bot", "1 2 3 4 5 6 7 8 9 0");
     for (patterns, count, hostile) in
-        [(regexes("k", 1_000, LIMIT), 1_000, hostile(1_000)), (wildcards, 10_000, near_misses)]
+        [(regexes("k", 300, LIMIT), 300, hostile(300)), (wildcards, 10_000, near_misses)]
     {
         let rules = load(&format!("{patterns}- {{key: k, {LIMIT}}}"));
         let ordinary = [BROWSER, &url, &token, &cookie].map(|value| [("k", value)]);

@@ -87,6 +87,8 @@ fn a_faulty_limit_gets_one_error_that_names_the_cause() {
 fn a_faulty_document_is_told_the_cause() {
     for (text, cause) in [
         ("descriptors: []", "`domain` is missing"),
+        ("```yaml\ndomain: d\n```", "Markdown"),
+        ("x-alert: '{{ $value }}'\n\ndomain: a: b", "invalid YAML"),
         ("- a", "must be a mapping"),
         ("domain:\u{a0}d\ndescriptors: []", "line 1 has a no-break space"),
     ] {

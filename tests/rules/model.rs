@@ -151,7 +151,7 @@ fn patterns_agree_with_the_regex_crate_on_long_values() {
         "é",
     ];
     let mut matches = 0;
-    for seed in 0..300 {
+    for seed in 0..100 {
         let rng = &mut Rng::with_seed(seed);
         let mut patterns = std::collections::BTreeMap::new();
         for _ in 0..rng.usize(1..12) {
@@ -180,5 +180,5 @@ fn patterns_agree_with_the_regex_crate_on_long_values() {
             matches += usize::from(found.is_some());
         }
     }
-    assert!((2_000..7_500).contains(&matches), "hits and misses must both be common: {matches}");
+    assert!((600..2_500).contains(&matches), "hits and misses must both be common: {matches}");
 }

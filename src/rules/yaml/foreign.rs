@@ -5,7 +5,7 @@ use super::fields::DOCUMENT;
 use super::tree::{Node, Tree};
 use crate::rules::spec::{Place, Placed};
 
-const TEMPLATE: &str =
+pub const TEMPLATE: &str =
     "this is a template: render it first, as in `helm template CHART | tollbar check -`";
 const HELM_VALUES: &str = "these are Helm values, not rules: render the chart, as in \
                            `helm template CHART -f VALUES | tollbar check -`";
@@ -28,24 +28,23 @@ const HELM_FIELDS: [&str; 8] = [
 /// A file with no more unknown fields than this is told about each.
 const FEW_FIELDS: usize = 2;
 
-/// The first template action in a file that does not parse, or that parses as `{{` does by
-/// accident: as a mapping whose key is a mapping.
-pub fn template(text: &str, tree: Option<&Tree>, whole: Place) -> Option<Placed<&'static str>> {
-    let find_action = |line: &str| line.find("{{").or_else(|| line.find("{%"));
-    let has_odd_key = |node: Node| {
+/// The template action that explains why a file does not parse, or why it parses as `{{` does by
+/// accident: as a mapping whose key is a mapping. Any other `{{` is just text, as in an alert.
+pub fn template(text: &str, tree: &Result<Tree, Placed<String>>) -> Option<Place> {
+    let find_action = |text: &str| text.find("{{").or_else(|| text.find("{%"));
+    find_action(text)?;
+    let has_odd_key = |node: &Node| {
         node.is_map() && !node.is_alias() && node.pairs().iter().any(|pair| pair.name.is_map())
     };
-    find_action(text)?;
-    if tree.is_some_and(|tree| !tree.nodes_from(0).any(has_odd_key)) {
-        return None;
-    }
-    let mut start = 0;
-    text.split_inclusive('\n').zip(1..).find_map(|(content, line)| {
-        let line_start = start;
-        start += content.len() as u32;
-        let start = line_start + find_action(content.split('#').next()?)? as u32;
-        Some(Place { line, start, end: start + 2, ..whole }.holds(TEMPLATE))
-    })
+    let fault = match tree {
+        Ok(tree) => tree.nodes_from(0).find(has_odd_key)?.place(),
+        Err(error) => error.place,
+    };
+    // The parser may notice only on the line after the action.
+    let (before, after) = text.split_at_checked(fault.start as usize)?;
+    let start = before.rmatch_indices('\n').nth(1).map_or(0, |(at, _)| at + 1);
+    let end = before.len() + after.find('\n').unwrap_or(after.len());
+    find_action(&text[start..end]).map(|_| fault)
 }
 
 /// What a document is, if it is clearly not rules.

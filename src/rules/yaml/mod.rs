@@ -93,10 +93,8 @@ impl<'a> Loader<'a> {
         position: Position,
     ) -> Result<Vec<(String, Position)>, TooLarge> {
         let mut embedded = Vec::new();
-        match (foreign::template(&text, tree.as_ref().ok(), whole), &tree) {
-            (Some(Placed { value, place }), _) => {
-                self.compiler.error(Place { line: position.line(place.line), ..place }, value);
-            }
+        match (foreign::template(&text, &tree), &tree) {
+            (Some(place), _) => self.compiler.error(place, foreign::TEMPLATE),
             (None, Err(error)) => self.compiler.error(error.place, &error.value),
             (None, Ok(tree)) => {
                 let objects = tree.documents().filter(|document| manifest::is_object(*document));

@@ -117,6 +117,9 @@ fn build(
 
 fn syntax_message(error: &ScanError, text: &str, position: Position) -> String {
     let mut message = format!("invalid YAML: {}", error.info());
+    if text.lines().take(error.marker().line()).any(|line| line.starts_with("```")) {
+        message += " (delete the lines with ```, which are Markdown)";
+    }
     // It comes with text pasted from a web page, is invisible, and breaks a later line.
     if let Some(index) =
         text.lines().take(error.marker().line()).position(|it| it.contains('\u{a0}'))

@@ -1,20 +1,20 @@
 //! The one validator: specs from any source in, a rule set or every error out.
 
+mod finish;
+
 use std::collections::BTreeMap;
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
-use super::diagnostics::Excerpt;
 use super::patterns::PatternCompiler;
 use super::problems::Problems;
 use super::rule::{MetricDetail, Spellings};
 use super::selector::{Selector, path_segment};
 use super::spec::{Place, Placed, RuleSpec};
 use super::{
-    Diagnostic, Diagnostics, Domain, Location, MAX_DEPTH, MAX_RULES, MatchKind, Options, Origin,
-    Rule, RuleSet, policy, surprises,
+    Domain, MAX_DEPTH, MAX_RULES, MatchKind, Options, Origin, Rule, RuleSet, policy, surprises,
 };
 use crate::descriptor::text;
 
@@ -213,60 +213,5 @@ impl Compiler {
     fn origin(&self, place: Place) -> Origin {
         let source = self.sources[place.source as usize].clone();
         Origin { source, line: (place.line > 0).then_some(place.line) }
-    }
-
-    pub fn finish(self) -> Result<RuleSet, Diagnostics> {
-        self.finish_quoting(|_| None)
-    }
-
-    pub(super) fn finish_quoting(
-        mut self,
-        quote: impl Fn(Place) -> Option<Excerpt>,
-    ) -> Result<RuleSet, Diagnostics> {
-        // After an error, the name may belong to a limit that could not be read.
-        if self.problems.errors == 0 {
-            for name in self.replaced.iter().filter(|name| !self.names.contains(&*name.value)) {
-                let shown = text::escaped(name.value.as_bytes());
-                let message = format!("no limit is named `{shown}`, so this replaces nothing");
-                self.problems.warning(name.place, message);
-            }
-            self.set.spread_secrets();
-            self.set.index(&self.members, &mut self.patterns);
-            self.report_hidden();
-        }
-        let diagnostics = self.diagnostics(quote);
-        if diagnostics.errors > 0 {
-            return Err(diagnostics);
-        }
-        Ok(RuleSet { warnings: diagnostics, ..self.set })
-    }
-
-    fn report_hidden(&mut self) {
-        for (hidden, by) in self.set.hidden() {
-            let message = format!(
-                "this rule never applies, since the first pattern that matches wins: move it above \
-                 `{}` at {}",
-                self.set.rules[by].path, self.set.rules[by].origin
-            );
-            self.problems.current_rule = Some(self.set.rules[hidden].path.clone());
-            self.problems.warning(self.places[hidden], message);
-        }
-    }
-
-    fn diagnostics(&mut self, quote: impl Fn(Place) -> Option<Excerpt>) -> Diagnostics {
-        let Problems { mut kept, errors, warnings, .. } = std::mem::take(&mut self.problems);
-        kept.sort_by_key(|problem| (problem.severity, problem.place.source, problem.place.start));
-        let locate = |place, rule| {
-            let (Origin { source, line }, excerpt) = (self.origin(place), quote(place));
-            let column = excerpt.as_ref().map(|excerpt| excerpt.column);
-            Location { source, line, column, rule, excerpt }
-        };
-        let shown = kept.into_iter().map(|problem| Diagnostic {
-            severity: problem.severity,
-            message: problem.message,
-            location: locate(problem.place, problem.rule),
-            first: problem.first.map(|first| locate(first, None)),
-        });
-        Diagnostics { shown: shown.collect(), errors, warnings }
     }
 }
