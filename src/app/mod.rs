@@ -63,11 +63,11 @@ async fn serve(settings: &Settings) -> anyhow::Result<()> {
     // Binding comes first, so that a second process stops before it touches the state file.
     let grpc_listener = Listener::bind("grpc", &listeners.grpc)?;
     let http_listener = Listener::bind("http", &listeners.http)?;
-    let admin_listener = Listener::bind("admin", &listeners.admin)?;
+    let admin_listener = Listener::bind("admin", &listeners.admin.admin)?;
     let prometheus = settings.stats.prometheus.as_ref();
     let prometheus_listener = prometheus.map(|at| Listener::bind("prometheus", at)).transpose()?;
     let tracer = settings.traces.config()?.map(Tracer::start).transpose()?;
-    let admin_token = listeners.admin_token()?;
+    let admin_token = listeners.admin.token()?;
     let tls = settings.tls.files()?.map(tls::Acceptor::new).transpose()?.map(Arc::new);
 
     let workers = Workers::start(settings.process.workers())?;
@@ -103,7 +103,7 @@ async fn serve(settings: &Settings) -> anyhow::Result<()> {
     };
     serve_http(http_listener, workers.balancer(), public::routes(responder, health.watch()));
     let mut stats = pages::routes(limiter.clone());
-    if !listeners.open_stats {
+    if !listeners.admin.open_stats {
         stats = admin::guarded(stats, &admin_listener.endpoint, admin_token.clone());
     }
     let admin_routes =

@@ -3,31 +3,11 @@
 use std::fmt::{self, Write};
 
 use crate::descriptor::Entry;
-use crate::descriptor::text;
 
 /// One descriptor's entries.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Deserialize)]
 #[serde(try_from = "String")]
 pub struct Pairs(pub Vec<Entry>);
-
-impl Pairs {
-    /// The typed form, with a short hash in place of each secret.
-    pub fn masked(&self) -> String {
-        let mask = |entry: &Entry| {
-            if text::names_a_secret(&entry.key) {
-                Entry::new(&entry.key, text::masked(&entry.key, &entry.value))
-            } else {
-                entry.clone()
-            }
-        };
-        Self(self.0.iter().map(mask).collect()).to_string()
-    }
-
-    /// Whether a value looks copied from [`masked`](Self::masked) text.
-    pub fn holds_a_mask(&self) -> bool {
-        self.0.iter().any(|entry| text::names_a_secret(&entry.key) && text::is_a_mask(&entry.value))
-    }
-}
 
 /// Printable text that parses back to the same bytes.
 impl fmt::Display for Pairs {
@@ -166,12 +146,6 @@ mod tests {
             let pairs = Pairs(vec![Entry::new(piece(1), piece(0)), Entry::new(piece(1), piece(0))]);
             assert_eq!(pairs.to_string().parse(), Ok(pairs));
         }
-    }
-
-    #[test]
-    fn masking_hides_only_secrets() {
-        let masked = r"path=/a\,b,api_key=hunter2".parse::<Pairs>().unwrap().masked();
-        assert_eq!(masked, format!(r"path=/a\,b,api_key={}", text::masked(b"token", b"hunter2")));
     }
 
     #[test]

@@ -92,6 +92,13 @@ impl Active {
         &self.by_rule[id.rule as usize][id.limit as usize]
     }
 
+    /// Tells a limit's buckets from those of nearly all other limits.
+    #[inline]
+    pub fn tag(&self, id: SeriesId) -> u16 {
+        // Limits without names share their rule's series.
+        self.series(id).tag.wrapping_add(id.limit as u16)
+    }
+
     /// The series for a limit that a request brings. It is that of the rule that it stands in for,
     /// if that has one.
     pub fn series_of_override(&self, domain: &Domain, replaced: Option<&Rule>) -> SeriesId {

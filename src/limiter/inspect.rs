@@ -65,7 +65,7 @@ impl Limiter {
         self.store.reset(&charges).await.map_err(|_| Error::Store)?;
         let (domain, descriptor) = (
             crate::descriptor::text::escaped(domain),
-            crate::descriptor::text::masked_entries(&descriptor.entries),
+            crate::descriptor::text::escaped_entries(&self.mask(domain, &descriptor.entries).0),
         );
         tracing::warn!(%id, domain, descriptor, "buckets reset");
         Ok(charges.list.len())

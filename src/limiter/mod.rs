@@ -22,6 +22,8 @@ use arc_swap::ArcSwapOption;
 use parking_lot::Mutex;
 
 use crate::algorithm::Settlement;
+use crate::descriptor::Entry;
+use crate::descriptor::pairs::Pairs;
 use crate::rules::RuleSet;
 use crate::runtime::clock::Clock;
 use crate::store::{self, Pending, Settling, Store};
@@ -116,6 +118,12 @@ impl Limiter {
     /// `None` until the first rules arrive.
     pub fn active(&self) -> Option<Arc<Active>> {
         self.active.load_full()
+    }
+
+    /// The entries with a short hash in place of each secret, for anything that people read.
+    pub fn mask(&self, domain: &[u8], entries: &[Entry]) -> Pairs {
+        let no_rules = RuleSet::default();
+        self.active.load().as_ref().map_or(&no_rules, |active| &active.rules).mask(domain, entries)
     }
 
     pub fn all_series(&self) -> Vec<Arc<Series>> {

@@ -55,6 +55,8 @@ pub struct ChargeInfo {
     pub if_over: Ruling,
     /// Why a leaky bucket's slot may be too far off.
     pub if_too_late: Reason,
+    /// Whether this charge stands for a descriptor that took too long to match.
+    pub is_too_costly: bool,
 }
 
 impl ChargeInfo {
@@ -71,6 +73,7 @@ impl ChargeInfo {
     #[inline]
     pub fn reason(&self, outcome: &Outcome) -> Option<Reason> {
         Some(match outcome.shortfall? {
+            _ if self.is_too_costly => Reason::TooCostly,
             Shortfall::Limit => Reason::Limit,
             Shortfall::QueueFull => Reason::QueueFull,
             Shortfall::TooLate => self.if_too_late,

@@ -11,7 +11,7 @@ use super::plan::{ChargeInfo, Match, Plan};
 use super::request::{Descriptor, Request};
 use crate::algorithm::{Action, Charge, Limit, Reporting, Role, USUAL_CHARGES};
 use crate::descriptor::DescriptorId;
-use crate::rules::{Domain, OnStoreFailure, Policy, Rule, RuleLimit, Spelling};
+use crate::rules::{Domain, Found, MatchBudget, OnStoreFailure, Policy, Rule, RuleLimit, Spelling};
 use crate::store::Terms;
 use crate::store::memory::Table;
 use crate::telemetry::series::{Reason, Ruling};
@@ -27,14 +27,16 @@ pub struct Planner<'a> {
 
 /// The rule that a descriptor's entries match.
 #[derive(Clone, Copy)]
-enum Found<'a> {
+enum Matched<'a> {
     Applies(&'a Rule),
     /// The descriptor's own limit stands in for it.
     Replaced(&'a Rule),
+    /// Matching took too long to tell, and this is the first rule that it might have been.
+    TooCostly(&'a Rule),
     Nothing,
 }
 
-impl<'a> Found<'a> {
+impl<'a> Matched<'a> {
     fn applying(self) -> Option<&'a Rule> {
         if let Self::Applies(rule) = self { Some(rule) } else { None }
     }
@@ -50,8 +52,9 @@ impl<'a> Planner<'a> {
         };
         plan.domain = Some(domain.index);
         let (mut found, mut replaced) = (SmallVec::<[_; USUAL_CHARGES]>::new(), Vec::new());
+        let mut budget = MatchBudget::default();
         for descriptor in &self.request.descriptors {
-            let matched = self.find(domain, descriptor);
+            let matched = self.find(domain, descriptor, &mut budget);
             replaced.extend(matched.applying().iter().flat_map(|rule| &rule.replaces));
             found.push(matched);
         }
@@ -75,15 +78,22 @@ impl<'a> Planner<'a> {
     }
 
     #[inline]
-    fn find(&self, domain: &Domain, descriptor: &Descriptor) -> Found<'a> {
-        let Some(rule) = self.active.rules.find(domain, &descriptor.entries) else {
-            return Found::Nothing;
+    fn find(
+        &self,
+        domain: &Domain,
+        descriptor: &Descriptor,
+        budget: &mut MatchBudget,
+    ) -> Matched<'a> {
+        let rule = match self.active.rules.find_within(domain, &descriptor.entries, budget) {
+            Found::Rule(rule) => rule,
+            Found::NoRule => return Matched::Nothing,
+            Found::TooCostly(rule) => return Matched::TooCostly(rule),
         };
         let has_rate = || rule.limits().iter().any(|limit| limit.spelling == Spelling::Rate);
         if descriptor.limit.is_none() || has_rate() {
-            Found::Applies(rule)
+            Matched::Applies(rule)
         } else {
-            Found::Replaced(rule)
+            Matched::Replaced(rule)
         }
     }
 
@@ -93,7 +103,7 @@ impl<'a> Planner<'a> {
         plan: &mut Plan,
         domain: &Domain,
         descriptor: &Descriptor,
-        found: Found,
+        found: Matched,
         replaced: &[&Arc<str>],
         is_lifted: impl Fn(DescriptorId) -> bool,
     ) -> Match {
@@ -102,6 +112,12 @@ impl<'a> Planner<'a> {
         // One absurd cost must not wrap a counter.
         let hits = if descriptor.refund { 0 } else { cost.min(u32::MAX.into()) };
         let mut matched = Match { rule: rule.map(|rule| rule.index), hits, ..Match::unmatched() };
+        if let Matched::TooCostly(blamed) = found {
+            matched.id = DescriptorId::of(&self.request.domain, &descriptor.entries);
+            matched.charges = plan.infos.len()..plan.infos.len() + 1;
+            refuse_as_too_costly(plan, blamed, matched.id, is_lifted(matched.id));
+            return matched;
+        }
         let limits = rule.map_or(&[][..], Rule::limits);
         let added = (descriptor.limit)
             .filter(|added| limits.iter().all(|limit| limit.limit.period != added.period));
@@ -118,7 +134,7 @@ impl<'a> Planner<'a> {
             false => Role::Required,
         };
         let mut add = |configured: &RuleLimit, series| {
-            let is_shadow = rule.is_some_and(|rule| rule.shadow);
+            let is_shadow = configured.shadow || rule.is_some_and(|rule| rule.shadow);
             let (if_over, role) = match (is_lifted, is_shadow) {
                 (true, _) => (Ruling::Lifted, Role::Optional),
                 (false, true) => (Ruling::Shadow, Role::Optional),
@@ -128,7 +144,7 @@ impl<'a> Planner<'a> {
             self.table.prefetch_shard(&bucket);
             let paces = role != Role::Optional && !self.options.shadow;
             let charge = Charge { role, paces, ..charge(descriptor, cost, configured) };
-            plan.charges.push(bucket, charge, self.terms(configured));
+            plan.charges.push(bucket, charge, self.terms(configured, series));
             plan.infos.push(ChargeInfo {
                 series,
                 is_named: configured.name.is_some(),
@@ -136,34 +152,39 @@ impl<'a> Planner<'a> {
                 pacing: configured.pacing,
                 if_over,
                 if_too_late: Reason::Deadline,
+                is_too_costly: false,
             });
         };
-        if let Some(rule) = rule {
-            for (at, limit) in limits.iter().enumerate() {
-                if limit.name.as_ref().is_none_or(|name| replaced.binary_search(&name).is_err()) {
-                    add(limit, SeriesId::of(rule, at));
-                }
-            }
-        }
+        // An override goes first and shadow limits last, as a quota's charges must be adjacent.
         if let Some(added) = added {
             let limit =
                 Limit::new(self.options.default_algorithm, added.count.into(), added.period);
-            let replaced = if let Found::Replaced(rule) = found { Some(rule) } else { None };
+            let replaced = if let Matched::Replaced(rule) = found { Some(rule) } else { None };
             add(&RuleLimit::of_override(limit), self.active.series_of_override(domain, replaced));
+        }
+        let is_kept = |limit: &RuleLimit| {
+            limit.name.as_ref().is_none_or(|name| replaced.binary_search(&name).is_err())
+        };
+        for shadow in [false, true] {
+            for (at, limit) in limits.iter().enumerate() {
+                if let Some(rule) = rule.filter(|_| limit.shadow == shadow && is_kept(limit)) {
+                    add(limit, SeriesId::of(rule, at));
+                }
+            }
         }
         matched.charges = first..plan.infos.len();
         matched
     }
 
     #[inline]
-    fn terms(&self, configured: &RuleLimit) -> Terms {
+    fn terms(&self, configured: &RuleLimit, series: SeriesId) -> Terms {
         let on_store_failure =
             match configured.on_store_failure.unwrap_or(self.options.on_store_failure) {
                 // A failed call can be a refusal, and under `--shadow` there must be none.
                 OnStoreFailure::Error if self.options.shadow => OnStoreFailure::Allow,
                 policy => policy,
             };
-        Terms { on_store_failure }
+        Terms { on_store_failure, limit_tag: self.active.tag(series) }
     }
 
     fn is_quota(&self, rule: Option<&Rule>) -> bool {
@@ -181,6 +202,30 @@ impl<'a> Planner<'a> {
             _ => self.is_quota(rule) && infos.iter().all(|info| info.if_over != Ruling::OverLimit),
         }
     }
+}
+
+/// Adds a charge that no bucket has room for, with or without a store.
+#[cold]
+fn refuse_as_too_costly(plan: &mut Plan, blamed: &Rule, id: DescriptorId, is_lifted: bool) {
+    let at = blamed.limits().iter().position(|limit| !limit.shadow).unwrap_or(0);
+    let configured = &blamed.limits()[at];
+    let (if_over, role) = if is_lifted {
+        (Ruling::Lifted, Role::Optional)
+    } else {
+        (Ruling::OverLimit, Role::Required)
+    };
+    let charge =
+        Charge { role, paces: false, ..Charge::new(configured.limit, Action::Take, u64::MAX) };
+    plan.charges.push(id.bucket(&configured.limit), charge, Terms::default());
+    plan.infos.push(ChargeInfo {
+        series: SeriesId::of(blamed, at),
+        is_named: configured.name.is_some(),
+        is_hidden: false,
+        pacing: configured.pacing,
+        if_over,
+        if_too_late: Reason::Deadline,
+        is_too_costly: true,
+    });
 }
 
 #[inline]

@@ -1,5 +1,6 @@
 //! The flags of `serve`, and the checked settings that follow from them.
 
+mod admin;
 mod stats;
 mod store;
 mod traces;
@@ -26,6 +27,7 @@ use crate::server::messages::response::{AnswerOptions, LimitHeaders};
 use crate::source::files::{self, Scan};
 use crate::store::Options as StoreOptions;
 use crate::telemetry::logs;
+pub use admin::AdminSettings;
 pub use stats::StatsSettings;
 pub use store::StoreSettings;
 pub use traces::TraceSettings;
@@ -124,30 +126,14 @@ pub struct ListenerSettings {
     /// Where /json, /healthcheck and /metrics are served
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8080")]
     pub http: Endpoint,
-    /// Where the admin page, its API, /rlconfig and /stats are served
-    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:6070")]
-    pub admin: Endpoint,
-    /// The token that the admin API asks for; off loopback, it shows no client and changes nothing without one
-    #[arg(long, value_name = "TOKEN", conflicts_with = "admin_token_file")]
-    pub admin_token: Option<Secret>,
-    /// Read the admin token from this file
-    #[arg(long, value_name = "PATH")]
-    pub admin_token_file: Option<PathBuf>,
-    /// Serve /rlconfig and /stats to anyone, as upstream does; they show rules' values, with secrets masked
-    #[arg(long)]
-    pub open_stats: bool,
+    #[command(flatten)]
+    pub admin: AdminSettings,
     /// Send GOAWAY on gRPC connections of this age, give or take a tenth
     #[arg(long, value_name = "DURATION", value_parser = positive_duration, default_value = "1h")]
     pub max_connection_age: Duration,
     /// How long open calls may take after that GOAWAY
     #[arg(long, value_name = "DURATION", value_parser = positive_duration, default_value = "10m")]
     pub max_connection_age_grace: Duration,
-}
-
-impl ListenerSettings {
-    pub fn admin_token(&self) -> anyhow::Result<Option<String>> {
-        Secret::resolve(self.admin_token.as_ref(), self.admin_token_file.as_deref())
-    }
 }
 
 #[derive(Debug, Args)]

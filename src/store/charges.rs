@@ -13,6 +13,8 @@ pub type States = SmallVec<[Option<State>; 2]>;
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Terms {
     pub on_store_failure: OnStoreFailure,
+    /// The same for all buckets of a limit, in every process, and for few of other limits.
+    pub limit_tag: u16,
 }
 
 /// They are settled together.

@@ -43,11 +43,13 @@ pub enum Reason {
     Deadline,
     MaxHeld,
     Store,
+    /// A value would have taken too long to match against the rules' patterns.
+    TooCostly,
 }
 
 impl Reason {
-    pub const ALL: [Self; 5] =
-        [Self::Limit, Self::QueueFull, Self::Deadline, Self::MaxHeld, Self::Store];
+    pub const ALL: [Self; 6] =
+        [Self::Limit, Self::QueueFull, Self::Deadline, Self::MaxHeld, Self::Store, Self::TooCostly];
 
     pub const fn name(self) -> &'static str {
         match self {
@@ -56,6 +58,7 @@ impl Reason {
             Self::Deadline => "deadline",
             Self::MaxHeld => "max_held",
             Self::Store => "store",
+            Self::TooCostly => "too_costly",
         }
     }
 }
@@ -81,6 +84,8 @@ struct Counts {
 #[derive(Debug)]
 pub struct Series {
     pub name: SeriesName,
+    /// A short hash of the name, which is the same in every process.
+    pub tag: u16,
     by_ruling: [Counts; Ruling::ALL.len()],
     refusals: [Counter; Reason::ALL.len()],
     /// Admitted hits that took a bucket above the near-limit ratio.
@@ -92,7 +97,16 @@ pub struct Series {
 impl Series {
     pub fn new(name: SeriesName) -> Self {
         let (by_ruling, refusals, near_limit) = Default::default();
-        Self { name, by_ruling, refusals, near_limit, timeout_warning: Once::new() }
+        let mut hash = crc32fast::Hasher::new();
+        [&name.domain, &name.path, &name.rule].iter().for_each(|part| hash.update(part.as_bytes()));
+        Self {
+            name,
+            tag: hash.finalize() as u16,
+            by_ruling,
+            refusals,
+            near_limit,
+            timeout_warning: Once::new(),
+        }
     }
 
     #[inline]

@@ -18,6 +18,8 @@ super::on_every_store!(
     every_refusing_status_gives_the_whole_requests_wait,
     periods_are_given_in_the_protocols_units,
     any_bytes_are_limited_and_distinct_descriptors_never_share,
+    a_shadow_limit_of_a_list_never_refuses_and_stays_out_of_headers,
+    a_value_too_costly_to_match_is_refused_for_that_reason,
     only_a_malformed_request_is_an_error,
     metrics_count_decisions_hits_and_reasons,
 );
@@ -160,4 +162,47 @@ fn metrics_count_decisions_hits_and_reasons(store: Store) {
     );
     assert_eq!(metrics.sum("tollbar_unmatched_total", &[]), 12.0);
     assert!(!metrics.text.contains("hunter2") && metrics.text.contains("api_key_#"));
+}
+
+fn a_shadow_limit_of_a_list_never_refuses_and_stays_out_of_headers(store: Store) {
+    let world = store.world(
+        "[{key: user, quota_mode: true, rate_limit: [{name: plan, rate: 3/hour}, {name: trial, rate: 1/day, shadow_mode: true}, {rate: 9/s}]},
+          {key: ours, shadow_mode: true, rate_limit: {rate: 1/day}},
+          {key: theirs, shadow_mode: true, rate_limit: {unit: day, requests_per_unit: 1}}]",
+    );
+    let shown = |entries| {
+        let reply = world.ask(entries);
+        let limit = reply.response.statuses[0].current_limit.as_ref();
+        (reply.is_ok(), limit.map(|limit| limit.requests_per_unit), reply.blame())
+    };
+    assert_eq!(shown("user=a"), (true, Some(3), String::new()));
+    assert_eq!(
+        [shown("user=a"), shown("user=a")],
+        [(); 2].map(|()| (true, Some(3), "trial: limit".into()))
+    );
+    assert_eq!(shown("user=a"), (false, Some(3), "plan: limit".into()));
+    assert_eq!(world.ask("user=a").retry(), Some((1_200, 1_200_000)));
+    assert_eq!(
+        world.metrics().sum("tollbar_decisions_total", &[("rule", "trial"), ("result", "shadow")]),
+        4.0
+    );
+    assert_eq!([shown("ours=a").1, shown("theirs=a").1], [None, Some(1)]);
+}
+
+fn a_value_too_costly_to_match_is_refused_for_that_reason(store: Store) {
+    let words: Vec<_> = (0..300).map(|number| format!("w{number}x")).collect();
+    let rule = |word| {
+        format!(
+            "{{key: agent, regex: '(?i){word}.*bot[0-9]', rate_limit: {{name: bots, rate: 5/s}}}}"
+        )
+    };
+    let rules: Vec<_> = words.iter().map(rule).collect();
+    let world =
+        store.world(&format!("[{}, {{key: org, rate_limit: {{rate: 5/day}}}}]", rules.join(", ")));
+    let refusal = world.ask(&format!("org=a agent={}", (words.concat() + "bot").repeat(40)));
+    assert_eq!(
+        (refusal.is_ok(), refusal.blame(), refusal.retry()),
+        (false, "bots: too_costly".into(), None)
+    );
+    assert_eq!(world.ask("org=a agent=Mozilla/5.0").remaining(), [4, 0], "it charged nothing");
 }

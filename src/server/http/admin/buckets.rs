@@ -29,7 +29,7 @@ pub async fn reset(
     State(limiter): State<Arc<Limiter>>,
     JsonBody(subject): JsonBody<Subject>,
 ) -> Reply<Value> {
-    match limiter.reset(subject.domain.as_bytes(), &subject.descriptor()?).await? {
+    match limiter.reset(subject.domain.as_bytes(), &subject.descriptor(&limiter)?).await? {
         0 => Err(Failure::no_limit()),
         buckets => Ok(Json(json!({ "buckets": buckets }))),
     }

@@ -110,8 +110,8 @@ pub struct Subject {
 
 impl Subject {
     /// For a change. A mask would name some other client, and the change would seem to work.
-    pub fn descriptor(&self) -> Result<Descriptor, Failure> {
-        if self.pairs.holds_a_mask() {
+    pub fn descriptor(&self, limiter: &Limiter) -> Result<Descriptor, Failure> {
+        if rules_in_force(limiter)?.rules.holds_a_mask(self.domain.as_bytes(), &self.pairs.0) {
             return Err(Failure::bad_request(
                 "this is the mask of a secret; give the value itself",
             ));

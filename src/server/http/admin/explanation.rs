@@ -39,6 +39,7 @@ pub enum Finding {
     TooShort,
     TooLong,
     NoRule,
+    TooCostly,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -90,22 +91,23 @@ impl Explanation {
     /// From the rules alone. It may compare the descriptor with every rule.
     pub fn new(rules: &RuleSet, domain: &str, pairs: &Pairs) -> Self {
         let trace = rules.trace(domain.as_bytes(), &pairs.0);
-        let domain = escaped(domain.as_bytes());
-        let (outcome, summary) = conclude(&trace, &domain, &pairs.0);
+        let (masked, domain) =
+            (rules.mask(domain.as_bytes(), &pairs.0), escaped(domain.as_bytes()));
+        let (outcome, summary) = conclude(&trace, &domain, &masked.0);
         let (rule, nearest) = match trace.ending {
             Ending::Matched(rule) => (Some(rule), None),
             Ending::TooShort { nearest } | Ending::TooLong { nearest } => (None, Some(nearest)),
             Ending::NoRule { nearest } => (None, nearest),
             Ending::UnknownDomain { .. } => (None, None),
         };
-        let steps = trace.steps.iter().zip(&pairs.0).map(|(step, entry)| MatchedEntry {
-            entry: masked(entry),
+        let steps = trace.steps.iter().zip(&masked.0).map(|(step, entry)| MatchedEntry {
+            entry: typed(entry),
             by: match_in_words(step.by).into(),
             origin: step.rule.origin.to_string(),
         });
         Self {
             domain,
-            descriptor: pairs.masked(),
+            descriptor: masked.to_string(),
             outcome,
             summary,
             steps: steps.collect(),
@@ -123,10 +125,12 @@ impl Explanation {
         rules: &RuleSet,
         subject: &Subject,
     ) {
+        if self.outcome != Finding::Limited {
+            return;
+        }
         let (domain, pairs) = (rules.domain(subject.domain.as_bytes()), &subject.pairs);
         let rule = domain.and_then(|domain| rules.find(domain, &pairs.0));
-        let (Some(rule), Some(summary), Finding::Limited) = (rule, &mut self.rule, self.outcome)
-        else {
+        let (Some(rule), Some(summary)) = (rule, &mut self.rule) else {
             return;
         };
         match limiter.inspect(rule.domain.as_bytes(), &pairs.0.clone().into()).await {
@@ -156,9 +160,13 @@ impl Explanation {
 
 fn conclude(trace: &Trace, domain: &str, entries: &[Entry]) -> (Finding, String) {
     let stopped = || {
-        let entry = entries.get(trace.steps.len()).map(masked).unwrap_or_default();
+        let entry = entries.get(trace.steps.len()).map(typed).unwrap_or_default();
         format!("matching stopped at entry {}, {entry}", trace.steps.len() + 1)
     };
+    if trace.too_costly.is_some() {
+        let cause = "because that value takes too long to match against the rules' patterns";
+        return (Finding::TooCostly, format!("Refused: {}, {cause}.", stopped()));
+    }
     let (outcome, cause) = match &trace.ending {
         Ending::Matched(rule) => {
             let (outcome, verb) = match rule.policy {
@@ -194,7 +202,10 @@ fn notes(rules: &RuleSet, rule: &Rule, pairs: &Pairs) -> Vec<String> {
         && rules.identity(rule, entries) != DescriptorId::of(rule.domain.as_bytes(), entries);
     let replaces = format!("It replaces these limits in a request: {}.", rule.replaces.join(", "));
     [
-        (pairs.holds_a_mask(), "A value is the mask of a secret, and not the secret itself."),
+        (
+            rules.holds_a_mask(rule.domain.as_bytes(), entries),
+            "A value is the mask of a secret, and not the secret itself.",
+        ),
         (is_shared, "Other values share these buckets, so a reset or a lift covers them too."),
         (rule.shadow, "Shadow mode: calls over the limit are counted, and not refused."),
         (rule.quota, "Quota mode: a request is refused only when all of its quotas are used up."),
@@ -206,8 +217,8 @@ fn notes(rules: &RuleSet, rule: &Rule, pairs: &Pairs) -> Vec<String> {
     .collect()
 }
 
-fn masked(entry: &Entry) -> String {
-    Pairs(vec![entry.clone()]).masked()
+fn typed(entry: &Entry) -> String {
+    Pairs(vec![entry.clone()]).to_string()
 }
 
 fn match_in_words(kind: MatchKind) -> &'static str {

@@ -71,7 +71,8 @@ impl Change {
             }
             (None, Some(domain), Some(pairs)) => {
                 let subject = Subject { domain, pairs };
-                let id = limiter.identify(subject.domain.as_bytes(), &subject.descriptor()?)?;
+                let id =
+                    limiter.identify(subject.domain.as_bytes(), &subject.descriptor(limiter)?)?;
                 Ok((id.ok_or_else(Failure::no_limit)?, Some(subject)))
             }
             _ => Err(Failure::bad_request("give either `domain` and `descriptor`, or `id`")),
@@ -96,7 +97,8 @@ pub(super) async fn lift(
     let (id, subject) = change.target(&limiter)?;
     let Subject { domain, pairs } = subject.map_or_else(|| refused_client(&limiter, id), Ok)?;
     let [domain, descriptor, reason] =
-        [&domain, &pairs.masked(), reason].map(|text| escaped(text.as_bytes()));
+        [&domain, &limiter.mask(domain.as_bytes(), &pairs.0).to_string(), reason]
+            .map(|text| escaped(text.as_bytes()));
     let lift = Lift { id, left, note: LiftNote { domain, descriptor, reason } };
     limiter.lifts().add(lift.clone()).await?;
     Ok(Json(lift.into()))

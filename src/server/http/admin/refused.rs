@@ -26,7 +26,7 @@ fn clients(limiter: &Limiter) -> Value {
             "domain": client.series.name.domain,
             "rule": client.series.name.rule,
             "descriptor": pairs.to_string(),
-            "masked": pairs.masked(),
+            "masked": limiter.mask(client.series.name.domain.as_bytes(), &pairs.0).to_string(),
             "is_cut": client.is_cut,
             "is_lifted": lifts.iter().any(|lift| lift.id == client.id),
             "refusals": client.refusals,
