@@ -29,6 +29,8 @@ fn commands_stay_quiet_and_keep_their_exit_status() {
         ("check --json gone.yaml", 1),
         ("explain --rules demo.yaml demo user=a", 0),
         ("simulate --pattern burst:8 --rate 5/s", 0),
+        ("simulate --pattern burst:8 --suggest", 0),
+        ("test ../../deploy/envoy/rules.test.yaml --rules ../../deploy/envoy/rules.yaml", 0),
         ("schema", 0),
         ("completions bash", 0),
         (&format!("ask --server {grpc} d open=a"), 0),

@@ -14,3 +14,4 @@ mod server;
 mod simulate;
 mod store;
 mod support;
+mod test_command;

@@ -11,6 +11,7 @@ mod output;
 mod schema;
 mod serve;
 mod simulate;
+mod test;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -36,9 +37,11 @@ enum Command {
     Lift(lift::Args),
     /// Replay traffic through the rules on a virtual clock
     Simulate(simulate::Args),
+    /// Run test cases against the rules on a virtual clock
+    Test(test::Args),
     /// Measure any Envoy rate limit service
     Bench(bench::Args),
-    /// Print the JSON Schema of rule files, for editors
+    /// Print the JSON Schema of rule files or test cases, for editors
     Schema(schema::Args),
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
@@ -74,6 +77,7 @@ fn dispatch() -> anyhow::Result<ExitCode> {
         Ok(Command::Explain(args)) => explain::run(args),
         Ok(Command::Lift(args)) => lift::run(args),
         Ok(Command::Simulate(args)) => simulate::run(args),
+        Ok(Command::Test(args)) => test::run(args),
         Ok(Command::Bench(args)) => bench::run(args),
         Ok(Command::Schema(args)) => schema::run(args),
         Ok(Command::Completions { shell }) => {

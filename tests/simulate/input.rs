@@ -10,14 +10,17 @@ fn rows(input: impl AsRef<[u8]>) -> Result<Vec<Row>, String> {
         cost_column: Some("cost".into()),
         ..Mapping::default()
     };
-    read_rows(input.as_ref(), &mapping).and_then(Iterator::collect).map_err(|it| it.to_string())
+    let rows: anyhow::Result<Vec<_>> =
+        read_rows(input.as_ref(), &mapping).and_then(Iterator::collect);
+    Ok(rows.map_err(|it| it.to_string())?.into_iter().flatten().collect())
 }
 
 fn row(offset: u64, user: Option<&'static str>, cost: u64) -> Row {
     Row {
         time: START + offset,
         cost: Some(cost),
-        values: [user.map(Into::into)].into_iter().collect(),
+        duration: None,
+        values: [user].into_iter().collect(),
     }
 }
 
@@ -39,6 +42,14 @@ fn untidy_files_give_the_same_rows() {
         format!("sep=,\nTraffic, March\n\nDate,2026-03-15\n{CSV}"),
         JSON.replace("\"user\":null,", ""),
         JSON.replace("null", "\"-\""),
+        format!(
+            "starting\n{{\n  \"a\": 1\n}}\n{{\"time\":1773482400,\"msg\":\"up\"}}\n{JSON}stopping"
+        ),
+        CSV.replace("time,", "Date,Time,")
+            .replace('T', ",")
+            .replace(",,ime", ",Time")
+            .replace('Z', ""),
+        CSV.replace("time,", "day,time,").replace("2026-03-14T", "14.03.2026,").replace('Z', ""),
     ];
     for clean in [CSV, JSON] {
         inputs.extend(["\n", "\r\n", "\r", "\n \n\n"].map(|end| clean.replace('\n', end)));
@@ -66,7 +77,7 @@ fn a_bad_row_is_named_by_its_line_under_any_line_end() {
         (&csv, "1773482401,ann,-1\n", "line 10: the cost `-1`"),
         (&csv, "1773482401,ann,\"1\n1773482402,bob,1\n", "line 10: a quote is never closed"),
         (JSON, "\n{\"start_time\":", "line 4: not a JSON object on one line"),
-        ("starting\n", JSON, "line 1: not a JSON object"),
+        ("starting\n{\"start_time\n", JSON, "line 2: not a JSON object"),
     ] {
         for end in ["\n", "\r\n", "\r"] {
             let error = rows(format!("{before}{bad}").replace('\n', end)).unwrap_err();
@@ -85,6 +96,10 @@ fn unusable_input_names_the_cause() {
         (CSV.replace("user", "usr").into(), "KEY=COLUMN); line 1 has: time, usr, cost"),
         (CSV.replace("cost", "cost,User").into(), "two columns are called `user`"),
         (JSON.replace("user", "usr").into(), "no row has a field `user`"),
+        (JSON.replace("start_time", "when").into(), "no row has a field `start_time`"),
+        (JSON.replace('{', "{\n").into(), "not one object a line"),
+        (CSV.replace("2026-03-14T", "").into(), "has no date: name its column with --date"),
+        ("Mar 14 10:00:00 haproxy[1]: up\n".into(), "describe the lines with --log-format"),
         (vec![b'x'; 17 << 20], "longer than 16 MiB"),
     ] {
         let error = rows(input).unwrap_err();

@@ -1,6 +1,10 @@
 //! `tollbar simulate`, run as a user would.
 
+mod costs;
 mod input;
+mod logs;
+mod real_envoy;
+mod suggest;
 
 use std::fs;
 
@@ -179,11 +183,43 @@ fn mistakes_fail_with_their_cause() {
         ("bad.csv --rules rules.yaml", "--descriptor"),
         ("bad.csv --rules rules.yaml -d user --domain egde", "domains in rules.yaml: edge"),
         ("--pattern burst:1 --rate 1/s --burst 2 --queue 2", "--burst needs token_bucket"),
+        ("bad.csv --rate 1/s -d user --cost usr=tokens", "`usr`, which no --descriptor has"),
+        ("- --rules - -d user", "only once"),
+        ("bad.csv --suggest --refuse 100%", "a share below the whole"),
+        ("bad.csv --rate 1/s --log-format $remote_addr", "an Envoy format string"),
+        ("bad.csv --rate 1/s --log-format %START_TIME%%DURATION%", "nothing separates %DURATION%"),
+        ("bad.csv --rate 1/s --log-format <%START_TIME%>", "no line fits --log-format"),
         ("--pattern clump --rate 1/s", "write burst:10"),
     ] {
         let finished = desk.simulate(args);
         assert!(!finished.status.success() && finished.stderr.contains(cause), "{finished:?}");
     }
+}
+
+#[test]
+fn it_fails_when_nothing_matches_and_shows_the_nearest_rule() {
+    let desk = Desk::with(&[
+        ("calls.csv", "time,user,none\n1773482400,hunter2,\n"),
+        (
+            "open.yaml",
+            "domain: x\ndescriptors: [{ key: usr, rate_limit: { unlimited: true } }, { key: free }]",
+        ),
+    ]);
+    for (descriptor, why) in [
+        ("usr=user", "`usr=hunter2` matches no rule; the nearest is `user` at rules.yaml:7"),
+        ("api_key=user", "too few entries; the nearest is `api_key.route_search` at rules.yaml:6"),
+        ("user,route:=x", "too many entries; the nearest is `user`"),
+        ("user=none", "none has every value of a descriptor"),
+    ] {
+        let Finished { status, stderr, .. } =
+            desk.simulate(&format!("calls.csv --rules rules.yaml -d {descriptor}"));
+        assert_eq!(status.code(), Some(1));
+        assert!(stderr.contains("no row matched any rule") && stderr.contains(why), "{stderr}");
+        assert!(!stderr.contains("api_key=hunter2"));
+    }
+    desk.text("calls.csv --rules open.yaml -d free=user");
+    let compared = desk.text("calls.csv --rules open.yaml --rules rules.yaml -d usr=user");
+    assert!(compared.contains("note: no row matched any rule in rules.yaml: `usr="), "{compared}");
 }
 
 #[test]

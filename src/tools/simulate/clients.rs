@@ -2,48 +2,60 @@
 
 use std::cmp::Reverse;
 
-use bytes::Bytes;
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
-use super::report::Counts;
+use super::report::{Counts, Fate};
+use super::row::Shape;
+use super::values::Packed;
 use super::{Mapping, Row};
 use crate::descriptor::Entry;
 
 /// One number for each descriptor that a row has.
-pub type Numbers = SmallVec<[usize; 2]>;
+type Numbers = SmallVec<[usize; 2]>;
+/// A descriptor's packed values. An IPv4 address fits inline, which saves a cache miss.
+type Name = SmallVec<[u8; 24]>;
 
-/// Numbers clients as they first appear. The reading thread does this, because it has time to spare.
+/// Counts are added this many at a time, so that their cache misses overlap.
+const MAX_PENDING: usize = 1024;
+
+/// Numbers clients as they first appear.
 pub struct Roster {
-    keys: Vec<Vec<Bytes>>,
-    /// From length-prefixed keys and values.
-    numbers: HashMap<Box<[u8]>, usize>,
-    scratch: Vec<u8>,
+    shapes: Vec<Shape>,
+    /// Indexed by [`Shape::kind`].
+    numbers: Vec<HashMap<Name, usize>>,
+    count: usize,
 }
 
 impl Roster {
     pub fn new(mapping: &Mapping) -> Self {
-        Self { keys: mapping.keys(), numbers: HashMap::default(), scratch: Vec::new() }
+        let shapes = mapping.shapes();
+        Self { numbers: vec![HashMap::default(); shapes.len()], shapes, count: 0 }
     }
 
     pub fn count(&self) -> usize {
-        self.numbers.len()
+        self.count
+    }
+
+    /// The first client with each list of keys.
+    pub fn samples(&self) -> impl Iterator<Item = Vec<Entry>> {
+        self.shapes.iter().zip(&self.numbers).filter_map(|(shape, numbers)| {
+            let (name, _) = numbers.iter().min_by_key(|(_, number)| **number)?;
+            Some(shape.entries(Packed(name)).collect())
+        })
     }
 
     pub fn numbers(&mut self, row: &Row) -> Numbers {
-        let number_of = |entries| {
-            self.scratch.clear();
-            for (key, value) in entries {
-                for piece in [key, value] {
-                    self.scratch.extend((Bytes::len(piece) as u32).to_le_bytes());
-                    self.scratch.extend_from_slice(piece);
-                }
-            }
-            let next = self.numbers.len();
-            let known = self.numbers.get(&self.scratch[..]).copied();
-            known.unwrap_or_else(|| *self.numbers.entry(self.scratch[..].into()).or_insert(next))
-        };
-        row.descriptors(&self.keys).map(number_of).collect()
+        let mut all = Numbers::new();
+        for (shape, Packed(name)) in row.descriptors(&self.shapes) {
+            let numbers = &mut self.numbers[shape.kind];
+            all.push(numbers.get(name).copied().unwrap_or_else(|| {
+                numbers.insert(name.into(), self.count);
+                self.count += 1;
+                self.count - 1
+            }));
+        }
+        all
     }
 }
 
@@ -51,48 +63,49 @@ pub struct Clients {
     scenarios: usize,
     /// One for each scenario, client after client.
     counts: Vec<Counts>,
+    /// What is not in `counts` yet, and where it belongs.
+    pending: Vec<(usize, Fate)>,
 }
 
 impl Clients {
     pub fn new(scenarios: usize) -> Self {
-        Self { scenarios, counts: Vec::new() }
+        Self { scenarios, counts: Vec::new(), pending: Vec::new() }
     }
 
-    pub fn counts_mut(&mut self, client: usize, scenario: usize) -> &mut Counts {
+    pub fn add(&mut self, client: usize, scenario: usize, fate: Fate) {
         if self.counts.len() <= client * self.scenarios {
             self.counts.resize((client + 1) * self.scenarios, Counts::default());
         }
-        &mut self.counts[client * self.scenarios + scenario]
+        self.pending.push((client * self.scenarios + scenario, fate));
+        if self.pending.len() == MAX_PENDING {
+            self.add_pending();
+        }
+    }
+
+    fn add_pending(&mut self) {
+        self.pending.drain(..).for_each(|(index, fate)| self.counts[index].add(fate));
     }
 
     /// The most refused, then the most delayed, the busiest and the earliest.
-    pub fn top(
-        &self,
-        roster: &Roster,
-        most: usize,
-    ) -> impl Iterator<Item = (Vec<Entry>, &[Counts])> {
+    pub fn top(mut self, roster: &Roster, most: usize) -> Vec<(Vec<Entry>, Vec<Counts>)> {
+        self.add_pending();
         let counts = |client: usize| &self.counts[client * self.scenarios..][..self.scenarios];
-        let rank = |&(_, &client): &(_, &usize)| {
+        let rank = |&(_, (_, &client)): &(_, (_, &usize))| {
             let sum = |of: fn(&Counts) -> u64| counts(client).iter().map(of).sum::<u64>();
             let refused = sum(|it| it.refused + it.shadow_refused);
             (Reverse((refused, sum(|it| it.delayed), sum(Counts::requests))), client)
         };
-        let mut clients: Vec<_> = roster.numbers.iter().collect();
+        let kinds = roster.shapes.iter().zip(&roster.numbers);
+        let mut clients: Vec<_> =
+            kinds.flat_map(|(shape, numbers)| std::iter::repeat(shape).zip(numbers)).collect();
         if most < clients.len() {
             clients.select_nth_unstable_by_key(most, rank);
             clients.truncate(most);
         }
         clients.sort_unstable_by_key(rank);
-        clients.into_iter().map(move |(name, &client)| (entries_of(name), counts(client)))
+        let describe = |(shape, (name, &client)): (&Shape, (&Name, _))| {
+            (shape.entries(Packed(name)).collect(), counts(client).to_vec())
+        };
+        clients.into_iter().map(describe).collect()
     }
-}
-
-fn entries_of(mut name: &[u8]) -> Vec<Entry> {
-    let mut piece = || {
-        let (length, rest) = name.split_first_chunk()?;
-        let piece;
-        (piece, name) = rest.split_at_checked(u32::from_le_bytes(*length) as usize)?;
-        Some(piece)
-    };
-    std::iter::from_fn(|| Some(Entry::new(piece()?, piece()?))).collect()
 }

@@ -6,12 +6,10 @@ use bytes::Bytes;
 
 use super::row::Source;
 use super::{Mapping, Row, Rows};
-use crate::algorithm::{MAX_WAIT, Micros, SECOND};
-use crate::rules::parse_rate;
+use crate::algorithm::{MAX_WAIT, Micros};
+use crate::rules::{durations, parse_rate};
 use crate::runtime::clock::micros;
-
-/// Monday 2024-01-01, when windows of a minute, day, week, month and year all began.
-const ORIGIN: Micros = 1_704_067_200 * SECOND;
+use crate::tools::offline::ORIGIN;
 
 /// `burst:COUNT` or `steady:RATE:DURATION`, then `@START` unless it starts at once.
 #[derive(Clone, Copy, Debug)]
@@ -27,7 +25,7 @@ impl FromStr for Pattern {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let duration = |text: &str| match humantime::parse_duration(text).map(micros) {
+        let duration = |text: &str| match durations::parse(text).map(micros) {
             Ok(span) if span <= MAX_WAIT => Ok(span),
             Ok(_) => Err(format!("`{text}` is too long")),
             Err(error) => Err(format!("`{text}`: {error}")),
@@ -75,6 +73,6 @@ pub fn make_rows<'a>(patterns: &'a [Pattern], clients: u64, mapping: &'a Mapping
             Source::Constant(value) => Some(value.clone()),
             Source::Column(_) => Some(Bytes::from(format!("client-{client}"))),
         });
-        Some(Ok(Row { time, cost: None, values: values.collect() }))
+        Some(Ok(Some(Row { time, values: values.collect(), ..Row::default() })))
     }))
 }

@@ -30,8 +30,13 @@ impl Reorder {
         Self { capacity, ..Self::default() }
     }
 
+    pub fn sorted(&mut self, rows: impl Iterator<Item = Row>) -> impl Iterator<Item = Row> {
+        let mut rows = rows.fuse();
+        std::iter::from_fn(move || rows.find_map(|row| self.push(row)).or_else(|| self.pop()))
+    }
+
     /// Returns the earliest row once the buffer is full.
-    pub fn push(&mut self, row: Row) -> Option<Row> {
+    fn push(&mut self, row: Row) -> Option<Row> {
         let key = (row.time, self.pushed);
         self.pushed += 1;
         if self.ordered.back().is_none_or(|(last, _)| *last < key) {
@@ -47,7 +52,7 @@ impl Reorder {
         if self.ordered.len() + self.stragglers.len() > self.capacity { self.pop() } else { None }
     }
 
-    pub fn pop(&mut self) -> Option<Row> {
+    fn pop(&mut self) -> Option<Row> {
         let mut row = match self.stragglers.peek() {
             Some(&Reverse((key, index))) if self.ordered.front().is_none_or(|it| key < it.0) => {
                 self.stragglers.pop();
@@ -70,10 +75,8 @@ mod tests {
     #[test]
     fn rows_are_sorted_within_the_buffer_and_counted_past_it() {
         let mut reorder = Reorder::new(2);
-        let row = |time| Row { time, cost: None, values: Default::default() };
-        let mut rows: Vec<_> =
-            [3, 2, 1, 5, 4, 6, 0].into_iter().filter_map(|time| reorder.push(row(time))).collect();
-        rows.extend(std::iter::from_fn(|| reorder.pop()));
+        let row = |time| Row { time, ..Row::default() };
+        let rows: Vec<_> = reorder.sorted([3, 2, 1, 5, 4, 6, 0].map(row).into_iter()).collect();
         assert_eq!(rows, [1, 2, 3, 4, 4, 5, 6].map(row));
         assert_eq!(reorder.late, 1);
     }

@@ -7,93 +7,112 @@ use bytes::Bytes;
 use foldhash::HashMap;
 
 use super::clients::{Clients, Roster};
-use super::report::{ClientReport, Counts, Fate, Flaws, Report, ScenarioReport};
+use super::report::{ClientReport, Counts, Fate, Report, ScenarioReport, Traffic};
+use super::row::{Charging, Shape};
 use super::timeline::Timeline;
 use super::{Mapping, Options, Row, Scenario};
 use crate::algorithm::Micros;
 use crate::descriptor::Entry;
 use crate::descriptor::text::{escaped_entries, masked_entries};
-use crate::limiter::{Decision, Descriptor, Limiter, Request};
+use crate::limiter::{Decision, Descriptor, Request, Status};
 use crate::rules::Rule;
-use crate::runtime::clock::Clock;
 use crate::telemetry::series::Ruling;
+use crate::tools::agenda::Agenda;
+use crate::tools::offline::Offline;
+use crate::tools::unmatched::why_unmatched;
 
 pub struct Replay {
-    clock: Arc<Clock>,
-    /// Each descriptor's keys.
-    keys: Vec<Vec<Bytes>>,
+    shapes: Vec<Shape>,
     /// Reused from row to row, with the allocations of its descriptors.
     request: Request,
+    /// Which of its descriptors are looks that a report will follow.
+    looks: Vec<usize>,
     trials: Vec<Trial>,
     clients: Clients,
     first_time: Option<Micros>,
-    rows: u64,
-    rows_without_descriptor: u64,
 }
 
 /// One scenario's limiter and counts.
 struct Trial {
-    limiter: Limiter,
+    limiter: Offline,
     domain: Bytes,
-    /// Held calls by release time and row. Each counts against `--max-held` until it is dropped.
-    held: BTreeMap<(Micros, u64), Decision>,
+    /// The calls that will report costs, each at the end of its request.
+    cost_reports: Agenda<Request>,
+    has_matched: bool,
     by_path: HashMap<Arc<str>, Counts>,
     report: ScenarioReport,
 }
 
 impl Replay {
-    pub fn new(mapping: &Mapping, scenarios: Vec<Scenario>, timeout: Option<Micros>) -> Self {
-        let clock = Arc::new(Clock::manual(0));
-        Self {
-            keys: mapping.keys(),
+    pub fn new(
+        mapping: &Mapping,
+        scenarios: Vec<Scenario>,
+        timeout: Option<Micros>,
+    ) -> anyhow::Result<Self> {
+        Ok(Self {
+            shapes: mapping.shapes(),
             request: Request { timeout, ..Request::default() },
+            looks: Vec::new(),
             clients: Clients::new(scenarios.len()),
-            trials: scenarios.into_iter().map(|scenario| Trial::new(scenario, &clock)).collect(),
-            clock,
+            trials: scenarios.into_iter().map(Trial::new).collect::<Result<_, _>>()?,
             first_time: None,
-            rows: 0,
-            rows_without_descriptor: 0,
-        }
+        })
     }
 
     /// Rows must come in time order.
     pub fn decide(&mut self, row: &Row, clients: &[usize]) -> anyhow::Result<()> {
-        self.rows += 1;
-        self.clock.set(row.time);
         let elapsed = row.time - *self.first_time.get_or_insert(row.time);
         self.fill_request(row);
-        if self.request.descriptors.is_empty() {
-            // Envoy makes no call, and lets the request through.
-            self.rows_without_descriptor += 1;
-            for Trial { report, .. } in &mut self.trials {
-                report.record(elapsed, Fate::Allowed { delay: 0 });
-            }
-            return Ok(());
-        }
         for (scenario, trial) in self.trials.iter_mut().enumerate() {
-            while let Some(call) = trial.held.first_entry().filter(|call| call.key().0 <= elapsed) {
-                call.remove();
+            if clients.is_empty() {
+                // Envoy makes no call, and lets the request through.
+                trial.report.record(elapsed, Fate::Allowed { delay: 0 });
+                continue;
+            }
+            while let Some((end, call)) = trial.cost_reports.pop_due(row.time) {
+                // Envoy discards the answer.
+                trial.limiter.decide(end, &call, |_| {})?;
             }
             std::mem::swap(&mut self.request.domain, &mut trial.domain);
-            let decision = trial.limiter.decide_offline(&self.request)?;
-            std::mem::swap(&mut self.request.domain, &mut trial.domain);
-
-            for (status, &client) in decision.statuses.iter().zip(clients) {
-                let applied = status.applied();
-                let outcome = outcome(&decision, applied.map(|applied| applied.ruling));
-                self.clients.counts_mut(client, scenario).add(outcome);
-                if let Some(applied) = applied {
-                    trial.by_path.entry(applied.series.name.path.clone()).or_default().add(outcome);
+            let fate = trial.limiter.decide(row.time, &self.request, |decision| {
+                for (status, &client) in decision.statuses.iter().zip(clients) {
+                    let applied = status.applied();
+                    let fate = fate(decision, applied.map(|applied| applied.ruling));
+                    self.clients.add(client, scenario, fate);
+                    trial.has_matched |= !matches!(status, Status::Unmatched);
+                    if let Some(applied) = applied {
+                        trial
+                            .by_path
+                            .entry(applied.series.name.path.clone())
+                            .or_default()
+                            .add(fate);
+                    }
                 }
-            }
-            let culprit = decision.culprit();
-            trial.report.record(elapsed, outcome(&decision, culprit.map(|it| it.ruling)));
-            if let Some(reason) = culprit.and_then(|it| it.reason).filter(|_| decision.is_refused())
+                let culprit = decision.culprit();
+                if let Some(reason) =
+                    culprit.and_then(|it| it.reason).filter(|_| decision.is_refused())
+                {
+                    *trial.report.refusal_reasons.entry(reason.name()).or_default() += 1;
+                }
+                fate(decision, culprit.map(|it| it.ruling))
+            })?;
+            std::mem::swap(&mut self.request.domain, &mut trial.domain);
+            trial.report.record(elapsed, fate);
+
+            // A refused request never reaches the backend, so it has no cost to report.
+            if !self.looks.is_empty()
+                && let Some((end, cost)) = fate.delay().and_then(|delay| row.report(delay))
             {
-                *trial.report.refusal_reasons.entry(reason.name()).or_default() += 1;
-            }
-            if decision.permit.is_some() {
-                trial.held.insert((elapsed + decision.hold, self.rows), decision);
+                let charged = |&at: &usize| Descriptor {
+                    cost: Some(cost),
+                    ..self.request.descriptors[at].clone()
+                };
+                let call = Request {
+                    domain: trial.domain.clone(),
+                    descriptors: self.looks.iter().map(charged).collect(),
+                    ..Request::default()
+                };
+                trial.cost_reports.add(end, call);
             }
         }
         Ok(())
@@ -101,40 +120,37 @@ impl Replay {
 
     fn fill_request(&mut self, row: &Row) {
         let (descriptors, mut filled) = (&mut self.request.descriptors, 0);
-        for pairs in row.descriptors(&self.keys) {
+        self.looks.clear();
+        for (shape, values) in row.descriptors(&self.shapes) {
             if filled == descriptors.len() {
                 descriptors.push(Descriptor::default());
             }
+            if shape.charging == Charging::AtEnd {
+                self.looks.push(filled);
+            }
             let Descriptor { entries, cost, .. } = &mut descriptors[filled];
-            *cost = row.cost;
+            *cost = shape.charging.first_cost(row);
             entries.clear();
-            entries
-                .extend(pairs.map(|(key, value)| Entry { key: key.clone(), value: value.clone() }));
+            entries.extend(shape.entries(values));
             filled += 1;
         }
         descriptors.truncate(filled);
     }
 
-    pub fn report(self, roster: &Roster, flaws: Flaws, options: &Options) -> Report {
+    pub fn report(self, traffic: Traffic, roster: &Roster, options: &Options) -> Report {
         let name = if options.show_secrets { escaped_entries } else { masked_entries };
-        let top = self.clients.top(roster, options.top).map(|(entries, counts)| ClientReport {
-            client: name(&entries),
-            scenarios: counts.to_vec(),
-        });
-        Report {
-            rows: self.rows,
-            rows_without_descriptor: self.rows_without_descriptor,
-            flaws,
-            span_us: self.first_time.map_or(0, |first| self.clock.now().steady - first),
-            clients: roster.count(),
-            top_clients: top.collect(),
-            scenarios: self.trials.into_iter().map(Trial::into_report).collect(),
-        }
+        let top =
+            self.clients.top(roster, options.top).into_iter().map(|(entries, counts)| {
+                ClientReport { client: name(&entries), scenarios: counts }
+            });
+        let has_early_costs = self.shapes.iter().any(|shape| shape.charging == Charging::AtStart);
+        let scenarios = self.trials.into_iter().map(|it| it.into_report(roster, has_early_costs));
+        Report { traffic, top_clients: top.collect(), scenarios: scenarios.collect() }
     }
 }
 
 /// What became of a request, seen from a descriptor with this `ruling` of its own.
-fn outcome(decision: &Decision, ruling: Option<Ruling>) -> Fate {
+fn fate(decision: &Decision, ruling: Option<Ruling>) -> Fate {
     match (decision.is_refused(), ruling) {
         (true, Some(Ruling::OverLimit)) => Fate::Refused,
         (true, _) => Fate::RefusedElsewhere,
@@ -144,7 +160,7 @@ fn outcome(decision: &Decision, ruling: Option<Ruling>) -> Fate {
 }
 
 impl Trial {
-    fn new(scenario: Scenario, clock: &Arc<Clock>) -> Self {
+    fn new(scenario: Scenario) -> anyhow::Result<Self> {
         let limits: Vec<_> = scenario.rules.rules().iter().flat_map(Rule::limits).collect();
         let description =
             limits.first().filter(|first| limits.iter().all(|it| it.limit == first.limit));
@@ -154,22 +170,24 @@ impl Trial {
             total: Counts::default(),
             refusal_reasons: BTreeMap::new(),
             rules: BTreeMap::new(),
+            unmatched: None,
+            expects_reports: false,
             timeline: Timeline::default(),
         };
-        Self {
-            limiter: Limiter::offline(scenario.rules, clock.clone()),
+        Ok(Self {
+            limiter: Offline::new(scenario.rules)?,
             domain: scenario.domain.into(),
-            held: BTreeMap::new(),
+            cost_reports: Agenda::default(),
+            has_matched: false,
             by_path: HashMap::default(),
             report,
-        }
+        })
     }
 
     /// Rules go by their path, followed by the names of their limits.
-    fn into_report(mut self) -> ScenarioReport {
-        let active = self.limiter.active();
-        let rules = active.iter().flat_map(|active| active.rules.rules());
-        for rule in rules.filter(|rule| rule.domain.as_bytes() == self.domain) {
+    fn into_report(mut self, roster: &Roster, has_early_costs: bool) -> ScenarioReport {
+        let rules = self.limiter.rules();
+        for rule in rules.rules().iter().filter(|rule| rule.domain.as_bytes() == self.domain) {
             let Some(counts) = self.by_path.remove(&rule.path) else { continue };
             let names: Vec<_> = rule.limits().iter().filter_map(|it| it.name.as_deref()).collect();
             let label = match names.join(", ") {
@@ -177,6 +195,12 @@ impl Trial {
                 names => format!("{} ({names})", rule.path),
             };
             self.report.rules.insert(label, counts);
+            self.report.expects_reports |=
+                has_early_costs && rule.limits().iter().any(|it| it.overdraft == Some(true));
+        }
+        if !self.has_matched {
+            let why = |entries: Vec<Entry>| why_unmatched(rules, &self.domain, &entries);
+            self.report.unmatched = roster.samples().map(why).collect();
         }
         self.report
     }

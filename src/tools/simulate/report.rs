@@ -9,24 +9,29 @@ use crate::algorithm::Micros;
 
 #[derive(Debug, Serialize)]
 pub struct Report {
-    pub rows: u64,
-    /// These are allowed: Envoy makes no call for them.
-    pub rows_without_descriptor: u64,
     #[serde(flatten)]
-    pub flaws: Flaws,
-    /// From the first row to the last.
-    pub span_us: Micros,
-    pub clients: usize,
+    pub traffic: Traffic,
     pub scenarios: Vec<ScenarioReport>,
     pub top_clients: Vec<ClientReport>,
 }
 
+/// What the input held, whatever the rules.
 #[derive(Debug, Default, Serialize)]
-pub struct Flaws {
+pub struct Traffic {
+    pub rows: u64,
+    /// These are allowed: Envoy makes no call for them.
+    pub rows_without_descriptor: u64,
+    /// Their costs are reported as they start.
+    pub rows_without_duration: u64,
+    /// Lines of a log that are no requests.
+    pub messages: u64,
     pub bad_rows: u64,
     pub first_bad_row: Option<String>,
     /// Too far out of order to be put right, and so replayed later than they happened.
     pub late_rows: u64,
+    /// From the first row to the last.
+    pub span_us: Micros,
+    pub clients: usize,
 }
 
 #[derive(Debug, Serialize)]
@@ -37,6 +42,12 @@ pub struct ScenarioReport {
     pub total: Counts,
     pub refusal_reasons: BTreeMap<&'static str, u64>,
     pub rules: BTreeMap<String, Counts>,
+    /// If no row matched any rule: why not, for one client of each descriptor.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unmatched: Option<Vec<String>>,
+    /// Costs were charged at the start, under a limit that is written for costs reported later.
+    #[serde(skip)]
+    pub(super) expects_reports: bool,
     #[serde(skip)]
     pub(super) timeline: Timeline,
 }

@@ -55,7 +55,7 @@ impl<'a> Picture<'a> {
         let last = timelines().map(|it| it.end).max().unwrap_or(0);
         let narrowest = timelines().map(|it| it.bin_width).max().unwrap_or(SECOND);
         // Bins that hold only a call or two would show noise, not a rate.
-        let most_bins = (report.rows / 8).max(30);
+        let most_bins = (report.traffic.rows / 8).max(30);
         let bin_width = round_spans().find(|&it| it >= narrowest && last / it < most_bins);
         let bin_width = bin_width.unwrap_or(narrowest);
         let bins = timelines().flat_map(|it| it.bins_of(bin_width));

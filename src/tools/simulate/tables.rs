@@ -5,7 +5,7 @@ use std::fmt;
 
 use indicatif::HumanCount;
 
-use super::report::{Counts, Flaws, Report, ScenarioReport};
+use super::report::{Counts, Report, ScenarioReport, Traffic};
 use crate::rules::durations::in_words;
 
 /// A heading, the count that makes the column worth showing unless it always is, and its text.
@@ -69,35 +69,59 @@ impl Report {
     }
 
     fn notes(&self) -> Vec<String> {
-        let Flaws { bad_rows, late_rows, ref first_bad_row } = self.flaws;
-        let first_bad_row = first_bad_row.as_deref().unwrap_or_default();
-        let mut notes = Vec::new();
-        let mut note = |count: u64, what: String| {
-            notes.extend((count > 0).then(|| format!("{what}: {}", HumanCount(count))));
-        };
-        note(self.rows_without_descriptor, "rows allowed for lack of any descriptor".into());
-        note(bad_rows, format!("bad rows skipped (the first is {first_bad_row})"));
-        note(late_rows, "rows replayed late, being further out of order than --reorder".into());
-        for ScenarioReport { name, refusal_reasons, .. } in &self.scenarios {
+        let mut notes = self.traffic.notes();
+        for scenario @ ScenarioReport { name, refusal_reasons, .. } in &self.scenarios {
             for (reason, cause) in
                 [("deadline", "--timeout"), ("max_held", "the cap on held calls")]
             {
                 let count = refusal_reasons.get(reason).copied().unwrap_or(0);
-                note(count, format!("refusals under {name} that are due to {cause}"));
+                notes.extend(counted(
+                    count,
+                    &format!("refusals under {name} that are due to {cause}"),
+                ));
+            }
+            if let Some(reasons) = &scenario.unmatched {
+                notes.push(format!("no row matched any rule in {name}: {}", reasons.join("; ")));
+            }
+            if scenario.expects_reports {
+                notes.push(format!(
+                    "a limit in {name} has overdraft: if costs are known only after the response, \
+                     use --cost-after"
+                ));
             }
         }
-        let unmatched = self.scenarios.iter().filter(|scenario| scenario.rules.is_empty());
-        notes.extend(
-            unmatched.map(|it| format!("no limit in {} matched: check --descriptor", it.name)),
-        );
         notes
+    }
+}
+
+fn counted(count: u64, what: &str) -> Option<String> {
+    (count > 0).then(|| format!("{what}: {}", HumanCount(count)))
+}
+
+impl Traffic {
+    pub(super) fn notes(&self) -> Vec<String> {
+        let first_bad_row = self.first_bad_row.as_deref().unwrap_or_default();
+        let notes = [
+            (self.messages, "lines that are no requests, such as start-up messages"),
+            (self.rows_without_descriptor, "rows allowed for lack of any descriptor"),
+            (self.rows_without_duration, "costs reported at the start, for lack of a --duration"),
+            (self.bad_rows, &format!("bad rows skipped (the first is {first_bad_row})")),
+            (self.late_rows, "rows replayed late, being further out of order than --reorder"),
+        ];
+        notes.into_iter().filter_map(|(count, what)| counted(count, what)).collect()
+    }
+}
+
+impl fmt::Display for Traffic {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (rows, clients) = (HumanCount(self.rows), HumanCount(self.clients as u64));
+        write!(out, "requests: {rows}   clients: {clients}   span: {}", in_words(self.span_us))
     }
 }
 
 impl fmt::Display for Report {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (rows, clients) = (HumanCount(self.rows), HumanCount(self.clients as u64));
-        writeln!(out, "requests: {rows}   clients: {clients}   span: {}", in_words(self.span_us))?;
+        writeln!(out, "{}", self.traffic)?;
 
         let totals = self.scenarios.iter().map(|it| ("all requests", &*it.name, &it.total));
         self.table(out, "total", &totals.collect::<Vec<_>>())?;

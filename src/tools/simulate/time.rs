@@ -10,12 +10,11 @@ use jiff::tz::Offset;
 
 use crate::algorithm::{Micros, SECOND};
 use crate::descriptor::text::escaped;
+use crate::tools::offline::MAX_TIME;
 
 const NANOS_PER_SECOND: u64 = 1_000_000_000;
 /// From the day that spreadsheets count from to the Unix epoch.
 const SPREADSHEET_EPOCH: Micros = 25_569 * 86_400 * SECOND;
-/// The year 2200. The limiter's arithmetic needs room above the clock.
-const LATEST: Micros = 7_258_118_400 * SECOND;
 
 const DAY_FIRST: &str = "%d/%m/%Y";
 const MONTH_FIRST: &str = "%m/%d/%Y";
@@ -79,14 +78,26 @@ pub struct TimeParser {
     spelling: Option<&'static str>,
     /// The order of day and month that an earlier row ruled out.
     ruled_out: Option<&'static str>,
+    /// The last text and its time. A log in whole seconds repeats each many times.
+    last: (Vec<u8>, Option<Micros>),
 }
 
 impl TimeParser {
     pub fn new(format: Option<TimeFormat>) -> Self {
-        Self { format, spelling: None, ruled_out: None }
+        Self { format, spelling: None, ruled_out: None, last: Default::default() }
     }
 
     pub fn parse(&mut self, text: &[u8]) -> anyhow::Result<Micros> {
+        if let Some(time) = self.last.1.filter(|_| self.last.0 == text) {
+            return Ok(time);
+        }
+        let time = self.parse_anew(text)?;
+        text.clone_into(&mut self.last.0);
+        self.last.1 = Some(time);
+        Ok(time)
+    }
+
+    fn parse_anew(&mut self, text: &[u8]) -> anyhow::Result<Micros> {
         let number = || Decimal::parse(text).context("is not a plain number");
         let time = match &self.format {
             Some(TimeFormat::Count(unit)) => number().map(|number| number.micros(*unit)),
@@ -100,7 +111,7 @@ impl TimeParser {
             }
             None => self.recognise(text),
         };
-        let in_range = |time| Micros::try_from(time).ok().filter(|&time| time < LATEST);
+        let in_range = |time| Micros::try_from(time).ok().filter(|&time| time < MAX_TIME);
         time.and_then(|time| in_range(time).context("is not from 1970 to 2199: see --time-format"))
             .map_err(|problem| anyhow!("the time `{}` {problem}", escaped(text)))
     }

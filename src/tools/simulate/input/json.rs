@@ -1,66 +1,86 @@
-//! JSON Lines, such as Envoy's access log. Only the needed top-level fields are kept.
+//! JSON Lines, such as Envoy's access log. Only the needed fields are kept, at any depth.
 
 use std::borrow::Cow;
 use std::fmt;
-use std::io::BufRead;
 
 use anyhow::{Context, anyhow};
-use serde::de::{Deserializer, IgnoredAny, MapAccess, Visitor};
+use serde::de::{Deserializer, Error, IgnoredAny, MapAccess, Visitor};
 use serde_json::value::RawValue;
 use smallvec::{SmallVec, smallvec};
 
-use super::columns::{Column, RowBuilder};
-use super::{BadRow, read_line};
+use super::builder::RowBuilder;
+use super::columns::Column;
+use super::log::LogFormat;
 use crate::tools::simulate::Row;
 
-pub struct JsonRows<R> {
-    input: R,
-    builder: RowBuilder,
-    line: Vec<u8>,
-    line_number: u64,
+/// How many keys of an object are remembered.
+const MAX_KEYS: usize = 256;
+
+/// For each column, the best-matching field so far and its rank.
+type Found<'a> = SmallVec<[Option<(usize, &'a RawValue)>; 8]>;
+
+pub struct JsonFormat {
+    /// The builder's, and last the one that holds a program's own messages.
+    columns: Vec<Column>,
+    keys: Keys,
     /// The columns that no row has had so far. Logs may leave out empty fields, so a misspelt
     /// name shows only at the end.
     unseen: Vec<usize>,
+    has_begun: bool,
 }
 
-impl<R: BufRead> JsonRows<R> {
-    pub fn new(input: R, builder: RowBuilder) -> Self {
-        let unseen = (0..builder.columns.len()).collect();
-        Self { input, builder, line: Vec::new(), line_number: 0, unseen }
+impl JsonFormat {
+    pub fn new(builder: &RowBuilder) -> Self {
+        let mut columns = builder.columns.clone();
+        columns.push(Column::optional(&["msg", "message"]));
+        let unseen = (0..columns.len()).rev().filter(|&at| columns[at].is_required()).collect();
+        Self { columns, keys: Keys::default(), unseen, has_begun: false }
     }
 
-    fn row(&mut self) -> anyhow::Result<Row> {
-        let line = str::from_utf8(&self.line).context("not valid UTF-8")?;
-        let mut parser = serde_json::Deserializer::from_str(line.trim_ascii_end());
-        let fields = parser.deserialize_map(Fields(&self.builder.columns));
-        let fields = fields.and_then(|fields| parser.end().map(|()| fields)).map_err(|error| {
+    /// A brace alone starts an object that a program printed over many lines.
+    pub fn may_be_object(line: &[u8]) -> bool {
+        matches!(line, [b'{', _, ..])
+    }
+
+    pub fn is_request(&mut self, line: &[u8]) -> bool {
+        self.fields(line).is_ok_and(|found| !self.is_message(&found))
+    }
+
+    fn is_message(&self, found: &Found<'_>) -> bool {
+        let mut needed =
+            (RowBuilder::TIME + 1..found.len()).filter(|&at| self.columns[at].is_required());
+        let has_text = found.last().is_some_and(Option::is_some);
+        (!self.has_begun && found[RowBuilder::TIME].is_none())
+            || (has_text && needed.clone().next().is_some() && needed.all(|at| found[at].is_none()))
+    }
+
+    fn fields<'a>(&mut self, line: &'a [u8]) -> anyhow::Result<Found<'a>> {
+        let line = str::from_utf8(line).context("not valid UTF-8")?;
+        let mut found = smallvec![None; self.columns.len()];
+        let fields = Fields { columns: &self.columns, keys: &mut self.keys, found: &mut found };
+        fields.read(line).map_err(|error| {
             let problem = error.to_string().replace("at line 1 column", "at column");
             anyhow!("not a JSON object on one line: {problem}")
         })?;
-        self.unseen.retain(|&column| fields[column].is_none());
-        let mut cells = SmallVec::<[_; 4]>::new();
-        for field in fields {
-            cells.push(field.map(|(_, value)| text_of(value)).transpose()?.flatten());
-        }
-        self.builder.build(|column| cells[column].as_deref().map(str::as_bytes))
+        self.unseen.retain(|&column| found[column].is_none());
+        Ok(found)
     }
 }
 
-impl<R: BufRead> Iterator for JsonRows<R> {
-    type Item = anyhow::Result<Row>;
-
-    fn next(&mut self) -> Option<Self::Item> {
-        loop {
-            self.line_number += 1;
-            return match read_line(&mut self.input, &mut self.line) {
-                Err(error) => Some(Err(error.into())),
-                Ok(false) => (self.unseen.pop()).map(|column| {
-                    Err(anyhow!("no row has a field {}", self.builder.columns[column].wanted))
-                }),
-                Ok(true) if self.line.trim_ascii().is_empty() => continue,
-                Ok(true) => Some(self.row().map_err(|it| BadRow::at(self.line_number, it))),
-            };
+impl LogFormat for JsonFormat {
+    fn row(&mut self, line: &[u8], builder: &mut RowBuilder) -> anyhow::Result<Option<Row>> {
+        let found = Self::may_be_object(line).then(|| self.fields(line)).transpose()?;
+        let Some(found) = found.filter(|found| !self.is_message(found)) else { return Ok(None) };
+        self.has_begun = true;
+        let mut cells = SmallVec::<[_; 8]>::new();
+        for field in &found[..builder.columns.len()] {
+            cells.push(field.map(|(_, value)| text_of(value)).transpose()?.flatten());
         }
+        builder.build(|column| cells[column].as_deref().map(str::as_bytes)).map(Some)
+    }
+
+    fn next_complaint(&mut self) -> Option<anyhow::Error> {
+        Some(anyhow!("no row has a field {}", self.columns[self.unseen.pop()?].wanted()))
     }
 }
 
@@ -77,32 +97,84 @@ fn text_of(value: &RawValue) -> serde_json::Result<Option<Cow<'_, str>>> {
     })
 }
 
-/// Finds each column's best-matching field, with its rank.
-struct Fields<'a>(&'a [Column]);
+/// What the keys of one object are good for. Comparing each with every column's names in every
+/// row would take longer than parsing.
+#[derive(Default)]
+struct Keys {
+    /// The keys that lead to this object, joined.
+    path: String,
+    /// In the order that they came in, which the next row most likely repeats.
+    known: Vec<Key>,
+}
 
-impl<'de> Visitor<'de> for Fields<'_> {
-    type Value = SmallVec<[Option<(usize, &'de RawValue)>; 4]>;
+struct Key {
+    name: Box<str>,
+    /// The columns that it matches, each with its rank.
+    ranks: Vec<(usize, usize)>,
+    /// Set if a column may be nested in it.
+    nested: Option<Keys>,
+}
+
+impl Keys {
+    /// The index of `name`, which is likely to be `guess`.
+    fn find(&mut self, name: &str, guess: usize, columns: &[Column]) -> usize {
+        let mut indexes = (guess..self.known.len()).chain(0..guess.min(self.known.len()));
+        indexes.find(|&at| *self.known[at].name == *name).unwrap_or_else(|| {
+            let path = [&self.path, name].concat();
+            let ranks = columns.iter().map(|column| column.rank(path.as_bytes())).enumerate();
+            let ranks = ranks.filter_map(|(column, rank)| Some((column, rank?))).collect();
+            // A key without letters adds nothing to the path, so nesting could go on for ever.
+            let leads_on = name.contains(char::is_alphanumeric)
+                && columns.iter().any(|column| column.may_be_inside(path.as_bytes()));
+            let nested = leads_on.then(|| Self { path, known: Vec::new() });
+            self.known.truncate(MAX_KEYS - 1);
+            self.known.push(Key { name: name.into(), ranks, nested });
+            self.known.len() - 1
+        })
+    }
+}
+
+struct Fields<'a, 'de> {
+    columns: &'a [Column],
+    keys: &'a mut Keys,
+    found: &'a mut Found<'de>,
+}
+
+impl<'de> Fields<'_, 'de> {
+    fn read(self, object: &'de str) -> serde_json::Result<()> {
+        let mut parser = serde_json::Deserializer::from_str(object);
+        parser.deserialize_map(self).and_then(|()| parser.end())
+    }
+}
+
+impl<'de> Visitor<'de> for Fields<'_, 'de> {
+    type Value = ();
 
     fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str("an object")
     }
 
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
-        let mut fields: Self::Value = smallvec![None; self.0.len()];
-        while let Some(Text(key)) = map.next_key()? {
-            let mut value = None;
-            for (column, field) in self.0.iter().zip(&mut fields) {
-                if let Some(rank) = column.rank(key.as_bytes())
-                    && field.is_none_or(|(best, _)| rank < best)
-                {
-                    value = Some(value.map_or_else(|| map.next_value(), Ok)?);
-                    *field = value.map(|value| (rank, value));
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
+        let Self { columns, keys, found } = self;
+        let mut guess = 0;
+        while let Some(Text(name)) = map.next_key()? {
+            let index = keys.find(&name, guess, columns);
+            guess = index + 1;
+            let Key { ranks, nested, .. } = &mut keys.known[index];
+            if ranks.is_empty() && nested.is_none() {
+                map.next_value::<IgnoredAny>()?;
+                continue;
+            }
+            let value: &RawValue = map.next_value()?;
+            for &(column, rank) in &*ranks {
+                if found[column].is_none_or(|(best, _)| rank < best) {
+                    found[column] = Some((rank, value));
                 }
             }
-            if value.is_none() {
-                map.next_value::<IgnoredAny>()?;
+            if let Some(keys) = nested.as_mut().filter(|_| value.get().starts_with('{')) {
+                Fields { columns, keys, found }.read(value.get()).map_err(A::Error::custom)?;
             }
         }
-        Ok(fields)
+        Ok(())
     }
 }

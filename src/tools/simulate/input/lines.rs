@@ -1,9 +1,26 @@
 //! Gives every line the same ending, so that lines are numbered as an editor shows them.
 
-use std::io::{self, Read};
+use std::io::{self, BufRead, Read};
 
 /// Bounds the memory that input without line ends can take.
-const MAX_LINE: usize = 16 << 20;
+pub const MAX_LINE: usize = 16 << 20;
+pub const LINE_TOO_LONG: &str = "a line is longer than 16 MiB";
+
+/// Replaces `line` with the next one, and says whether there was one. It is `read_until` with a
+/// faster search.
+pub fn read_line(input: &mut impl BufRead, line: &mut Vec<u8>) -> io::Result<bool> {
+    line.clear();
+    loop {
+        let buffer = input.fill_buf()?;
+        let end = memchr::memchr(b'\n', buffer);
+        let length = end.map_or(buffer.len(), |at| at + 1);
+        line.extend_from_slice(&buffer[..length]);
+        input.consume(length);
+        if end.is_some() || length == 0 {
+            return Ok(!line.is_empty());
+        }
+    }
+}
 
 /// Turns CRLF and CR into LF, and ends the last line.
 pub struct UnixLines<R> {
@@ -50,7 +67,7 @@ impl<R: Read> Read for UnixLines<R> {
             let last_end = memchr::memrchr(b'\n', &buffer[..length]);
             self.open_bytes = last_end.map_or(self.open_bytes + length, |at| length - at - 1);
             if self.open_bytes > MAX_LINE {
-                return Err(io::Error::other("a line is longer than 16 MiB"));
+                return Err(io::Error::other(LINE_TOO_LONG));
             }
             if length > 0 {
                 return Ok(length);

@@ -1,23 +1,31 @@
-//! Reads rows from CSV or JSON Lines, whichever the input turns out to be.
+//! Reads rows from CSV, JSON Lines or a text log, whichever the input turns out to be.
 
+mod address;
+mod builder;
 mod columns;
+mod detect;
 mod json;
 mod lines;
+mod log;
 mod table;
+mod template;
+mod text;
+mod wrapping;
 
-use std::io::{self, BufRead, BufReader, Cursor, Read};
+use std::io::{BufReader, Cursor, Read};
 
-use anyhow::{bail, ensure};
+use flate2::read::MultiGzDecoder;
 
 use super::{Mapping, Row};
-use columns::RowBuilder;
-use json::JsonRows;
+use builder::RowBuilder;
+use detect::Format;
 use lines::UnixLines;
-use table::{Header, TableRows};
+use log::LogRows;
+use table::TableRows;
+pub use template::Template;
 
-/// How far down a header may be, below titles and export details.
-const MAX_TITLE_LINES: u64 = 50;
 const BUFFER_BYTES: usize = 64 << 10;
+const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
 /// A row that cannot be used. Reading can go on after it, unlike after any other error.
 #[derive(Debug, thiserror::Error)]
@@ -33,46 +41,26 @@ impl BadRow {
     }
 }
 
-pub type Rows<'a> = Box<dyn Iterator<Item = anyhow::Result<Row>> + Send + 'a>;
+/// `None` stands for a line of a log that is no request, such as a start-up message.
+pub type Rows<'a> = Box<dyn Iterator<Item = anyhow::Result<Option<Row>>> + Send + 'a>;
 
 /// The rows of `input` in file order. A byte slice is an input too.
 pub fn read_rows<'a>(input: impl Read + Send + 'a, mapping: &Mapping) -> anyhow::Result<Rows<'a>> {
-    let mut input = BufReader::with_capacity(BUFFER_BYTES, UnixLines::new(input));
-    let builder = RowBuilder::new(mapping);
+    let mut input = BufReader::with_capacity(BUFFER_BYTES, UnixLines::new(decompressed(input)?));
+    let mut builder = RowBuilder::new(mapping);
     let mut head = Vec::new();
-    let mut closest: Option<Header> = None;
-    for number in 1..=MAX_TITLE_LINES {
-        let mut line = Vec::new();
-        if !read_line(&mut input, &mut line)? {
-            break;
+    Ok(match detect::format(&mut input, &mut head, &mut builder, mapping.log_format.as_ref())? {
+        Format::Table(header) => Box::new(TableRows::new(input, &header, builder)?),
+        Format::Log(wrapping, format) => {
+            Box::new(LogRows::new(Cursor::new(head).chain(input), wrapping, format, builder))
         }
-        let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line);
-        head.extend_from_slice(line);
-        ensure!(!line.contains(&0), "this is not UTF-8 text: decompress it, or save it as UTF-8");
-        match line.trim_ascii() {
-            [] => continue,
-            [b'{', ..] => {
-                return Ok(Box::new(JsonRows::new(Cursor::new(head).chain(input), builder)));
-            }
-            [b'['] | [b'[', b'{', ..] => {
-                bail!("this is a JSON array, not one object a line: pipe it through jq -c '.[]'")
-            }
-            _ => {}
-        }
-        let header = Header::parse(line, number, &builder.columns);
-        if header.is_complete() {
-            return Ok(Box::new(TableRows::new(input, &header, builder)?));
-        }
-        closest = closest.filter(|closest| closest.fit() >= header.fit()).or(Some(header));
-    }
-    match closest {
-        Some(header) => Err(header.complaint(&builder.columns)),
-        None => bail!("the input is empty"),
-    }
+    })
 }
 
-/// Replaces `line` with the next one, and says whether there was one.
-fn read_line(input: &mut impl BufRead, line: &mut Vec<u8>) -> io::Result<bool> {
-    line.clear();
-    Ok(input.read_until(b'\n', line)? > 0)
+fn decompressed<'a>(mut input: impl Read + Send + 'a) -> anyhow::Result<Box<dyn Read + Send + 'a>> {
+    let mut magic = Vec::new();
+    input.by_ref().take(GZIP_MAGIC.len() as u64).read_to_end(&mut magic)?;
+    let is_gzip = magic == GZIP_MAGIC;
+    let input = Cursor::new(magic).chain(input);
+    Ok(if is_gzip { Box::new(MultiGzDecoder::new(input)) } else { Box::new(input) })
 }

@@ -6,7 +6,8 @@ use anyhow::{anyhow, bail, ensure};
 use csv::{ByteRecord, ReaderBuilder};
 
 use super::BadRow;
-use super::columns::{Column, RowBuilder};
+use super::builder::RowBuilder;
+use super::columns::{self, Column};
 use crate::descriptor::text::escaped;
 use crate::tools::simulate::Row;
 
@@ -36,11 +37,7 @@ impl Header {
         let [first, others @ ..] = SEPARATORS.map(|separator| {
             let names = reader(text, separator).into_byte_records().flatten().next();
             let names = names.unwrap_or_default();
-            let best = |column: &Column| {
-                let ranks = names.iter().map(|name| column.rank(name)).zip(0..);
-                ranks.filter_map(|(rank, at)| Some((rank?, at))).min().map(|(_, at)| at)
-            };
-            Self { line, separator, positions: columns.iter().map(best).collect(), names }
+            Self { line, separator, positions: columns::locate(columns, names.iter()), names }
         });
         others.into_iter().fold(first, |best, next| std::cmp::max_by_key(best, next, Self::fit))
     }
@@ -49,20 +46,20 @@ impl Header {
         (self.positions.iter().flatten().count(), self.width())
     }
 
-    pub fn is_complete(&self) -> bool {
-        !self.positions.contains(&None)
+    pub fn is_complete(&self, columns: &[Column]) -> bool {
+        columns::missing(columns, &self.positions).is_none()
+    }
+
+    /// Whether it reads as names, and not as a line of a log, which has a time in it.
+    pub fn is_plausible(&self) -> bool {
+        let has_time = |text: &[u8]| matches!(text, [b'0'..=b'9', b':', b'0'..=b'9']);
+        self.fit().0 > 0 || !self.names.as_slice().windows(3).any(has_time)
     }
 
     pub fn complaint(&self, columns: &[Column]) -> anyhow::Error {
-        let missing = columns.iter().zip(&self.positions).filter(|(_, at)| at.is_none());
-        let missing: Vec<_> = missing.map(|(column, _)| column.wanted.as_str()).collect();
+        let missing = columns::missing(columns, &self.positions).unwrap_or_default();
         let names: Vec<_> = self.names.iter().take(30).map(escaped).collect();
-        anyhow!(
-            "no column {}; line {} has: {}",
-            missing.join(", and no column "),
-            self.line,
-            names.join(", ")
-        )
+        anyhow!("{missing}; line {} has: {}", self.line, names.join(", "))
     }
 
     /// Without unnamed columns at the end.
@@ -76,7 +73,7 @@ pub struct TableRows<R> {
     reader: csv::Reader<Chain<R, &'static [u8]>>,
     record: ByteRecord,
     builder: RowBuilder,
-    positions: Vec<usize>,
+    positions: Vec<Option<usize>>,
     header_line: u64,
     /// The named columns, and all of them.
     widths: (usize, usize),
@@ -85,8 +82,8 @@ pub struct TableRows<R> {
 impl<R: Read> TableRows<R> {
     /// `input` is what follows the header's line.
     pub fn new(input: R, header: &Header, builder: RowBuilder) -> anyhow::Result<Self> {
-        let positions: Vec<_> = header.positions.iter().flatten().copied().collect();
-        for (column, &at) in builder.columns.iter().zip(&positions) {
+        for (column, at) in builder.columns.iter().zip(&header.positions) {
+            let Some(at) = at.filter(|_| column.is_required()) else { continue };
             let name = &header.names[at];
             ensure!(
                 header.names.iter().filter(|it| column.rank(it) == column.rank(name)).count() == 1,
@@ -99,7 +96,7 @@ impl<R: Read> TableRows<R> {
             reader: reader(input.chain(&b"\n"[..]), header.separator),
             record: ByteRecord::new(),
             builder,
-            positions,
+            positions: header.positions.clone(),
             header_line: header.line,
             widths: (header.width(), header.names.len()),
         })
@@ -111,7 +108,7 @@ impl<R: Read> TableRows<R> {
         if record.len() < *named || !record.iter().skip(*all).all(is_blank) {
             bail!("the header has {named} columns, and this row has {}", record.len());
         }
-        self.builder.build(|column| record.get(positions[column]).filter(|cell| !is_blank(cell)))
+        self.builder.build(|column| record.get(positions[column]?).filter(|cell| !is_blank(cell)))
     }
 
     fn has_open_quote(&self) -> bool {
@@ -126,7 +123,7 @@ impl<R: Read> TableRows<R> {
 }
 
 impl<R: Read> Iterator for TableRows<R> {
-    type Item = anyhow::Result<Row>;
+    type Item = anyhow::Result<Option<Row>>;
 
     fn next(&mut self) -> Option<Self::Item> {
         loop {
@@ -134,9 +131,9 @@ impl<R: Read> Iterator for TableRows<R> {
                 Err(error) => Some(Err(error.into())),
                 Ok(false) => None,
                 Ok(true) if is_blank(self.record.as_slice()) => continue,
-                Ok(true) => {
-                    Some(self.row().map_err(|it| BadRow::at(self.first_line_of_record(), it)))
-                }
+                Ok(true) => Some(
+                    self.row().map(Some).map_err(|it| BadRow::at(self.first_line_of_record(), it)),
+                ),
             };
         }
     }

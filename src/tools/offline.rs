@@ -1,0 +1,70 @@
+//! The server's limiter on a virtual clock.
+
+use std::sync::Arc;
+
+use anyhow::Context;
+
+use super::agenda::Agenda;
+use crate::algorithm::{Micros, SECOND};
+use crate::limiter::{Active, Decision, Limiter, Request};
+use crate::rules::RuleSet;
+use crate::runtime::clock::Clock;
+
+/// Monday 2024-01-01, when windows of a minute, day, week, month and year all began.
+pub const ORIGIN: Micros = 1_704_067_200 * SECOND;
+/// The year 2200. The limiter's arithmetic needs room above the clock.
+pub const MAX_TIME: Micros = 7_258_118_400 * SECOND;
+
+pub struct Offline {
+    limiter: Limiter,
+    active: Arc<Active>,
+    clock: Arc<Clock>,
+    /// Each held call counts against `--max-held` until its decision is dropped.
+    held: Agenda<Decision>,
+}
+
+impl Offline {
+    pub fn new(rules: RuleSet) -> anyhow::Result<Self> {
+        let clock = Arc::new(Clock::manual(0));
+        let limiter = Limiter::offline(rules, clock.clone());
+        let active = limiter.active().context("the limiter has no rules")?;
+        Ok(Self { limiter, active, clock, held: Agenda::default() })
+    }
+
+    pub fn rules(&self) -> &RuleSet {
+        &self.active.rules
+    }
+
+    /// Gives the rules back, so that another limiter can start fresh without loading them again.
+    pub fn into_rules(self) -> anyhow::Result<RuleSet> {
+        drop((self.held, self.limiter));
+        Ok(Arc::into_inner(self.active).context("the rules are still in use")?.rules)
+    }
+
+    /// Shows `read` the decision at `now`, which must never go back.
+    pub fn decide<T>(
+        &mut self,
+        now: Micros,
+        request: &Request,
+        read: impl FnOnce(&Decision) -> T,
+    ) -> anyhow::Result<T> {
+        self.clock.set(now);
+        while self.held.pop_due(now).is_some() {}
+        let decision = self.limiter.decide_offline(request)?;
+        let result = read(&decision);
+        if decision.permit.is_some() {
+            self.held.add(now + decision.hold, decision);
+        }
+        Ok(result)
+    }
+}
+
+/// `wanted` if the rules have it. It may be left out if they have only one domain.
+pub fn choose_domain(rules: &RuleSet, wanted: Option<&str>) -> Result<String, String> {
+    let known: Vec<&str> = rules.domains().iter().map(|domain| &*domain.name).collect();
+    match (wanted, &known[..]) {
+        (Some(domain), _) if known.contains(&domain) => Ok(domain.to_owned()),
+        (None, &[only]) => Ok(only.to_owned()),
+        _ => Err(known.join(", ")),
+    }
+}

@@ -1,0 +1,186 @@
+//! Finds limits that would have refused a chosen share of the clients.
+
+use std::fmt;
+use std::str::FromStr;
+
+use indicatif::HumanCount;
+use serde::Serialize;
+
+use super::peaks::{PERIODS, Usage, measure, rule_of};
+use super::report::Traffic;
+use super::row::Charging;
+use super::rule_tree::RuleTree;
+use super::{DescriptorSpec, Mapping, Options, Rows, Source};
+use crate::descriptor::Entry;
+
+/// A part of the whole, written `0.1%`, `1/1000` or `0.001`.
+#[derive(Clone, Copy, Debug)]
+pub struct Share(f64);
+
+impl FromStr for Share {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let percent = text.trim().strip_suffix('%').map(|part| (part, "100"));
+        let (part, whole) = percent.or(text.split_once('/')).unwrap_or((text, "1"));
+        let number = |text: &str| text.trim().parse().unwrap_or(f64::NAN);
+        let share = Some(number(part) / number(whole)).filter(|share| (0.0..1.0).contains(share));
+        share.map(Self).ok_or("write a share below the whole, such as 1%, 1/1000 or 0.001")
+    }
+}
+
+impl Share {
+    /// Rounded down, but not for a float's error: 29% of 100 is 29.
+    fn of(self, count: usize) -> usize {
+        ((self.0 * count as f64 + 1e-6) as usize).min(count - 1)
+    }
+}
+
+/// It displays as a rule file, with the figures in comments.
+#[derive(Debug, Serialize)]
+pub struct Suggestion {
+    #[serde(flatten)]
+    traffic: Traffic,
+    descriptors: Vec<DescriptorReport>,
+    /// The text of a rule file.
+    rules: String,
+}
+
+#[derive(Debug, Serialize)]
+struct DescriptorReport {
+    descriptor: String,
+    clients: usize,
+    /// How many of them the limits would have refused at least once.
+    refused_clients: usize,
+    peaks: Vec<Peaks>,
+}
+
+/// How the clients' peaks over one period are spread.
+#[derive(Debug, Serialize)]
+struct Peaks {
+    period: &'static str,
+    median: u64,
+    p99: u64,
+    max: u64,
+    /// `None` if the traffic is shorter than the period, and so says nothing about it.
+    limit: Option<u64>,
+}
+
+/// `rows` must have been made with `mapping`.
+pub fn suggest(
+    rows: Rows<'_>,
+    mapping: &Mapping,
+    options: &Options,
+    domain: &str,
+    share: Share,
+) -> anyhow::Result<Suggestion> {
+    // A key that some descriptor takes from a column must match any value.
+    let is_fixed = |key: &str| {
+        mapping.entries().all(|(own, source)| own != key || matches!(source, Source::Constant(_)))
+    };
+    // Rules of the final shape tell which values share a bucket, as those of one IPv6 subnet do.
+    let mut outline = RuleTree::default();
+    for descriptor in &mapping.descriptors {
+        outline.add(descriptor, is_fixed, vec!["{ rate: 1/s }".into()]);
+    }
+    let outline = outline.load("--descriptor", domain)?;
+    let (traffic, by_rule) = measure(rows, mapping, options, &outline)?;
+
+    let (mut tree, mut descriptors, mut done) = (RuleTree::default(), Vec::new(), Vec::new());
+    for descriptor in &mapping.descriptors {
+        let rule = rule_of(&outline, &sample_of(descriptor))?.index;
+        let clients = &by_rule[rule];
+        if clients.is_empty() || done.contains(&rule) {
+            continue;
+        }
+        done.push(rule);
+        let periods = PERIODS.iter().filter(|period| period.0 <= traffic.span_us).count().max(1);
+        let (limits, refused_clients) = choose_limits(clients, periods, share.of(clients.len()));
+        let is_reported = mapping.charging(descriptor) == Charging::AtEnd;
+        let overdraft = if is_reported { ", overdraft: true" } else { "" };
+        let lines = limits.iter().zip(PERIODS).map(|(count, (_, unit, _))| {
+            format!("{{ rate: {count}/{unit}, algorithm: sliding_window{overdraft} }}")
+        });
+        tree.add(descriptor, is_fixed, lines.collect());
+        let keys: Vec<_> =
+            descriptor.0.iter().map(|(key, _)| key.escape_debug().to_string()).collect();
+        descriptors.push(DescriptorReport {
+            descriptor: keys.join(","),
+            clients: clients.len(),
+            refused_clients,
+            peaks: (0..PERIODS.len())
+                .map(|at| peaks(clients, at, limits.get(at).copied()))
+                .collect(),
+        });
+    }
+    Ok(Suggestion { traffic, descriptors, rules: tree.yaml(domain) })
+}
+
+fn sample_of(descriptor: &DescriptorSpec) -> Vec<Entry> {
+    let entry = |(key, source): &(String, Source)| match source {
+        Source::Constant(value) => Entry::new(key, value),
+        Source::Column(column) => Entry::new(key, column),
+    };
+    descriptor.0.iter().map(entry).collect()
+}
+
+/// The lowest limits for the first `periods` that together refuse at most `most` clients, and how
+/// many they do refuse. Each period's limit stops the same number of its busiest clients.
+fn choose_limits(clients: &[Usage], periods: usize, most: usize) -> (Vec<u64>, usize) {
+    let needs: Vec<_> =
+        (0..periods).map(|at| sorted(clients, |usage| usage.0[at].needed)).collect();
+    let stopping = |busiest: usize| {
+        let limits: Vec<_> = needs.iter().map(|needs| needs[clients.len() - 1 - busiest]).collect();
+        let is_over =
+            |usage: &&Usage| usage.0.iter().zip(&limits).any(|(it, &limit)| it.needed > limit);
+        let refused = clients.iter().filter(is_over).count();
+        (limits, refused)
+    };
+    let choices: Vec<_> = (0..=most).collect();
+    stopping(choices.partition_point(|&busiest| stopping(busiest).1 <= most) - 1)
+}
+
+fn sorted(clients: &[Usage], measure: impl Fn(&Usage) -> u64) -> Vec<u64> {
+    let mut values: Vec<_> = clients.iter().map(measure).collect();
+    values.sort_unstable();
+    values
+}
+
+fn peaks(clients: &[Usage], period: usize, limit: Option<u64>) -> Peaks {
+    let peaks = sorted(clients, |usage| usage.0[period].peak);
+    let [median, p99, max] =
+        [50, 99, 100].map(|rank| peaks[(peaks.len() * rank).div_ceil(100) - 1]);
+    Peaks { period: PERIODS[period].2, median, p99, max, limit }
+}
+
+impl fmt::Display for Suggestion {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(out, "# {}", self.traffic)?;
+        for DescriptorReport { descriptor, clients, refused_clients, peaks } in &self.descriptors {
+            let [refused, clients] = [refused_clients, clients].map(|&it| HumanCount(it as u64));
+            writeln!(
+                out,
+                "#\n# {descriptor}: these limits would have refused {refused} of {clients} clients"
+            )?;
+            let mut line = |name: &str, cells: [String; 4]| {
+                writeln!(out, "#   {name:<11}{}", cells.map(|cell| format!(" {cell:>11}")).concat())
+            };
+            line("peak in one", ["median", "p99", "max", "limit"].map(Into::into))?;
+            for &Peaks { period, median, p99, max, limit } in peaks {
+                let cells = [Some(median), Some(p99), Some(max), limit];
+                line(
+                    period,
+                    cells.map(|it| it.map_or("none".into(), |it| HumanCount(it).to_string())),
+                )?;
+            }
+        }
+        let mut notes = self.traffic.notes();
+        if self.descriptors.iter().flat_map(|it| &it.peaks).any(|it| it.limit.is_none()) {
+            notes.push("a period that is longer than the traffic gets no limit".into());
+        }
+        if !notes.is_empty() {
+            writeln!(out, "#\n# note: {}", notes.join("\n# note: "))?;
+        }
+        write!(out, "\n{}", self.rules)
+    }
+}

@@ -1,0 +1,14 @@
+//! Runs test cases through the limiter on a virtual clock.
+//!
+//! [`Suite::parse`] reads a file of cases and checks that each step could fail. [`Suite::run`]
+//! gives each case a fresh limiter.
+
+mod expect;
+mod file;
+mod problem;
+mod schema;
+mod suite;
+
+pub use file::MAX_BYTES;
+pub use schema::schema;
+pub use suite::Suite;

@@ -1,0 +1,36 @@
+//! A failure or a mistake, shown at its line of the file.
+
+use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
+use serde_saphyr::Location;
+
+/// How much of a long line is quoted, in characters.
+const MAX_QUOTED: usize = 200;
+
+pub struct Problem {
+    pub at: Location,
+    pub message: String,
+}
+
+impl Problem {
+    pub fn new(at: Location, message: impl Into<String>) -> Self {
+        Self { at, message: message.into() }
+    }
+
+    /// `file:line: message`, above that line. It lacks the leading `error:`.
+    pub fn render(&self, file: &str, lines: &[&str]) -> String {
+        let number = self.at.line() as usize;
+        let title = format!("{file}:{number}: {}", self.message);
+        let line = lines.get(number.wrapping_sub(1)).map(|line| {
+            let offset =
+                |characters| line.char_indices().nth(characters).map_or(line.len(), |it| it.0);
+            let column = (self.at.column() as usize).saturating_sub(1);
+            let (from, mark) = (offset(column.saturating_sub(MAX_QUOTED)), offset(column));
+            let mark = AnnotationKind::Primary.span(mark - from..mark - from);
+            Snippet::source(&line[from..offset(column + MAX_QUOTED)])
+                .line_start(number)
+                .annotation(mark)
+        });
+        let text = Renderer::plain().render(&[Level::ERROR.primary_title(title).elements(line)]);
+        text.strip_prefix("error: ").unwrap_or(&text).to_owned()
+    }
+}
