@@ -136,6 +136,41 @@ fn nested_fields_go_by_their_path() {
 }
 
 #[test]
+fn a_json_row_reads_the_same_whatever_row_came_before() {
+    let values = [
+        r#""a""#,
+        r#""\"},\\""#,
+        r#""\u00e9""#,
+        r#""""#,
+        "-1.5e3",
+        "null",
+        "true",
+        r#"{"id":"b"}"#,
+        r#"[1,"c"]"#,
+    ];
+    let mut random = fastrand::Rng::with_seed(5);
+    let mut line = || {
+        let [other, user, org] = [(); 3].map(|()| values[random.usize(..values.len())]);
+        let (key, space) =
+            (["user", "user", "usr"][random.usize(..3)], [" ", "", ""][random.usize(..3)]);
+        format!(
+            r#"{{"x":{other},"{key}"{space}:{user},"org":{{"id":{org}}},"User":0,"ts":1773482400}}"#
+        )
+    };
+    let mapping = mapping("user,org=org.id");
+    for _ in 0..2000 {
+        let lines = [line(), line()];
+        // After a row with other fields, it is the parser that reads it.
+        let parsed = read(format!("{{\"ts\":1773482400}}\n{}", lines[1]), &mapping).unwrap();
+        assert_eq!(read(lines.join("\n"), &mapping).unwrap()[1], parsed[1], "{lines:?}");
+    }
+    let whole = line();
+    for cut in 2..whole.len() {
+        assert!(read(format!("{whole}\n{}", &whole[..cut]), &mapping).is_err(), "{cut}");
+    }
+}
+
+#[test]
 fn faults_in_a_log_are_named() {
     let error = |log: &[u8], descriptor| read(log, &mapping(descriptor)).unwrap_err();
     let cut = format!("{ISTIO}\n{}", &ISTIO[..100]);

@@ -189,6 +189,7 @@ fn mistakes_fail_with_their_cause() {
         ("bad.csv --rate 1/s --log-format $remote_addr", "an Envoy format string"),
         ("bad.csv --rate 1/s --log-format %START_TIME%%DURATION%", "nothing separates %DURATION%"),
         ("bad.csv --rate 1/s --log-format <%START_TIME%>", "no line fits --log-format"),
+        ("bad.csv --rate 1/s --domain edge", "--rules"),
         ("--pattern clump --rate 1/s", "write burst:10"),
     ] {
         let finished = desk.simulate(args);

@@ -152,6 +152,10 @@ fn a_step_that_cannot_fail_is_an_error_as_are_other_mistakes() {
         "cases.yaml:1: set `domain` to one that the rules have: shop",
     );
     assert_error("tests: [{ name: a, steps: [] }]", "cases.yaml:1: this test has no steps");
+    assert_error(
+        "tests:\u{a0}[]",
+        "cases.yaml:1: expected mapping start (this line has a no-break",
+    );
     assert_error("tests: []", "cases.yaml has no tests");
     assert_error("", "cases.yaml has no tests");
     assert_error(RULES, "cases.yaml:2: unknown field `descriptors`");

@@ -19,8 +19,12 @@ impl Problem {
     /// `file:line: message`, above that line. It lacks the leading `error:`.
     pub fn render(&self, file: &str, lines: &[&str]) -> String {
         let number = self.at.line() as usize;
-        let title = format!("{file}:{number}: {}", self.message);
-        let line = lines.get(number.wrapping_sub(1)).map(|line| {
+        let line = lines.get(number.wrapping_sub(1));
+        // It comes with text pasted from a web page, and is invisible.
+        let has_odd_space = line.is_some_and(|line| line.contains('\u{a0}'));
+        let hint = if has_odd_space { " (this line has a no-break space)" } else { "" };
+        let title = format!("{file}:{number}: {}{hint}", self.message);
+        let line = line.map(|line| {
             let offset =
                 |characters| line.char_indices().nth(characters).map_or(line.len(), |it| it.0);
             let column = (self.at.column() as usize).saturating_sub(1);

@@ -10,19 +10,25 @@ use smallvec::{SmallVec, smallvec};
 
 use super::builder::RowBuilder;
 use super::columns::Column;
+use super::layout::{Found, Layout};
 use super::log::LogFormat;
 use crate::tools::simulate::Row;
 
 /// How many keys of an object are remembered.
 const MAX_KEYS: usize = 256;
 
+/// Learning a layout costs more than parsing, so a log that has many learns one only this often.
+const PARSES_PER_LAYOUT: u64 = 64;
+
 /// For each column, the best-matching field so far and its rank.
-type Found<'a> = SmallVec<[Option<(usize, &'a RawValue)>; 8]>;
+type Ranked<'a> = SmallVec<[Option<(usize, &'a str)>; 8]>;
 
 pub struct JsonFormat {
     /// The builder's, and last the one that holds a program's own messages.
     columns: Vec<Column>,
     keys: Keys,
+    layout: Option<Layout>,
+    parses: u64,
     /// The columns that no row has had so far. Logs may leave out empty fields, so a misspelt
     /// name shows only at the end.
     unseen: Vec<usize>,
@@ -34,7 +40,7 @@ impl JsonFormat {
         let mut columns = builder.columns.clone();
         columns.push(Column::optional(&["msg", "message"]));
         let unseen = (0..columns.len()).rev().filter(|&at| columns[at].is_required()).collect();
-        Self { columns, keys: Keys::default(), unseen, has_begun: false }
+        Self { columns, keys: Keys::default(), layout: None, parses: 0, unseen, has_begun: false }
     }
 
     /// A brace alone starts an object that a program printed over many lines.
@@ -56,12 +62,20 @@ impl JsonFormat {
 
     fn fields<'a>(&mut self, line: &'a [u8]) -> anyhow::Result<Found<'a>> {
         let line = str::from_utf8(line).context("not valid UTF-8")?;
+        if let Some(found) = self.layout.as_ref().and_then(|layout| layout.read(line)) {
+            return Ok(found);
+        }
         let mut found = smallvec![None; self.columns.len()];
         let fields = Fields { columns: &self.columns, keys: &mut self.keys, found: &mut found };
         fields.read(line).map_err(|error| {
             let problem = error.to_string().replace("at line 1 column", "at column");
             anyhow!("not a JSON object on one line: {problem}")
         })?;
+        let found: Found = found.into_iter().map(|field| Some(field?.1)).collect();
+        if self.parses.is_multiple_of(PARSES_PER_LAYOUT) {
+            self.layout = Layout::of(line, &found);
+        }
+        self.parses += 1;
         self.unseen.retain(|&column| found[column].is_none());
         Ok(found)
     }
@@ -74,7 +88,7 @@ impl LogFormat for JsonFormat {
         self.has_begun = true;
         let mut cells = SmallVec::<[_; 8]>::new();
         for field in &found[..builder.columns.len()] {
-            cells.push(field.map(|(_, value)| text_of(value)).transpose()?.flatten());
+            cells.push(field.map(text_of).transpose()?.flatten());
         }
         builder.build(|column| cells[column].as_deref().map(str::as_bytes)).map(Some)
     }
@@ -89,9 +103,12 @@ impl LogFormat for JsonFormat {
 struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 
 /// A string's content, or any other value as written, so that numbers lose no digits.
-fn text_of(value: &RawValue) -> serde_json::Result<Option<Cow<'_, str>>> {
-    Ok(match value.get() {
+fn text_of(value: &str) -> serde_json::Result<Option<Cow<'_, str>>> {
+    Ok(match value {
         "null" => None,
+        json if json.starts_with('"') && !json.contains('\\') => {
+            Some(json[1..json.len() - 1].into())
+        }
         json if json.starts_with('"') => Some(serde_json::from_str::<Text>(json)?.0),
         json => Some(json.into()),
     })
@@ -137,7 +154,7 @@ impl Keys {
 struct Fields<'a, 'de> {
     columns: &'a [Column],
     keys: &'a mut Keys,
-    found: &'a mut Found<'de>,
+    found: &'a mut Ranked<'de>,
 }
 
 impl<'de> Fields<'_, 'de> {
@@ -165,14 +182,14 @@ impl<'de> Visitor<'de> for Fields<'_, 'de> {
                 map.next_value::<IgnoredAny>()?;
                 continue;
             }
-            let value: &RawValue = map.next_value()?;
+            let value = map.next_value::<&RawValue>()?.get();
             for &(column, rank) in &*ranks {
                 if found[column].is_none_or(|(best, _)| rank < best) {
                     found[column] = Some((rank, value));
                 }
             }
-            if let Some(keys) = nested.as_mut().filter(|_| value.get().starts_with('{')) {
-                Fields { columns, keys, found }.read(value.get()).map_err(A::Error::custom)?;
+            if let Some(keys) = nested.as_mut().filter(|_| value.starts_with('{')) {
+                Fields { columns, keys, found }.read(value).map_err(A::Error::custom)?;
             }
         }
         Ok(())

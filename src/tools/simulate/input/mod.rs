@@ -5,6 +5,7 @@ mod builder;
 mod columns;
 mod detect;
 mod json;
+mod layout;
 mod lines;
 mod log;
 mod table;

@@ -154,16 +154,15 @@ impl Template {
             }
             _ => 0,
         };
-        // Most fields are a few bytes long, for which a plain loop beats a vector search.
-        for (at, &byte) in rest.iter().enumerate() {
-            if byte != first || !rest[at + 1..].iter().take(others.len()).eq(others) {
+        for at in memchr::memchr_iter(first, rest) {
+            if !others.is_empty() && !rest[at + 1..].starts_with(others) {
                 continue;
             }
             let before = &rest[..at];
             let backslashes = || before.iter().rev().take_while(|&&byte| byte == b'\\').count();
-            let is_escaped = self.has_escapes && byte == b'"' && backslashes() % 2 == 1;
+            let is_escaped = self.has_escapes && first == b'"' && backslashes() % 2 == 1;
             let is_in_list =
-                byte == b' ' && field.kind == Kind::Addresses && before.ends_with(b",");
+                first == b' ' && field.kind == Kind::Addresses && before.ends_with(b",");
             match inside {
                 _ if is_escaped || is_in_list => {}
                 0 => return Some(at),

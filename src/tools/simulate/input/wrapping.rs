@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use serde::Deserialize;
+
 #[derive(Clone, Copy)]
 pub enum Wrapping {
     Prefixes(&'static [Prefix]),
@@ -38,11 +40,6 @@ pub struct Unwrapped<'a> {
     pub is_partial: bool,
 }
 
-#[derive(serde::Deserialize)]
-struct DockerLine {
-    log: String,
-}
-
 impl Wrapping {
     /// Each wrapping that `line` may have, with the text inside.
     pub fn candidates(line: &[u8]) -> Vec<(Self, Cow<'_, [u8]>)> {
@@ -56,8 +53,9 @@ impl Wrapping {
     /// `None` if `line` is not wrapped in this way.
     pub fn unwrap(self, line: &[u8]) -> Option<Unwrapped<'_>> {
         let Self::Prefixes(prefixes) = self else {
-            let line = str::from_utf8(line).ok().filter(|line| line.starts_with(r#"{"log":"#))?;
-            let DockerLine { log } = serde_json::from_str(line).ok()?;
+            // Only the first field is of use.
+            let log = line.strip_prefix(br#"{"log":"#)?;
+            let log = String::deserialize(&mut serde_json::Deserializer::from_slice(log)).ok()?;
             return Some(Unwrapped {
                 is_partial: !log.ends_with('\n'),
                 text: log.into_bytes().into(),

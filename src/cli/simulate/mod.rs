@@ -1,0 +1,178 @@
+//! `tollbar simulate`
+
+mod flags;
+
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, ensure};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+use super::output;
+use crate::algorithm::Algorithm;
+use crate::rules;
+use crate::runtime::clock::micros;
+use crate::source::files::{self, Scan};
+use crate::tools::simulate::{self, Mapping, Options, Pattern, Picture, Rows, Scenario};
+use flags::Flags;
+
+/// Boxed, to keep the enum of subcommands small.
+pub type Args = Box<Flags>;
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let mapping = args.mapping()?;
+    let options = Options {
+        reorder: args.reorder,
+        skip_bad_rows: args.skip_bad_rows,
+        timeout: args.timeout.filter(|timeout| !timeout.is_zero()).map(micros),
+        top: args.top,
+        show_secrets: args.show_secrets,
+    };
+    if args.suggest {
+        let domain = args.domain.as_deref().unwrap_or("edge");
+        let suggest = |rows| simulate::suggest(rows, &mapping, &options, domain, args.refuse);
+        return args.print(&args.with_rows(&mapping, suggest)?);
+    }
+    let mut scenarios = args.file_scenarios()?;
+    scenarios.extend(args.rate_scenarios(&mapping)?);
+    let report =
+        args.with_rows(&mapping, |rows| simulate::run(rows, &mapping, scenarios, &options))?;
+    if let Some(path) = &args.svg {
+        fs::write(path, Picture::of(&report).to_string())
+            .with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    args.print(&report)
+}
+
+impl Flags {
+    fn mapping(&self) -> anyhow::Result<Mapping> {
+        let mut descriptors = self.descriptors.clone();
+        if descriptors.is_empty() {
+            let default = if self.suggest { "remote_address" } else { "traffic:=all" };
+            descriptors.push(default.parse().map_err(anyhow::Error::msg)?);
+        }
+        let cost = self.cost.as_deref().or(self.cost_after.as_deref());
+        let (cost_key, keyed_column) = cost.and_then(|cost| cost.split_once('=')).unzip();
+        if let Some(key) = cost_key {
+            let is_known = descriptors.iter().flat_map(|it| &it.0).any(|(own, _)| own == key);
+            ensure!(is_known, "the cost is for the key `{key}`, which no --descriptor has");
+        }
+        Ok(Mapping {
+            descriptors,
+            log_format: self.log_format.clone(),
+            time_column: self.time.clone(),
+            date_column: self.date.clone(),
+            time_format: self.time_format.clone(),
+            trusted_hops: self.trusted_hops,
+            cost_column: keyed_column.or(cost).map(Into::into),
+            cost_key: cost_key.map(Into::into),
+            cost_is_reported: self.cost_after.is_some(),
+            duration_column: self.duration.clone(),
+            duration_unit: self.duration_unit.map(micros),
+        })
+    }
+
+    fn with_rows<'a, T>(
+        &'a self,
+        mapping: &'a Mapping,
+        work: impl FnOnce(Rows<'a>) -> anyhow::Result<T>,
+    ) -> anyhow::Result<T> {
+        let Some(path) = &self.input else { return work(self.made_rows(mapping)?) };
+        read(path, mapping).and_then(work).with_context(|| match path {
+            _ if path == "-" => "standard input".to_owned(),
+            _ => path.display().to_string(),
+        })
+    }
+
+    fn print(
+        &self,
+        result: &(impl std::fmt::Display + serde::Serialize),
+    ) -> anyhow::Result<ExitCode> {
+        if self.json { output::print_json(result) } else { output::print(result) }?;
+        Ok(ExitCode::SUCCESS)
+    }
+
+    fn file_scenarios(&self) -> anyhow::Result<Vec<Scenario>> {
+        let piped = |path: &&PathBuf| *path == "-";
+        let reads = self.rules.iter().filter(piped).count() * self.algorithm.len().max(1);
+        ensure!(
+            reads + self.input.iter().filter(piped).count() <= 1,
+            "standard input can be read only once: save the rules to a file"
+        );
+        let mut scenarios = Vec::new();
+        for path in &self.rules {
+            let load = |name, options| {
+                let rules = files::load(std::slice::from_ref(path), Scan::Yaml, options)?;
+                Scenario::new(name, rules, self.domain.as_deref())
+            };
+            if self.algorithm.is_empty() {
+                scenarios.push(load(path.display().to_string(), rules::Options::default())?);
+            }
+            for &default_algorithm in &self.algorithm {
+                let name = format!("{} (default {default_algorithm})", path.display());
+                scenarios.push(load(name, rules::Options { default_algorithm })?);
+            }
+        }
+        Ok(scenarios)
+    }
+
+    fn rate_scenarios(&self, mapping: &Mapping) -> anyhow::Result<Vec<Scenario>> {
+        let Some(rate) = &self.rate else { return Ok(Vec::new()) };
+        let algorithms = match (&self.algorithm[..], self.queue) {
+            ([], None) => &[Algorithm::TokenBucket],
+            ([], Some(_)) => &[Algorithm::LeakyBucket],
+            (chosen, _) => chosen,
+        };
+        let sizes = [
+            (Algorithm::TokenBucket, "--burst", self.burst),
+            (Algorithm::LeakyBucket, "--queue", self.queue),
+        ];
+        for (algorithm, flag, size) in sizes {
+            let is_used = size.is_none() || algorithms.contains(&algorithm);
+            ensure!(is_used, "{flag} needs {algorithm} in --algorithm");
+        }
+        let scenario = |&algorithm: &Algorithm| {
+            let size = sizes.iter().find(|size| size.0 == algorithm).and_then(|size| size.2);
+            Scenario::of_rate(rate, algorithm, size, mapping)
+        };
+        algorithms.iter().map(scenario).collect()
+    }
+
+    fn made_rows<'a>(&'a self, mapping: &'a Mapping) -> anyhow::Result<Rows<'a>> {
+        let calls = self.pattern.iter().map(Pattern::calls).fold(0, u64::saturating_add);
+        let bar = progress(Some(calls), "{wide_bar} {human_pos}/{human_len} calls, {eta} left")?;
+        let rows = simulate::make_rows(&self.pattern, self.clients.map_or(1, u64::from), mapping);
+        // Each step of the bar reads the clock, which costs too much for every row.
+        Ok(Box::new(rows.zip(0u64..).map(move |(row, done)| {
+            if done % 4096 == 0 {
+                bar.set_position(done);
+            }
+            row
+        })))
+    }
+}
+
+fn read(path: &Path, mapping: &Mapping) -> anyhow::Result<Rows<'static>> {
+    let (input, length): (Box<dyn io::Read + Send>, _) = if path == "-" {
+        (Box::new(io::stdin()), None)
+    } else {
+        let file = File::open(path)?;
+        let length = Some(file.metadata()?.len()).filter(|&length| length > 0);
+        (Box::new(file), length)
+    };
+    let template = match length {
+        Some(_) => "{wide_bar} {bytes}/{total_bytes}, {eta} left",
+        None => "{spinner} {bytes} read",
+    };
+    simulate::read_rows(progress(length, template)?.wrap_read(input), mapping)
+}
+
+/// Drawn on standard error, if that is a terminal.
+fn progress(length: Option<u64>, template: &str) -> anyhow::Result<ProgressBar> {
+    let bar = length.map_or_else(ProgressBar::no_length, ProgressBar::new);
+    Ok(bar
+        .with_style(ProgressStyle::with_template(template)?)
+        .with_finish(ProgressFinish::AndClear))
+}
