@@ -1,0 +1,30 @@
+//! The flags of the admin listener.
+
+use std::path::PathBuf;
+
+use clap::Args;
+
+use super::values::Secret;
+use crate::net::Endpoint;
+
+#[derive(Debug, Args)]
+pub struct AdminSettings {
+    /// Where the admin page, its API, /rlconfig and /stats are served
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:6070")]
+    pub admin: Endpoint,
+    /// The token that the admin API asks for; off loopback, it shows no client and changes nothing without one
+    #[arg(long, value_name = "TOKEN", conflicts_with = "admin_token_file")]
+    pub admin_token: Option<Secret>,
+    /// Read the admin token from this file
+    #[arg(long, value_name = "PATH")]
+    pub admin_token_file: Option<PathBuf>,
+    /// Serve /rlconfig and /stats to anyone, as upstream does; they show rules' values, with secrets masked
+    #[arg(long)]
+    pub open_stats: bool,
+}
+
+impl AdminSettings {
+    pub fn token(&self) -> anyhow::Result<Option<String>> {
+        Secret::resolve(self.admin_token.as_ref(), self.admin_token_file.as_deref())
+    }
+}
