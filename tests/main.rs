@@ -8,6 +8,7 @@ mod closed_pipe;
 mod deploy;
 mod drop_in;
 mod fuzz;
+mod layers;
 mod real_envoy;
 mod rules;
 mod server;

@@ -1,7 +1,7 @@
 //! Says why a descriptor matches no rule.
 
 use crate::descriptor::Entry;
-use crate::descriptor::text::masked_entries;
+use crate::descriptor::text::escaped_entries;
 use crate::rules::{Ending, RuleSet};
 
 /// Names the nearest rule. `None` if a rule matches, even one without limits.
@@ -15,5 +15,9 @@ pub fn why_unmatched(rules: &RuleSet, domain: &[u8], entries: &[Entry]) -> Optio
     };
     let nearest =
         nearest.map(|rule| format!("; the nearest is `{}` at {}", rule.path, rule.origin));
-    Some(format!("`{}` {problem}{}", masked_entries(entries), nearest.unwrap_or_default()))
+    Some(format!(
+        "`{}` {problem}{}",
+        escaped_entries(&rules.mask(domain, entries).0),
+        nearest.unwrap_or_default()
+    ))
 }

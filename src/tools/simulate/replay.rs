@@ -13,7 +13,7 @@ use super::timeline::Timeline;
 use super::{Mapping, Options, Row, Scenario};
 use crate::algorithm::Micros;
 use crate::descriptor::Entry;
-use crate::descriptor::text::{escaped_entries, masked_entries};
+use crate::descriptor::text::escaped_entries;
 use crate::limiter::{Decision, Descriptor, Request, Status};
 use crate::rules::Rule;
 use crate::telemetry::series::Ruling;
@@ -138,14 +138,18 @@ impl Replay {
     }
 
     pub fn report(self, traffic: Traffic, roster: &Roster, options: &Options) -> Report {
-        let name = if options.show_secrets { escaped_entries } else { masked_entries };
-        let top =
-            self.clients.top(roster, options.top).into_iter().map(|(entries, counts)| {
-                ClientReport { client: name(&entries), scenarios: counts }
-            });
+        // The first scenario's rules say what is secret.
+        let name = |entries: &[Entry]| match self.trials.first().filter(|_| !options.show_secrets) {
+            Some(trial) => escaped_entries(&trial.limiter.rules().mask(&trial.domain, entries).0),
+            None => escaped_entries(entries),
+        };
+        let top = self.clients.top(roster, options.top).into_iter();
+        let top_clients = top
+            .map(|(entries, scenarios)| ClientReport { client: name(&entries), scenarios })
+            .collect();
         let has_early_costs = self.shapes.iter().any(|shape| shape.charging == Charging::AtStart);
         let scenarios = self.trials.into_iter().map(|it| it.into_report(roster, has_early_costs));
-        Report { traffic, top_clients: top.collect(), scenarios: scenarios.collect() }
+        Report { traffic, top_clients, scenarios: scenarios.collect() }
     }
 }
 
