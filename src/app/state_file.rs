@@ -1,12 +1,15 @@
 //! Restores the table at start, and saves it now and then and at shutdown.
 
+use std::fs::{File, TryLockError};
+use std::panic::resume_unwind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, bail};
+use tokio::signal::unix::{SignalKind, signal};
 
 use crate::limiter::Limiter;
 use crate::settings::StoreSettings;
@@ -14,6 +17,7 @@ use crate::store::memory::state_file::{self, LoadError};
 
 /// After each shard, so that calls on the same core are never kept waiting.
 const PAUSE: Duration = Duration::from_micros(500);
+const TRY_LOCK_EVERY: Duration = Duration::from_millis(10);
 
 pub struct StateFile {
     /// Dropping it asks for the last save.
@@ -22,21 +26,63 @@ pub struct StateFile {
 }
 
 impl StateFile {
+    /// Waits until no other process uses the file. Others then wait until [`close`](Self::close).
     pub fn open(settings: &StoreSettings, limiter: &Arc<Limiter>) -> anyhow::Result<Option<Self>> {
         let Some(path) = settings.state_file.clone() else { return Ok(None) };
-        restore(limiter, &path)
+        let lock = lock(&path)
+            .and_then(|lock| restore(limiter, &path).map(|()| lock))
             .with_context(|| format!("cannot use the state file {}", path.display()))?;
         let (running, stop) = mpsc::channel();
         let (limiter, interval) = (limiter.clone(), settings.snapshot_interval);
-        let saver = thread::Builder::new()
-            .name("state-file".into())
-            .spawn(move || keep_saving(&limiter, &path, interval, &stop))?;
+        let saver = thread::Builder::new().name("state-file".into()).spawn(move || {
+            let _held_until_the_last_save = lock;
+            keep_saving(&limiter, &path, interval, &stop)
+        })?;
         Ok(Some(Self { running, saver }))
     }
 
     pub fn close(self) -> anyhow::Result<()> {
         drop(self.running);
-        self.saver.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        self.saver.join().unwrap_or_else(|panic| resume_unwind(panic))
+    }
+}
+
+/// The lock's file is never removed, or two processes could each lock a file of that name.
+fn lock(path: &Path) -> anyhow::Result<File> {
+    let path = state_file::lock_path(path);
+    let file = (File::options().create(true).append(true).open(&path))
+        .with_context(|| format!("{} is not writable", path.display()))?;
+    if try_lock(&file)? {
+        return Ok(file);
+    }
+    // The caller's runtime is blocked meanwhile, so signals need another, on a thread of its own.
+    let waiter = thread::Builder::new().name("state-file-lock".into()).spawn(move || {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        runtime.block_on(wait_for_lock(&file, &path)).map(|()| file)
+    })?;
+    waiter.join().unwrap_or_else(|panic| resume_unwind(panic))
+}
+
+async fn wait_for_lock(file: &File, path: &Path) -> anyhow::Result<()> {
+    let [mut terminate, mut interrupt] =
+        [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
+    tracing::warn!(lock = %path.display(), "waiting for another process to release the state file");
+    while !try_lock(file)? {
+        tokio::select! {
+            () = tokio::time::sleep(TRY_LOCK_EVERY) => continue,
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+        bail!("a signal ended the wait for another process to release it");
+    }
+    Ok(())
+}
+
+fn try_lock(file: &File) -> anyhow::Result<bool> {
+    match file.try_lock() {
+        Ok(()) => Ok(true),
+        Err(TryLockError::WouldBlock) => Ok(false),
+        Err(TryLockError::Error(error)) => Err(error).context("it cannot be locked"),
     }
 }
 
@@ -46,7 +92,7 @@ fn restore(limiter: &Limiter, path: &Path) -> anyhow::Result<()> {
         Err(damage @ LoadError::Damaged(_)) => {
             let kept_as: PathBuf = state_file::keep_aside(path)?;
             let (kept_as, buckets) = (kept_as.display(), limiter.store().table().keys());
-            tracing::error!(%kept_as, buckets, "the state file was restored only in part: {damage}");
+            tracing::error!(%kept_as, buckets, "only the state file's whole blocks were restored: {damage}");
         }
         Err(error) => return Err(error.into()),
     }

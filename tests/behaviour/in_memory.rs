@@ -8,7 +8,7 @@ use tollbar::runtime::clock::Clock;
 use tollbar::store;
 
 use super::world::{DOMAIN, START, Store, World};
-use crate::support::grpc::overriding;
+use crate::support::grpc::{costing, overriding};
 
 const MEMORY: Store = Store(None);
 
@@ -95,4 +95,42 @@ fn the_most_refused_outlast_a_flood_of_others() {
     );
     assert!(clients.len() <= 1_024);
     assert!(world.at(601.0).limiter.most_refused(10).is_empty());
+}
+
+#[test]
+fn a_flood_of_keys_under_one_limit_wipes_no_quota_and_frees_nobody_who_was_refused() {
+    for algorithm in ["token_bucket", "fixed_window", "sliding_window"] {
+        let rules = format!(
+            "[{{key: account, rate_limit: {{rate: 1000000/month, algorithm: {algorithm}}}}},
+              {{key: login, rate_limit: {{rate: 5/hour, algorithm: {algorithm}}}}}]"
+        );
+        // Enough for two shards.
+        let small = store::Options { max_keys: 8_192, replicas: None };
+        let store = store::Store::in_memory(small, Clock::manual(START).into());
+        let world = World::over(store, Options::DEFAULT, &rules);
+        let charge_accounts = |cost| -> Vec<_> {
+            let charge = |account| world.send([costing(&format!("account={account}"), cost)]);
+            (0..100).flat_map(|account| charge(account).remaining()).collect()
+        };
+        assert_eq!(charge_accounts(150_000), [850_000; 100]);
+        assert_eq!(world.tally(6, "login=guesser"), "+++++-");
+        (0..20_000).for_each(|client| ask_quickly(&world, DOMAIN, "login", client));
+
+        assert_eq!(charge_accounts(1), [849_999; 100], "{algorithm}");
+        assert_eq!(world.tally(1, "login=guesser"), "-", "{algorithm}");
+        assert!(world.metrics().sum("tollbar_evictions_total", &[]) > 11_000.0);
+        assert_eq!(world.metrics().sum("tollbar_used_evictions_total", &[]), 0.0, "{algorithm}");
+    }
+}
+
+#[test]
+fn a_metric_says_when_usage_is_lost() {
+    let tiny = store::Options { max_keys: 10, replicas: None };
+    let store = store::Store::in_memory(tiny, Clock::manual(START).into());
+    let world =
+        World::over(store, Options::DEFAULT, "[{key: account, rate_limit: {rate: 1000000/month}}]");
+    for account in 0..13 {
+        assert!(world.send([costing(&format!("account={account}"), 150_000)]).is_ok());
+    }
+    assert_eq!(world.metrics().sum("tollbar_used_evictions_total", &[]), 3.0);
 }

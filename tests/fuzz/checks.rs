@@ -84,16 +84,18 @@ fn typed_descriptor(input: &[u8]) {
     }
 }
 
-/// Reads the input as a file, and as one block of records with a right checksum.
+/// Reads the input as a file, and as one block of records with a right checksum in each version.
 fn state_file(input: &[u8]) {
-    let block = |content: &[u8]| {
-        let framed = [&(content.len() as u32).to_le_bytes(), content].concat();
-        [&framed[..], &crc32fast::hash(&framed).to_le_bytes()].concat()
-    };
     let (times, records) = input.split_at(input.len().min(16));
-    let wrapped =
-        [b"tollbar\n\x01\0\0\0".to_vec(), block(times), block(records), block(&[])].concat();
-    for file in [input, &wrapped] {
+    let wrapped = |version: u32, checksum_mask: u32| {
+        let block = |content: &[u8]| {
+            let framed = [&(content.len() as u32).to_le_bytes(), content].concat();
+            [&framed[..], &(crc32fast::hash(&framed) ^ checksum_mask).to_le_bytes()].concat()
+        };
+        let header = [&b"tollbar\n"[..], &version.to_le_bytes()].concat();
+        [header, block(times), block(records), block(&[])].concat()
+    };
+    for file in [input, &wrapped(1, 0), &wrapped(2, u32::MAX)] {
         let limiter = limiter(load(RULES).unwrap());
         let _ = state_file::read(limiter.store().table(), Now::at(START), file);
         ask_every_rule(&limiter);

@@ -1,21 +1,25 @@
 //! The table of buckets in this process.
 
+mod eviction;
 mod reclaim;
 mod shards;
 mod slot;
 pub mod state_file;
+mod summary;
 #[cfg(test)]
 mod tests;
 
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use super::charges::{Charges, States};
-use crate::algorithm::{Action, Now, OpenReports, Settlement, State, settle};
+use crate::algorithm::{Now, Settlement, State, settle};
 use crate::descriptor::BucketId;
-use crate::telemetry::{Counter, Exposition};
+use crate::telemetry::Exposition;
+pub use eviction::Evictions;
 use shards::{Few, Shards};
 use slot::Slot;
-pub use slot::Summary;
+pub use summary::Summary;
+use summary::summarize;
 
 pub struct Table {
     slots: Shards<Slot>,
@@ -23,13 +27,6 @@ pub struct Table {
     /// Counts new keys; the age of a bucket is how many came after its last use.
     arrivals: AtomicU32,
     pub evictions: Evictions,
-}
-
-/// Buckets dropped from a full table.
-#[derive(Debug, Default)]
-pub struct Evictions {
-    pub exhausted: Counter,
-    pub other: Counter,
 }
 
 impl Table {
@@ -135,34 +132,6 @@ impl Table {
     pub fn write_metrics(&self, page: &mut Exposition) {
         page.gauge("tollbar_keys", "Buckets in the table.").value(self.keys());
         page.gauge("tollbar_max_keys", "The table's cap.").value(self.max_keys);
-        let Evictions { exhausted, other } = &self.evictions;
-        page.counter("tollbar_evictions_total", "Buckets dropped from a full table.")
-            .by("bucket", [("exhausted", exhausted.get()), ("other", other.get())]);
-    }
-}
-
-/// Brings `summaries` in step with the states that `settlement` left.
-#[inline]
-fn summarize(
-    charges: &Charges,
-    settlement: &Settlement,
-    states: &[Option<State>],
-    summaries: &mut [Option<Summary>],
-    now: Now,
-) {
-    for (charge, outcome) in charges.list.iter().zip(&settlement.outcomes) {
-        let (Some(state), summary) = (&states[charge.first], &mut summaries[charge.first]) else {
-            continue;
-        };
-        let mut fresh_at = if outcome.fresh_in > 0 { now.steady + outcome.fresh_in } else { 0 };
-        // Only a new cost may shorten a bucket's life: a slower limit may still count its usage.
-        if !outcome.applied || charge.action == Action::Refund {
-            fresh_at = fresh_at.max(summary.map_or(0, |old| old.fresh_at));
-        }
-        *summary = Some(Summary::new(state, &charge.limit, fresh_at));
-    }
-    for at in charges.list.len()..states.len() {
-        let fresh_at = OpenReports::new(states[at].as_ref(), now.steady).fresh_at();
-        summaries[at] = Some(Summary { fresh_at, used: 0, exhausted: 0 });
+        self.evictions.write_metrics(page);
     }
 }

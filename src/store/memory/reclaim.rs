@@ -1,7 +1,8 @@
-//! Gives room back, a shard at a time: fresh buckets by sweeping, the least used by eviction.
+//! Gives room back, a shard at a time: fresh buckets by sweeping, others by eviction.
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::eviction::victims;
 use super::{Slot, Summary, Table};
 use crate::algorithm::{Micros, State};
 use crate::descriptor::BucketId;
@@ -42,21 +43,12 @@ impl Table {
             if self.keys() + batch <= self.max_keys {
                 return;
             }
-            let mut ranked: Vec<_> = (entries.iter().enumerate())
-                .filter(|(_, (bucket, _))| !spared.contains(bucket))
-                .map(|(at, (_, slot))| (slot.worth(now, arrivals), at))
-                .collect();
-            let victims = batch.max(excess);
-            if victims < ranked.len() {
-                ranked.select_nth_unstable(victims);
-                ranked.truncate(victims);
-            }
-            ranked.sort_unstable_by_key(|&(_, at)| std::cmp::Reverse(at));
-            for &(_, at) in &ranked {
-                let exhausted = entries.swap_remove(at).1.is_exhausted(now);
-                let counter =
-                    if exhausted { &self.evictions.exhausted } else { &self.evictions.other };
-                counter.add(1);
+            let worth = |slot: &Slot| slot.worth(now, arrivals);
+            let mut victims: Vec<_> =
+                victims(entries, spared, worth).take(batch.max(excess)).collect();
+            victims.sort_unstable();
+            for at in victims.into_iter().rev() {
+                self.evictions.count(&entries.swap_remove(at).1, now);
             }
         });
     }

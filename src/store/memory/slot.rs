@@ -1,115 +1,130 @@
-//! A bucket's state in 24 bytes, with what sweeping and eviction must know without the rules.
+//! A key's state and its summary in 24 bytes.
 
-use crate::algorithm::{Bucket, Level, Limit, Micros, Now, Slices, State};
-
-/// `used` for a full bucket. Debt doubles it.
-const FULL: f32 = 32_767.0;
+use super::Summary;
+use crate::algorithm::{Level, Micros, SLIDING_SLICES, Slices, State};
 
 /// With its 16-byte key, a slot must fit 40 bytes for a million keys to stay under 100 MB.
+///
+/// `touched` orders equally used windows by age; a level's stamp already does.
 #[derive(Debug)]
 pub enum Slot {
-    Level {
-        exhausted: u8,
-        used: u16,
-        lasts: f32,
-        stamp: Micros,
-        drops: u64,
-    },
-    Count {
-        exhausted: u8,
-        used: u16,
-        touched: u32,
-        end: Micros,
-        count: u64,
-    },
-    /// Sliding windows, and levels that need more than 64 bits.
-    Boxed {
-        exhausted: u8,
-        used: u16,
-        touched: u32,
-        fresh_at: Micros,
-        state: Box<State>,
-    },
+    /// It is fresh `lasts` after its stamp.
+    Level { exhausted: u8, limit_tag: u16, lasts: f32, stamp: Packed, drops: u64 },
+    /// A fixed window, which is fresh at its end.
+    Count { exhausted: u8, limit_tag: u16, touched: u32, end: Packed, count: u64 },
+    /// A sliding window or open reports with one slice in use. `slice` is its count, and below that
+    /// its age in [`AGE_BITS`].
+    Slice { exhausted: u8, limit_tag: u16, touched: u32, end: Packed, lasts: f32, slice: u32 },
+    /// Several slices, or numbers too large for the others.
+    Boxed { exhausted: u8, limit_tag: u16, touched: u32, fresh_at: Packed, state: Box<State> },
 }
 
 const _: () = assert!(size_of::<Slot>() == 24);
 
-/// What a state means under its limit.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Summary {
-    pub fresh_at: Micros,
-    /// The fraction in use, in units of 1/[`FULL`]. A level's falls evenly to 0 at `fresh_at`.
-    pub used: u16,
-    /// For how many 255ths of the time until `fresh_at` the bucket admits nothing.
-    pub exhausted: u8,
-}
+const AGE_BITS: u32 = 4;
+const _: () = assert!(SLIDING_SLICES <= 1 << AGE_BITS);
 
-impl Summary {
+/// From the top: a time in 53 bits, `has_refused` in one, and `in_use` in ten.
+#[derive(Clone, Copy, Debug)]
+pub struct Packed(u64);
+
+impl Packed {
+    const REFUSED: u64 = 1 << 10;
+    const TIME_SHIFT: u32 = 11;
+    /// In the year 2255.
+    const MAX_TIME: Micros = u64::MAX >> Self::TIME_SHIFT;
+    /// `in_use` keeps its float's exponent and four more bits, so it is exact up to 32, and at most
+    /// 6% low from 1/256 to 2^56.
+    const IN_USE_SHIFT: u32 = 19;
+    const LEAST_IN_USE: u32 = (1.0_f32 / 256.0).to_bits();
+
     #[inline]
-    pub fn new(state: &State, limit: &Limit, fresh_at: Micros) -> Self {
-        let room = limit.in_whole_limit(limit.room()).max(1) as f32;
-        let (in_use, exhausted) = match state {
-            State::Level(level) => {
-                let drops = u64::try_from(level.drops)
-                    .map_or_else(|_| level.drops as f32, |drops| drops as f32);
-                let in_use = drops / limit.period.length() as f32;
-                (in_use, 1.0 - (room - limit.replicas as f32) / in_use)
-            }
-            State::Slices(slices) => {
-                let in_use = slices.total() as f32;
-                (in_use, if in_use >= room { 1.0 } else { 0.0 })
-            }
-        };
-        // Casts saturate, and turn the NaN of an empty level into 0.
-        Self {
-            fresh_at,
-            used: (in_use / room * FULL) as u16,
-            exhausted: (exhausted * 255.0 + 0.99) as u8,
-        }
+    fn new(time: Micros, summary: Summary) -> Self {
+        let in_use =
+            summary.in_use.to_bits().saturating_sub(Self::LEAST_IN_USE) >> Self::IN_USE_SHIFT;
+        let refused = if summary.has_refused { Self::REFUSED } else { 0 };
+        Self(time << Self::TIME_SHIFT | refused | u64::from(in_use).min(Self::REFUSED - 1))
     }
 
-    pub fn at(state: &State, limit: &Limit, now: Now) -> Self {
-        Self::new(state, limit, now.steady + Bucket::new(limit, Some(state), now).fresh_in())
+    fn time(self) -> Micros {
+        self.0 >> Self::TIME_SHIFT
+    }
+
+    fn has_refused(self) -> bool {
+        self.0 & Self::REFUSED != 0
+    }
+
+    fn in_use(self) -> f32 {
+        let in_use = (self.0 % Self::REFUSED) as u32;
+        f32::from_bits((in_use << Self::IN_USE_SHIFT) + Self::LEAST_IN_USE)
     }
 }
+
+/// The lowest goes first among a limit's buckets: those that never refused, then the least used,
+/// then the longest untouched.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Worth(u128);
 
 impl Slot {
-    /// `touched` orders equally used windows by age; a level's stamp already does.
     #[inline]
     pub fn new(state: &State, summary: Summary, touched: u32) -> Self {
-        let Summary { fresh_at, used, exhausted } = summary;
+        let Summary { fresh_at, exhausted, limit_tag, .. } = summary;
+        let pack = |time| Packed::new(time, summary);
         match *state {
-            State::Level(Level { stamp, drops }) if drops <= u64::MAX.into() => {
-                let lasts = (fresh_at.saturating_sub(stamp) as f32).next_up();
-                Self::Level { exhausted, used, lasts, stamp, drops: drops as u64 }
-            }
-            State::Slices(Slices { end, counts })
-                if fresh_at == end && counts[1..].iter().all(|&count| count == 0) =>
+            State::Level(Level { stamp, drops })
+                if stamp <= Packed::MAX_TIME && drops <= u64::MAX.into() =>
             {
-                Self::Count { exhausted, used, touched, end, count: counts[0] }
+                let (lasts, drops) = (rounded_up(fresh_at.saturating_sub(stamp)), drops as u64);
+                return Self::Level { exhausted, limit_tag, lasts, stamp: pack(stamp), drops };
             }
-            _ => Self::Boxed { exhausted, used, touched, fresh_at, state: Box::new(*state) },
+            State::Slices(ref slices @ Slices { end, ref counts }) if end <= Packed::MAX_TIME => {
+                let age = counts.iter().position(|&count| count > 0).unwrap_or(0);
+                let (count, is_alone) = (counts[age], counts[age] == slices.total());
+                if is_alone && age == 0 && fresh_at == end {
+                    return Self::Count { exhausted, limit_tag, touched, end: pack(end), count };
+                }
+                if is_alone && fresh_at >= end && count <= (u32::MAX >> AGE_BITS).into() {
+                    let (end, lasts) = (pack(end), rounded_up(fresh_at - end));
+                    let slice = (count as u32) << AGE_BITS | age as u32;
+                    return Self::Slice { exhausted, limit_tag, touched, end, lasts, slice };
+                }
+            }
+            _ => {}
         }
+        let fresh_at = pack(fresh_at.min(Packed::MAX_TIME));
+        Self::Boxed { exhausted, limit_tag, touched, fresh_at, state: Box::new(*state) }
     }
 
     #[inline]
     pub fn state(&self) -> State {
         match *self {
-            Self::Level { stamp, drops, .. } => State::Level(Level { stamp, drops: drops.into() }),
-            Self::Count { end, count, .. } => State::Slices(Slices::single(end, count)),
+            Self::Level { stamp, drops, .. } => {
+                State::Level(Level { stamp: stamp.time(), drops: drops.into() })
+            }
+            Self::Count { end, count, .. } => State::Slices(Slices::single(end.time(), count)),
+            Self::Slice { end, slice, .. } => {
+                let mut slices = Slices::single(end.time(), 0);
+                slices.counts[slice as usize % (1 << AGE_BITS)] = (slice >> AGE_BITS).into();
+                State::Slices(slices)
+            }
             Self::Boxed { ref state, .. } => **state,
         }
     }
 
+    #[inline]
     pub fn summary(&self) -> Summary {
-        let (exhausted, used, fresh_at) = match *self {
-            Self::Level { exhausted, used, lasts, stamp, .. } => {
-                (exhausted, used, stamp + lasts as Micros)
+        let (exhausted, limit_tag, packed, lasts) = match *self {
+            Self::Level { exhausted, limit_tag, stamp: packed, lasts, .. }
+            | Self::Slice { exhausted, limit_tag, end: packed, lasts, .. } => {
+                (exhausted, limit_tag, packed, lasts as Micros)
             }
-            Self::Count { exhausted, used, end, .. } => (exhausted, used, end),
-            Self::Boxed { exhausted, used, fresh_at, .. } => (exhausted, used, fresh_at),
+            Self::Count { exhausted, limit_tag, end: packed, .. }
+            | Self::Boxed { exhausted, limit_tag, fresh_at: packed, .. } => {
+                (exhausted, limit_tag, packed, 0)
+            }
         };
-        Summary { fresh_at, used, exhausted }
+        let (in_use, has_refused) = (packed.in_use(), packed.has_refused());
+        Summary { fresh_at: packed.time() + lasts, in_use, exhausted, has_refused, limit_tag }
     }
 
     /// How far a level has drained towards fresh, from 0 to 1. Counts stay whole until they lapse.
@@ -117,7 +132,7 @@ impl Slot {
         let fresh_at = self.summary().fresh_at;
         let stamp = match self {
             _ if now >= fresh_at => return 1.0,
-            Self::Level { stamp, .. } => *stamp,
+            Self::Level { stamp, .. } => stamp.time(),
             Self::Boxed { state, .. } if let State::Level(level) = **state => level.stamp,
             _ => return 0.0,
         };
@@ -128,16 +143,32 @@ impl Slot {
         self.drained(now) * 255.0 < f64::from(self.summary().exhausted)
     }
 
-    /// The lowest goes first from a full table: the least used, then the longest untouched.
-    pub fn worth(&self, now: Micros, touches: u32) -> u128 {
-        let used = (f64::from(self.summary().used) + 1.0) * (1.0 - self.drained(now));
+    fn in_use(&self, now: Micros) -> f64 {
+        f64::from(self.summary().in_use) * (1.0 - self.drained(now))
+    }
+
+    /// Whether it holds more than one call of cost 1 leaves behind.
+    pub fn is_used(&self, now: Micros) -> bool {
+        self.summary().has_refused || self.in_use(now) > 1.0
+    }
+
+    pub fn worth(&self, now: Micros, touches: u32) -> Worth {
         let age = match *self {
             Self::Level { .. } => 0,
-            Self::Count { touched, .. } | Self::Boxed { touched, .. } => {
-                touches.wrapping_sub(touched)
-            }
+            Self::Count { touched, .. }
+            | Self::Slice { touched, .. }
+            | Self::Boxed { touched, .. } => touches.wrapping_sub(touched),
         };
         // The bits of non-negative floats sort as the floats do.
-        u128::from(used.to_bits()) << 32 | u128::from(!age)
+        let (has_refused, in_use) = (self.summary().has_refused, self.in_use(now).to_bits());
+        Worth(u128::from(has_refused) << 96 | u128::from(in_use) << 32 | u128::from(!age))
     }
+}
+
+/// A span that a float holds exactly stays as it is, or each refusal would lengthen a bucket's life.
+#[inline]
+fn rounded_up(span: Micros) -> f32 {
+    let lost_bits = (Micros::BITS - span.leading_zeros()).saturating_sub(f32::MANTISSA_DIGITS);
+    let lost = (1 << lost_bits) - 1;
+    ((span + lost) & !lost) as f32
 }
