@@ -95,8 +95,21 @@ impl Active {
     /// Tells a limit's buckets from those of nearly all other limits.
     #[inline]
     pub fn tag(&self, id: SeriesId) -> u16 {
-        // Limits without names share their rule's series.
-        self.series(id).tag.wrapping_add(id.limit as u16)
+        // Limits without names share their rule's series. 0 stands for an unknown limit.
+        self.series(id).tag.wrapping_add(id.limit as u16).max(1)
+    }
+
+    /// Sums a count that is kept by [`tag`](Self::tag) for each domain and rule that has any.
+    pub fn sum_by_name(&self, count: impl Fn(u16) -> u64) -> HashMap<(&str, &str), u64> {
+        let mut sums = HashMap::new();
+        for (rule, limits) in (0..).zip(&self.by_rule) {
+            for (limit, series) in (0..).zip(limits) {
+                if let count @ 1.. = count(self.tag(SeriesId { rule, limit })) {
+                    *sums.entry((&*series.name.domain, &*series.name.rule)).or_default() += count;
+                }
+            }
+        }
+        sums
     }
 
     /// The series for a limit that a request brings. It is that of the rule that it stands in for,

@@ -29,7 +29,7 @@ use crate::runtime::clock::Clock;
 use crate::store::{self, Pending, Settling, Store};
 use crate::telemetry::metrics::Metrics;
 use crate::telemetry::series::Series;
-use crate::telemetry::{Exposition, by_rule};
+use crate::telemetry::{Exposition, by_rule, labels};
 pub use active::Active;
 pub use clients::lifts::{Lift, LiftError, LiftNote, Lifts};
 use holds::Holds;
@@ -261,6 +261,14 @@ impl Limiter {
         }
         page.counter("tollbar_unmatched_total", "Descriptors that no limit applies to.")
             .by("domain", active.iter().flat_map(|active| active.unmatched()));
+        let used_evictions = |tag| self.store.table().evictions.used_under(tag);
+        let help = "Evicted buckets that were in use, by rule.";
+        let mut family = page.counter("tollbar_rule_used_evictions_total", help);
+        for ((domain, rule), count) in
+            active.iter().flat_map(|active| active.sum_by_name(used_evictions))
+        {
+            family.sample(&labels([("domain", domain), ("rule", rule)]), None, count);
+        }
         by_rule::write(&self.all_series(), &mut page);
         page.0
     }

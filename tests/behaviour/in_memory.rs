@@ -133,4 +133,6 @@ fn a_metric_says_when_usage_is_lost() {
         assert!(world.send([costing(&format!("account={account}"), 150_000)]).is_ok());
     }
     assert_eq!(world.metrics().sum("tollbar_used_evictions_total", &[]), 3.0);
+    let by_rule = world.metrics().sum("tollbar_rule_used_evictions_total", &[("rule", "account")]);
+    assert_eq!(by_rule, 3.0);
 }
