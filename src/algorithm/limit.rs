@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::Period;
+use super::{Calendar, Grid, Micros, Period};
 
 /// The largest count, burst or queue. Sums of a few of these stay exact in Lua's doubles.
 pub const MAX_COUNT: u64 = 1 << 50;
@@ -60,11 +60,19 @@ pub struct Limit {
     pub size: Option<u64>,
     /// This process enforces one in this many parts of the limit.
     pub replicas: u32,
+    /// Only a fixed window follows it.
+    pub calendar: Calendar,
 }
 
 impl Limit {
     pub const fn new(algorithm: Algorithm, count: u64, period: Period) -> Self {
-        Self { algorithm, count, period, size: None, replicas: 1 }
+        Self { algorithm, count, period, size: None, replicas: 1, calendar: Calendar::DEFAULT }
+    }
+
+    /// The boundaries of a fixed window, for clocks that read about `wall`.
+    #[inline]
+    pub fn grid(&self, wall: Micros) -> Grid {
+        self.calendar.grid(self.period, wall)
     }
 
     /// This process's part of `amount`: rounded down, but not from something to nothing.

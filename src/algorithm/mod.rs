@@ -6,6 +6,7 @@
 #![deny(clippy::disallowed_methods, clippy::disallowed_types)]
 
 mod bucket;
+mod calendar;
 mod charge;
 mod level;
 mod limit;
@@ -15,12 +16,14 @@ mod settle;
 mod slices;
 #[cfg(test)]
 mod tests;
+mod zone;
 
 pub use bucket::{Bucket, Shortfall, State};
+pub use calendar::{Calendar, Grid};
 pub use charge::{Action, Assumed, Charge, Reporting, Role, link_twins};
 pub use level::Level;
 pub use limit::{Algorithm, Kind, Limit, MAX_COUNT};
-pub use period::{Grid, Period, Unit};
+pub use period::{Period, Unit};
 pub use reports::{OpenReports, REPORT_STEP};
 pub use settle::{ASK_AGAIN_IN, Outcome, Settlement, USUAL_CHARGES, settle};
 pub use slices::{SLIDING_SLICES, Slices, sliding_step};

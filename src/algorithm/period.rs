@@ -1,17 +1,11 @@
-//! How long a limit's period is, and where its fixed windows end.
+//! How long a limit's period is.
 
 use std::fmt;
 
-use jiff::Timestamp;
-use jiff::civil::Date;
-use jiff::tz::Offset;
-
 use super::{MILLISECOND, Micros, SECOND};
 
-const DAY: Micros = 86_400 * SECOND;
-const WEEK: Micros = 7 * DAY;
-/// The Unix epoch fell on a Thursday.
-const FIRST_MONDAY: Micros = 4 * DAY;
+pub(super) const DAY: Micros = 86_400 * SECOND;
+pub(super) const WEEK: Micros = 7 * DAY;
 const MAX_MONTHS: u64 = 120;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,20 +57,6 @@ pub struct Period {
     months: u8,
 }
 
-/// Window boundaries at `origin` plus any whole number of steps.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Grid {
-    pub origin: Micros,
-    pub step: Micros,
-}
-
-impl Grid {
-    /// The time from `now` to the next boundary, above 0.
-    pub fn until_boundary(self, now: Micros) -> Micros {
-        self.step - (now as i64 - self.origin as i64).rem_euclid(self.step as i64) as u64
-    }
-}
-
 impl Period {
     pub const MAX: Self = Self { length: 10 * Unit::Year.length(), months: MAX_MONTHS as u8 };
 
@@ -120,34 +100,10 @@ impl Period {
         (self.length / MILLISECOND) << 8 | self.months as u64
     }
 
-    /// The fixed windows' boundaries. Calendar months vary in length, so their grid holds only
-    /// within twelve days of `wall`, which leaves room for a store whose clock differs.
-    pub fn grid(self, wall: Micros) -> Grid {
-        if self.months == 0 {
-            let origin = if self.length.is_multiple_of(WEEK) { FIRST_MONDAY } else { 0 };
-            return Grid { origin, step: self.length };
-        }
-        let months = i32::from(self.months);
-        let window = months_since_epoch(wall) / months;
-        let [start, end, next_end] = [0, 1, 2].map(|ahead| month_start((window + ahead) * months));
-        if wall - start < end - wall {
-            Grid { origin: start, step: end - start }
-        } else {
-            Grid { origin: end, step: next_end - end }
-        }
+    /// Calendar months, or 0 for a span of constant length.
+    pub(super) const fn months(self) -> u8 {
+        self.months
     }
-}
-
-fn months_since_epoch(wall: Micros) -> i32 {
-    let instant = Timestamp::from_microsecond(wall as i64).unwrap_or(Timestamp::MAX);
-    let date = Offset::UTC.to_datetime(instant);
-    (i32::from(date.year()) - 1970) * 12 + i32::from(date.month()) - 1
-}
-
-fn month_start(months_since_epoch: i32) -> Micros {
-    let (year, month) = (1970 + months_since_epoch / 12, 1 + months_since_epoch % 12);
-    let first = Date::new(year as i16, month as i8, 1).unwrap_or(Date::MAX);
-    first.duration_since(Date::constant(1970, 1, 1)).as_micros() as Micros
 }
 
 /// `second`, `10 seconds`, `month`.

@@ -28,7 +28,7 @@ impl Slices {
     pub(super) fn empty(limit: &Limit, now: Now) -> Self {
         let open_for = match limit.algorithm {
             Algorithm::SlidingWindow => sliding_step(limit) - now.steady % sliding_step(limit),
-            _ => limit.period.grid(now.wall).until_boundary(now.wall),
+            _ => limit.grid(now.wall).until_boundary(now.wall),
         };
         Self::single(now.steady + open_for, 0)
     }

@@ -243,7 +243,10 @@ fn no_refusal_look_or_refund_under_another_limit_frees_more_than_its_cost() {
 fn fixed_windows_follow_the_utc_calendar() {
     let days_left = |multiple, unit, day| {
         let time = START + day * DAY;
-        period(multiple, unit).grid(time).until_boundary(time) / DAY
+        Limit::new(Algorithm::FixedWindow, 1, period(multiple, unit))
+            .grid(time)
+            .until_boundary(time)
+            / DAY
     };
     assert_eq!(days_left(1, Unit::Week, 0), 3);
     assert_eq!([0, 20, 31, 58, 59].map(|day| days_left(1, Unit::Month, day)), [31, 11, 28, 1, 31]);
@@ -253,7 +256,7 @@ fn fixed_windows_follow_the_utc_calendar() {
 
 #[test]
 fn a_calendar_grid_holds_on_a_clock_that_differs_by_days() {
-    let month = period(1, Unit::Month);
+    let month = Limit::new(Algorithm::FixedWindow, 1, period(1, Unit::Month));
     for time in (0..800).map(|day| START + day * DAY + 5) {
         for other in [time - 11 * DAY, time + 11 * DAY] {
             assert_eq!(

@@ -13,6 +13,8 @@ pub enum Part {
     Pattern = 1,
     /// The subnet that holds the value.
     Subnet = 2,
+    /// What a rule matches, where the rule has one bucket for all.
+    Rule = 3,
 }
 
 /// A hash of a domain and its entries. It is the same in every process and release, and it is
@@ -57,12 +59,28 @@ impl std::str::FromStr for DescriptorId {
 pub struct BucketId(pub [u64; 2]);
 
 impl BucketId {
+    /// The bucket of the same client, algorithm and period that limits of one name share.
+    pub fn named(self, tag: NameTag) -> Self {
+        Self([self.0[0], self.0[1] ^ tag.0])
+    }
+
     /// The key of this bucket's [`Kind::OpenReports`](crate::algorithm::Kind).
     ///
-    /// The algorithm and period take the low 49 bits of the second word, and its top byte is for
-    /// the kinds of state that are not buckets.
+    /// The algorithm and period take the low 49 bits of the second word, and a name the low 56. Its
+    /// top byte is for the kinds of state that are not buckets.
     pub fn open_reports(self) -> Self {
         Self([self.0[0], self.0[1] ^ 1 << 56])
+    }
+}
+
+/// 56 bits of the hash of a limit's name. They are part of stored keys.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct NameTag(u64);
+
+impl NameTag {
+    pub fn of(name: &[u8]) -> Self {
+        let hash = blake3::hash(name);
+        Self(u64::from_le_bytes(std::array::from_fn(|at| hash.as_bytes()[at])) >> 8)
     }
 }
 

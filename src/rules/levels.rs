@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::budget::with_key_before;
 use super::compile::Parent;
 use super::patterns::PatternCompiler;
+use super::per_index::PerIndex;
 use super::siblings::Siblings;
 use super::{Rule, RuleSet};
 
@@ -31,6 +32,7 @@ impl RuleSet {
             }
         }
         self.note_stakes();
+        self.per_index = PerIndex::new(self);
     }
 
     /// Tells each level which descriptors its patterns could lead to a refusal.

@@ -3,16 +3,25 @@
 use std::sync::Arc;
 
 use super::durations::parse_unit;
+use super::per::Lineage;
 use super::problems::Problems;
 use super::rate::parse_rate;
 use super::spec::{LimitSpec, Place, Placed};
 use super::{Options, Policy, RuleLimit, Spelling};
-use crate::algorithm::{Algorithm, Limit, MAX_COUNT, Period, Unit};
+use crate::algorithm::{Algorithm, Calendar, Limit, MAX_COUNT, Period, Unit};
 
 /// Each limit costs every call a bucket.
 pub const MAX_LIMITS: usize = 32;
+/// Every refusal carries the message.
+pub const MAX_MESSAGE_BYTES: usize = 4_096;
 
-pub fn compile(specs: &[LimitSpec], options: Options, problems: &mut Problems) -> Policy {
+/// `lineage` is needed only if some limit has `per`.
+pub(super) fn compile(
+    specs: &[LimitSpec],
+    lineage: Option<&Lineage>,
+    options: Options,
+    problems: &mut Problems,
+) -> Policy {
     if let Some(extra) = specs.get(MAX_LIMITS) {
         problems.error(extra.place, format!("a rule may have at most {MAX_LIMITS} limits"));
         return Policy::Exempt;
@@ -21,7 +30,7 @@ pub fn compile(specs: &[LimitSpec], options: Options, problems: &mut Problems) -
     match specs {
         [] => Policy::Exempt,
         [only] if only.unlimited => unlimited(only, problems),
-        _ => Policy::Limits(limits(specs, options, problems)),
+        _ => Policy::Limits(limits(specs, lineage, options, problems)),
     }
 }
 
@@ -51,6 +60,10 @@ fn unlimited(spec: &LimitSpec, problems: &mut Problems) -> Policy {
         ("pacing", place(spec.pacing)),
         ("overdraft", place(spec.overdraft)),
         ("on_store_failure", place(spec.on_store_failure)),
+        ("per", spec.per.as_ref().map(|per| per.place)),
+        ("timezone", place(spec.timezone)),
+        ("starts_on", place(spec.starts_on)),
+        ("message", place(spec.message)),
     ] {
         if let Some(place) = place {
             problems.error(place, format!("`{field}` cannot be used with `unlimited`"));
@@ -65,14 +78,20 @@ fn unlimited(spec: &LimitSpec, problems: &mut Problems) -> Policy {
     Policy::Unlimited { name: spec.name.map(Arc::from) }
 }
 
-fn limits(specs: &[LimitSpec], options: Options, problems: &mut Problems) -> Vec<RuleLimit> {
+fn limits(
+    specs: &[LimitSpec],
+    lineage: Option<&Lineage>,
+    options: Options,
+    problems: &mut Problems,
+) -> Vec<RuleLimit> {
     let mut limits: Vec<(RuleLimit, Place)> = Vec::with_capacity(specs.len());
     for spec in specs {
-        let Some(new) = limit(spec, options, problems) else { continue };
-        let bucket = |limit: &RuleLimit| (limit.limit.algorithm, limit.limit.period);
-        if let Some((old, first)) = limits.iter().find(|(old, _)| bucket(old) == bucket(&new)) {
+        let Some(new) = limit(spec, lineage, options, problems) else { continue };
+        if let Some((old, first)) = limits.iter().find(|(old, _)| old.shares_bucket_with(&new)) {
             let message = "two limits with the same algorithm and period would share one bucket";
-            let advice = if old.shadow == new.shadow {
+            let advice = if new.per.is_some() {
+                ": give each a `name` of its own"
+            } else if old.shadow == new.shadow {
                 ""
             } else {
                 ": give the one in shadow mode another period, such as 100/2min for 50/min"
@@ -84,7 +103,12 @@ fn limits(specs: &[LimitSpec], options: Options, problems: &mut Problems) -> Vec
     limits.into_iter().map(|(limit, _)| limit).collect()
 }
 
-fn limit(spec: &LimitSpec, options: Options, problems: &mut Problems) -> Option<RuleLimit> {
+fn limit(
+    spec: &LimitSpec,
+    lineage: Option<&Lineage>,
+    options: Options,
+    problems: &mut Problems,
+) -> Option<RuleLimit> {
     if spec.unlimited {
         problems.error(spec.place, "`unlimited` cannot be listed with other limits");
         return None;
@@ -93,31 +117,54 @@ fn limit(spec: &LimitSpec, options: Options, problems: &mut Problems) -> Option<
     let algorithm = match spec.algorithm {
         Some(algorithm) => algorithm.value,
         None if spec.queue.is_some() => Algorithm::LeakyBucket,
-        None if spec.burst.is_some() || spelling == Spelling::Rate => Algorithm::TokenBucket,
+        None if spec.burst.is_some() => Algorithm::TokenBucket,
+        None if spec.timezone.or(spec.starts_on).is_some() => Algorithm::FixedWindow,
+        None if spelling == Spelling::Rate => Algorithm::TokenBucket,
         None => options.default_algorithm,
     };
     check_sizes(spec, problems);
+    let per = (spec.per.as_ref().zip(lineage))
+        .map(|(keys, lineage)| Arc::new(lineage.per(&keys.value, spec.name, problems)));
     let (count, period) = rate(spec, problems)?;
     if spec.unreadable {
         // The algorithm may be a guess, and errors that follow from it would mislead.
         return None;
     }
     check_fields_apply(spec, algorithm, problems);
-    check_calendar(spec, algorithm, count, period, problems);
+    check_bare_quota(spec, algorithm, count, period, problems);
     let size = spec.burst.or(spec.queue).map(|size| size.value);
+    let limit = Limit { size, ..Limit::new(algorithm, count, period) };
     Some(RuleLimit {
-        limit: Limit { size, ..Limit::new(algorithm, count, period) },
+        limit: Limit { calendar: calendar(spec, &limit, problems), ..limit },
         name: spec.name.map(Arc::from),
         spelling,
         overdraft: spec.overdraft.map(|overdraft| overdraft.value),
         pacing: spec.pacing.map(|pacing| pacing.value).unwrap_or_default(),
         on_store_failure: spec.on_store_failure.map(|choice| choice.value),
         shadow: spec.shadow_mode,
+        per,
+        message: spec.message.map(|message| message.value.into()),
+    })
+}
+
+fn calendar(spec: &LimitSpec, limit: &Limit, problems: &mut Problems) -> Calendar {
+    let parse = |timezone: Option<Placed<&str>>, starts_on: Option<Placed<&str>>| {
+        Calendar::parse(timezone.map(|it| it.value), starts_on.map(|it| it.value), limit)
+    };
+    parse(spec.timezone, spec.starts_on).unwrap_or_else(|_| {
+        // Each field is read alone, so that each fault is reported at its own place.
+        for (timezone, starts_on) in [(spec.timezone, None), (None, spec.starts_on)] {
+            if let (Some(field), Err(cause)) = (timezone.or(starts_on), parse(timezone, starts_on))
+            {
+                problems.error(field.place, cause);
+            }
+        }
+        Calendar::DEFAULT
     })
 }
 
 /// Whoever writes `1000/month` and no more expects a quota.
-fn check_calendar(
+fn check_bare_quota(
     spec: &LimitSpec,
     algorithm: Algorithm,
     count: u64,
@@ -146,6 +193,10 @@ fn check_sizes(spec: &LimitSpec, problems: &mut Problems) {
         if let Some(size) = size.filter(|size| !(least..=MAX_COUNT).contains(&size.value)) {
             problems.error(size.place, format!("`{field}` must be from {least} to {MAX_COUNT}"));
         }
+    }
+    if let Some(message) = spec.message.filter(|message| message.value.len() > MAX_MESSAGE_BYTES) {
+        problems
+            .error(message.place, format!("`message` may be at most {MAX_MESSAGE_BYTES} bytes"));
     }
 }
 

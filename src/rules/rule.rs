@@ -3,8 +3,10 @@
 use std::fmt;
 use std::sync::Arc;
 
+use super::Per;
 use super::selector::Selector;
 use crate::algorithm::{Algorithm, Limit};
+use crate::descriptor::{BucketId, DescriptorId};
 
 /// A node of the rule tree, with or without limits.
 #[derive(Debug)]
@@ -110,6 +112,10 @@ pub struct RuleLimit {
     pub on_store_failure: Option<OnStoreFailure>,
     /// `shadow_mode` in this limit itself, which then has `rate`. See also [`Rule::shadow`].
     pub shadow: bool,
+    /// Unset, each distinct descriptor has a bucket.
+    pub per: Option<Arc<Per>>,
+    /// The body of the 429 when this limit refuses.
+    pub message: Option<Arc<str>>,
 }
 
 impl RuleLimit {
@@ -123,16 +129,34 @@ impl RuleLimit {
             pacing: Pacing::Hold,
             on_store_failure: None,
             shadow: false,
+            per: None,
+            message: None,
         }
+    }
+
+    /// `client` is from [`client_of`](super::RuleSet::client_of), or else the descriptor's identity.
+    #[inline]
+    pub fn bucket(&self, client: DescriptorId) -> BucketId {
+        let bucket = client.bucket(&self.limit);
+        self.per.as_ref().map_or(bucket, |per| bucket.named(per.tag))
+    }
+
+    /// Whether this and another limit of the same rule would count in one bucket.
+    pub(super) fn shares_bucket_with(&self, other: &Self) -> bool {
+        let [own, other] = [self, other].map(|Self { limit, per, .. }| {
+            (limit.algorithm, limit.period, per.as_ref().map(|per| (&per.depths, per.tag)))
+        });
+        own == other
     }
 
     /// The limit in words: `5 per second, in bursts of up to 20 (token bucket)`.
     pub fn description(&self) -> String {
-        self.numbers_in_words() + if self.shadow { ", in shadow mode" } else { "" }
+        let per = self.per.as_ref().map_or_else(String::new, |per| format!(", {}", per.in_words()));
+        self.numbers_in_words() + &per + if self.shadow { ", in shadow mode" } else { "" }
     }
 
     fn numbers_in_words(&self) -> String {
-        let Limit { algorithm, count, period, size, .. } = self.limit;
+        let Limit { algorithm, count, period, size, calendar, .. } = self.limit;
         let size = size.unwrap_or(count);
         match algorithm {
             _ if count == 0 => "refuses everything".to_owned(),
@@ -147,7 +171,7 @@ impl RuleLimit {
                 )
             }
             Algorithm::FixedWindow => {
-                format!("{count} per {period}, reset at each boundary (fixed window)")
+                format!("{count} per {period}, reset {} (fixed window)", calendar.in_words())
             }
             Algorithm::SlidingWindow => format!("{count} in any {period} (sliding window)"),
         }

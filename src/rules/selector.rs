@@ -83,12 +83,17 @@ impl Selector {
         }
     }
 
+    /// What the rule matches, as it is written in an identity.
+    pub fn pattern(&self) -> SmallVec<[u8; 128]> {
+        let mut pattern = SmallVec::from_slice(&[self.kind as u8]);
+        pattern.extend_from_slice(self.text.as_bytes());
+        pattern
+    }
+
     /// Adds what stands for `entry` in a bucket's identity.
     pub fn identify(&self, entry: &Entry, uses_rate: bool, id: &mut IdBuilder) {
         if self.shared {
-            let mut pattern = SmallVec::<[u8; 128]>::from_slice(&[self.kind as u8]);
-            pattern.extend_from_slice(self.text.as_bytes());
-            return id.push(&entry.key, Part::Pattern, &pattern);
+            return id.push(&entry.key, Part::Pattern, &self.pattern());
         }
         // Only IPv6 addresses and ports have a colon. Other values keep their stored identity.
         let implied = || self.implied_prefix(uses_rate).filter(|_| entry.value.contains(&b':'));

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 use smallvec::SmallVec;
 
+use super::per_index::PerIndex;
 use super::rule::{MetricDetail, Spellings};
 use super::selector::{Selector, path_segment};
 use super::siblings::{Siblings, TooCostly};
@@ -30,6 +31,7 @@ pub struct RuleSet {
     /// The rules under each domain, and under each rule.
     pub(super) top_levels: Vec<Siblings>,
     pub(super) nested_levels: Vec<Siblings>,
+    pub(super) per_index: PerIndex,
     pub(super) warnings: Diagnostics,
 }
 
@@ -129,12 +131,12 @@ impl RuleSet {
     }
 
     /// From the top level down to `rule`.
-    pub(super) fn selectors<'a>(&'a self, rule: &'a Rule) -> impl Iterator<Item = &'a Selector> {
+    pub(super) fn lineage<'a>(&'a self, rule: &'a Rule) -> impl Iterator<Item = &'a Rule> {
         let upward = std::iter::successors(Some(rule), |rule| Some(&self.rules[rule.parent?]));
-        upward
-            .map(|rule| &rule.selector)
-            .collect::<SmallVec<[_; super::MAX_DEPTH]>>()
-            .into_iter()
-            .rev()
+        upward.collect::<SmallVec<[_; super::MAX_DEPTH]>>().into_iter().rev()
+    }
+
+    pub(super) fn selectors<'a>(&'a self, rule: &'a Rule) -> impl Iterator<Item = &'a Selector> {
+        self.lineage(rule).map(|rule| &rule.selector)
     }
 }

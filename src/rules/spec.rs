@@ -79,4 +79,8 @@ pub struct LimitSpec<'a> {
     /// Only beside `rate`.
     pub shadow_mode: bool,
     pub on_store_failure: Option<Placed<OnStoreFailure>>,
+    pub per: Option<Placed<Vec<Placed<&'a str>>>>,
+    pub timezone: Option<Placed<&'a str>>,
+    pub starts_on: Option<Placed<&'a str>>,
+    pub message: Option<Placed<&'a str>>,
 }

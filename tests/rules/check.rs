@@ -63,6 +63,15 @@ fn json_lists_the_rules_under_the_chosen_default_algorithm() {
 }
 
 #[test]
+fn json_has_a_limits_client_calendar_and_message() {
+    let limit = "{rate: 3/week, per: a, timezone: asia/tokyo, starts_on: sun, message: Spent.}";
+    let (_, stdout, _) = run("check --json .", &format!("- {{key: a, rate_limit: {limit}}}"));
+    let limit = &serde_json::from_str::<Value>(&stdout).unwrap()["rules"][0]["limits"][0];
+    assert!(limit["per"][0] == "a" && limit["message"] == "Spent.", "{limit}");
+    assert!(limit["timezone"] == "Asia/Tokyo" && limit["starts_on"] == "Sunday", "{limit}");
+}
+
+#[test]
 fn a_missing_path_is_named_in_both_forms() {
     let (code, _, stderr) = run("check gone.yaml", "");
     assert!(code == 1 && stderr.starts_with("error: cannot read gone.yaml"), "{stderr}");

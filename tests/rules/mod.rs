@@ -2,6 +2,7 @@
 
 mod addresses;
 pub mod ads;
+mod calendar;
 mod check;
 mod cost;
 mod diagnostics;
@@ -10,6 +11,7 @@ mod format;
 mod manifests;
 mod matching;
 mod model;
+mod per;
 mod secrets;
 mod sizes;
 mod surprises;

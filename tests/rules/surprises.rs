@@ -1,6 +1,8 @@
 //! Warnings about rules that cannot do what they seem to.
 
-use super::load;
+use tollbar::rules::{Options, SourceFile, load_as_compat};
+
+use super::{file_of, load};
 
 fn warnings(rules: &str) -> Vec<String> {
     let rules = load(rules);
@@ -68,5 +70,25 @@ fn honest_rules_get_none() {
         "key: k, rate_limit: {unit: month, requests_per_unit: 1000}",
     ] {
         assert_eq!(warnings(&format!("- {{{rule}}}")), [""; 0], "{rule}");
+    }
+}
+
+#[test]
+fn a_rule_that_counts_on_joined_text_is_named_only_in_a_file_of_envoyproxy_ratelimit() {
+    for (rule, is_joined) in [
+        ("key: generic_key_foo, value: bar", true),
+        ("key: generic_key_foo, value: 'b*', rate_limit: {unit: day, requests_per_unit: 1}", true),
+        ("key: generic_key_foo, value: bar, rate_limit: {rate: 1/s}", false),
+        ("key: generic_key_foo", false),
+        ("key: generic_key, value: foo_bar", false),
+        ("key: user_type, value: paid_up", false),
+    ] {
+        let rule = format!("- {{key: user}}\n- {{{rule}}}");
+        let file = SourceFile { name: "f".into(), text: file_of(&rule) };
+        let rules = load_as_compat(&[file], Options::default()).unwrap();
+        let found = &rules.warnings().shown;
+        assert_eq!(found.len(), usize::from(is_joined), "{rule}");
+        assert!(found.iter().all(|it| it.message.contains("`generic_key=foo_...`")));
+        assert!(warnings(&rule).is_empty());
     }
 }

@@ -1,11 +1,16 @@
 //! What can be done only once every rule is known.
 
+use foldhash::HashMap;
+
 use super::Compiler;
 use crate::descriptor::text;
 use crate::rules::diagnostics::Excerpt;
 use crate::rules::problems::Problems;
 use crate::rules::spec::Place;
-use crate::rules::{Diagnostic, Diagnostics, Location, Origin, RuleSet};
+use crate::rules::{Diagnostic, Diagnostics, Location, MatchKind, Origin, RuleSet};
+
+/// Envoy's own descriptor keys whose values people choose, and which are no part of ordinary keys.
+const ENVOY_KEYS: [&str; 3] = ["generic_key", "header_match", "query_match"];
 
 impl Compiler {
     pub fn finish(self) -> Result<RuleSet, Diagnostics> {
@@ -26,6 +31,10 @@ impl Compiler {
             self.set.spread_secrets();
             self.set.index(&self.members, &mut self.patterns);
             self.report_hidden();
+            self.report_unshared();
+            if self.is_compat {
+                self.report_joined();
+            }
         }
         let diagnostics = self.diagnostics(quote);
         if diagnostics.errors > 0 {
@@ -43,6 +52,54 @@ impl Compiler {
             );
             self.problems.current_rule = Some(self.set.rules[hidden].path.clone());
             self.problems.warning(self.places[hidden], message);
+        }
+    }
+
+    /// Limits with one name and `per` are meant to share their usage.
+    fn report_unshared(&mut self) {
+        let mut first_rules = HashMap::default();
+        for (rule, at, per) in self.set.limits_with_per().filter(|(.., per)| !per.keys.is_empty()) {
+            let own = &rule.limits()[at];
+            let Some(name) = &own.name else { continue };
+            let (first, kinds) =
+                first_rules.entry((&rule.domain, name, &per.keys)).or_insert((rule, Vec::new()));
+            let kind = (own.limit.algorithm, own.limit.period);
+            if first.index == rule.index {
+                kinds.push(kind);
+            } else if !kinds.contains(&kind) {
+                let message = format!(
+                    "`{}` is a {} per {} here and a {} per {} at {}, so a client that moves between \
+                     these rules starts afresh: give both one algorithm and period, or two names",
+                    text::escaped(name.as_bytes()),
+                    kind.0,
+                    kind.1,
+                    kinds[0].0,
+                    kinds[0].1,
+                    first.origin
+                );
+                self.problems.current_rule = Some(rule.path.clone());
+                self.problems.warning(self.places[rule.index], message);
+            }
+        }
+    }
+
+    /// envoyproxy/ratelimit compares `key_value`, so it does not matter there at which `_` a rule
+    /// is split. Only a key that starts with one of Envoy's shows that a rule counts on that.
+    fn report_joined(&mut self) {
+        for rule in self.set.rules.iter().filter(|rule| !rule.spellings.rate) {
+            let selector = &rule.selector;
+            let split = |key| Some((key, selector.key.strip_prefix(key)?.strip_prefix('_')?));
+            if matches!(selector.kind, MatchKind::Exact | MatchKind::Wildcard)
+                && let Some((key, rest)) = ENVOY_KEYS.into_iter().find_map(split)
+            {
+                let rest = text::escaped(rest.as_bytes());
+                let message = format!(
+                    "envoyproxy/ratelimit also applies this rule to `{key}={rest}_...`, and tollbar \
+                     does not: if Envoy sends that, write `key: {key}` and start the value with `{rest}_`"
+                );
+                self.problems.current_rule = Some(rule.path.clone());
+                self.problems.warning(self.places[rule.index], message);
+            }
         }
     }
 

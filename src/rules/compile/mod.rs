@@ -9,6 +9,7 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 
 use super::patterns::PatternCompiler;
+use super::per::Lineage;
 use super::problems::Problems;
 use super::rule::{MetricDetail, Spellings};
 use super::selector::{Selector, path_segment};
@@ -33,6 +34,8 @@ pub struct Parent {
 #[derive(Default)]
 pub struct Compiler {
     pub(super) problems: Problems,
+    /// The rules are ones that envoyproxy/ratelimit has served.
+    pub(super) is_compat: bool,
     options: Options,
     sources: Vec<Arc<str>>,
     set: RuleSet,
@@ -106,11 +109,18 @@ impl Compiler {
         let replaces = self.note_names(&spec);
         let above = parent.rule.map(|index| &self.set.rules[index]);
         let index = self.set.rules.len();
+        let domain = &self.set.domains[parent.domain].name;
+        let lineage = spec.limits.iter().any(|limit| limit.per.is_some()).then(|| {
+            let levels = above.into_iter().flat_map(|above| self.set.selectors(above));
+            Lineage::new(domain, levels.chain([&selector]))
+        });
+        let policy =
+            policy::compile(&spec.limits, lineage.as_ref(), self.options, &mut self.problems);
         let mut rule = Rule {
             index,
-            domain: self.set.domains[parent.domain].name.clone(),
+            domain: domain.clone(),
             path,
-            policy: policy::compile(&spec.limits, self.options, &mut self.problems),
+            policy,
             replaces,
             shadow: spec.shadow_mode,
             quota: spec.quota_mode,

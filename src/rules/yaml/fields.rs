@@ -41,6 +41,10 @@ pub const LIMIT: Shape = Shape {
         "overdraft",
         "on_store_failure",
         "shadow_mode",
+        "per",
+        "timezone",
+        "starts_on",
+        "message",
     ],
 };
 pub const REPLACED: Shape = Shape { what: "an item of `replaces`", upstream: &["name"], ours: &[] };

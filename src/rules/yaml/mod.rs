@@ -26,12 +26,14 @@ use tree::Tree;
 
 /// Validates `files` together, and reports every error in them.
 pub fn load(files: &[SourceFile], options: Options) -> Result<RuleSet, Diagnostics> {
-    Loader::default().load(files, options)
+    Loader { compiler: Compiler::new(options), ..Loader::default() }.load(files)
 }
 
-/// The same for files that envoyproxy/ratelimit has served, with a warning where it read less.
+/// The same for files that envoyproxy/ratelimit has served, with a warning where it read them otherwise.
 pub fn load_as_compat(files: &[SourceFile], options: Options) -> Result<RuleSet, Diagnostics> {
-    Loader { warns_of_later_documents: true, ..Loader::default() }.load(files, options)
+    let mut compiler = Compiler::new(options);
+    compiler.is_compat = true;
+    Loader { compiler, ..Loader::default() }.load(files)
 }
 
 #[derive(Default)]
@@ -40,7 +42,6 @@ struct Loader<'a> {
     budget: parse::Budget,
     census: Census,
     quoter: Quoter<'a>,
-    warns_of_later_documents: bool,
     first_manifest: Option<Place>,
 }
 
@@ -48,8 +49,7 @@ struct Loader<'a> {
 type TooLarge = Placed<String>;
 
 impl<'a> Loader<'a> {
-    fn load(mut self, files: &'a [SourceFile], options: Options) -> Result<RuleSet, Diagnostics> {
-        self.compiler = Compiler::new(options);
+    fn load(mut self, files: &'a [SourceFile]) -> Result<RuleSet, Diagnostics> {
         if let Err(error) = self.read_files(files) {
             self.compiler.error(error.place, error.value);
         }
@@ -120,7 +120,7 @@ impl<'a> Loader<'a> {
                 self.compiler.error(whole, message);
                 continue;
             }
-            if self.warns_of_later_documents && number > 0 && manifest::has_rule_fields(document) {
+            if self.compiler.is_compat && number > 0 && manifest::has_rule_fields(document) {
                 let message = "this document applies here, while envoyproxy/ratelimit reads only \
                                a file's first: move it to a file of its own, or delete it";
                 self.compiler.problems.warning(document.place(), message);

@@ -7,7 +7,7 @@ use crate::algorithm::Algorithm;
 use crate::rules::policy::MAX_LIMITS;
 use crate::rules::problems::Problems;
 use crate::rules::spec::{IpPrefixSpec, LimitSpec, Placed, RuleSpec};
-use crate::rules::{Compiler, OnStoreFailure, Pacing, Parent};
+use crate::rules::{Compiler, MAX_DEPTH, OnStoreFailure, Pacing, Parent};
 
 fn open<'a, 'p>(
     node: Node<'a>,
@@ -156,8 +156,27 @@ fn limit<'a>(node: Node<'a>, problems: &mut Problems) -> Option<LimitSpec<'a>> {
             OnStoreFailure::ALL,
             OnStoreFailure::name,
         ),
+        per: per(&mut reader),
+        timezone: reader.text("timezone"),
+        starts_on: reader.text("starts_on"),
+        message: reader.text("message"),
         unreadable: reader.fields.has_errors,
     })
+}
+
+fn per<'a>(reader: &mut Reader<'a, '_>) -> Option<Placed<Vec<Placed<&'a str>>>> {
+    let pair = reader.fields.pair("per")?;
+    let key = |item: Node<'a>| {
+        let text = item.text().filter(|text| !text.is_empty() && !item.is_null())?;
+        Some(item.place().holds(text))
+    };
+    // With more keys than a rule has levels, one of these is wrong already.
+    let keys: Option<_> = pair.value.one_or_many().take(MAX_DEPTH + 1).map(key).collect();
+    if keys.is_none() {
+        let message = "`per` must be a list of keys, or `[]` for one bucket for the whole rule";
+        reader.refuse(pair.name.place(), message.into());
+    }
+    Some(pair.name.place().holds(keys?))
 }
 
 fn replaced<'a>(node: Node<'a>, problems: &mut Problems) -> Option<Placed<&'a str>> {

@@ -15,7 +15,7 @@ pub struct Reader<'a, 'p> {
 }
 
 impl<'a> Reader<'a, '_> {
-    fn refuse(&mut self, place: Place, message: String) {
+    pub fn refuse(&mut self, place: Place, message: String) {
         self.fields.has_errors = true;
         self.problems.error(place, message);
     }

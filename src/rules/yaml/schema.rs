@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::algorithm::{Algorithm, MAX_COUNT};
+use crate::rules::policy::MAX_MESSAGE_BYTES;
 use crate::rules::{OnStoreFailure, Pacing};
 
 /// Editors get the usual spellings. The loader also takes other letter cases and YAML 1.1 forms.
@@ -115,6 +116,29 @@ fn limit() -> Value {
                 "What to do while the shared store cannot be reached.",
                 &OnStoreFailure::ALL.map(OnStoreFailure::name),
             ),
+            "per": {
+                "description": "The keys whose entries identify the bucket. Limits of one name share it across rules. [] is one bucket for the rule.",
+                "type": ["array", "string"],
+                "uniqueItems": true,
+                "items": text("The key of this rule, or of one above it."),
+            },
+            "timezone": {
+                "description": "The IANA time zone of a fixed window's days, weeks, months or years. Defaults to UTC.",
+                "type": "string",
+                "examples": ["America/New_York", "Asia/Tokyo", "Europe/Berlin"],
+            },
+            "starts_on": {
+                "description": "The day of the month (31 is the last), or the weekday, on which a fixed window starts.",
+                "type": ["integer", "string"],
+                "minimum": 1,
+                "maximum": 31,
+                "examples": [17, "Sunday"],
+            },
+            "message": {
+                "description": "The body of the 429 when this limit refuses.",
+                "type": "string",
+                "maxLength": MAX_MESSAGE_BYTES,
+            },
             "name": text("What metrics, refusals and replaces call this limit."),
             "replaces": {
                 "description": "Limits to drop from a request that matches this rule.",

@@ -110,7 +110,7 @@ fn encode_charge(packed: &mut &mut [u8], charge: &Charge, age: usize, clock: &Cl
     });
     let sizes = match limit.algorithm {
         Algorithm::FixedWindow => {
-            let grid = limit.period.grid(clock.now().wall);
+            let grid = limit.grid(clock.now().wall);
             [grid.step, grid.origin, 0, 0]
         }
         Algorithm::SlidingWindow => [sliding_step(limit), 0, age as u64, 0],

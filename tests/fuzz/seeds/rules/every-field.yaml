@@ -16,3 +16,9 @@ descriptors:
     value_to_metric: true
     descriptors:
       - { key: c, value: d, rate_limit: *base }
+  - key: org
+    descriptors:
+      - key: user
+        rate_limit:
+          - { name: monthly, rate: 3/month, per: [org], timezone: America/Havana, starts_on: 31, message: Spent. }
+          - { rate: 9/week, per: [], starts_on: Sunday }
