@@ -21,7 +21,7 @@ pub enum Action {
 pub enum Role {
     Required,
     /// The request is refused if every quota group has a bucket without room.
-    /// A group's charges are adjacent.
+    /// Only optional charges may stand between those of a group.
     Quota(u16),
     Optional,
 }

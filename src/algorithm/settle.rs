@@ -120,16 +120,22 @@ fn binding_wait(
     wait_of: impl Fn(&Outcome) -> Option<Micros>,
 ) -> Option<Micros> {
     const NEVER: Micros = Micros::MAX;
-    let mut outcomes = outcomes.iter();
-    let (mut required, mut first_quota) = (0, None::<Micros>);
-    for group in charges.chunk_by(|left, right| left.role == right.role) {
-        let waits = outcomes.by_ref().take(group.len());
-        let wait = waits.map(|outcome| wait_of(outcome).unwrap_or(NEVER)).fold(0, Micros::max);
-        match group[0].role {
-            Role::Required => required = required.max(wait),
-            Role::Quota(_) => first_quota = Some(first_quota.map_or(wait, |first| first.min(wait))),
-            Role::Optional => {}
+    // The current quota group with its longest wait, and the shortest wait of the groups before it.
+    let (mut required, mut current, mut earlier) = (0, None, NEVER);
+    for (charge, outcome) in charges.iter().zip(outcomes) {
+        let wait = || wait_of(outcome).unwrap_or(NEVER);
+        match (charge.role, &mut current) {
+            (Role::Optional, _) => {}
+            (Role::Required, _) => required = required.max(wait()),
+            (Role::Quota(group), Some((same, longest))) if group == *same => {
+                *longest = wait().max(*longest)
+            }
+            (Role::Quota(group), _) => {
+                let before = current.replace((group, wait()));
+                earlier = before.map_or(earlier, |(_, longest)| earlier.min(longest));
+            }
         }
     }
+    let first_quota = current.map(|(_, longest)| earlier.min(longest));
     Some(required.max(first_quota.unwrap_or(0))).filter(|&wait| wait != NEVER)
 }

@@ -10,6 +10,8 @@ use crate::runtime::clock::wall_time;
 
 /// A sweep visits every shard in this time, one at a time.
 const SWEEP_EVERY: Duration = Duration::from_secs(10);
+/// A change must hold on every replica within a second.
+const READ_SETTINGS_EVERY: Duration = Duration::from_millis(400);
 const CHORES_EVERY: Duration = Duration::from_secs(1);
 
 /// The chores last until the process exits.
@@ -32,12 +34,18 @@ pub fn start(limiter: &Arc<Limiter>, tls: Option<Arc<tls::Acceptor>>) -> std::io
             tls.iter().for_each(|tls| tls.reload());
         }
     });
-    // A task of its own, because it waits for the store.
-    let limiter = limiter.clone();
+    // Tasks of their own, because they wait for the store.
+    let (for_store, for_clients) = (limiter.clone(), limiter.clone());
     tokio::spawn(async move {
         loop {
-            limiter.upkeep().await;
+            for_store.store().upkeep().await;
             tokio::time::sleep(CHORES_EVERY).await;
+        }
+    });
+    tokio::spawn(async move {
+        loop {
+            tokio::time::sleep(READ_SETTINGS_EVERY).await;
+            for_clients.clients().upkeep().await;
         }
     });
     Ok(())

@@ -8,7 +8,7 @@ use foldhash::{HashMap, HashMapExt};
 use smallvec::SmallVec;
 
 use crate::descriptor::Entry;
-use crate::rules::{Domain, Policy, Rule, RuleSet};
+use crate::rules::{Domain, Policy, Rule, RuleLimit, RuleSet};
 use crate::telemetry::Counter;
 use crate::telemetry::series::{Series, SeriesName};
 
@@ -16,11 +16,13 @@ use crate::telemetry::series::{Series, SeriesName};
 const MAX_DETAILED_SERIES: usize = 10_000;
 /// Names a request's own limit, unless that stands in for a rule.
 const OVERRIDE: &str = "(override)";
+/// Names the blocks that operators set.
+const BLOCK: &str = "(block)";
 
 pub struct Active {
     pub rules: RuleSet,
     /// For each rule, one for each limit. An unlimited rule has one, and an exempt rule none.
-    /// After the rules, each domain has one for the limits that requests bring.
+    /// After the rules, each domain has one for the limits that requests bring, and one for blocks.
     by_rule: Vec<SmallVec<[Arc<Series>; 1]>>,
     /// For each domain.
     unmatched: Vec<Arc<Counter>>,
@@ -71,9 +73,14 @@ impl Active {
                     .collect(),
             })
             .collect();
-        let overrides =
-            rules.domains().iter().map(|domain| series(&domain.name, None, &OVERRIDE.into()));
-        by_rule.extend(overrides.map(|series| [series].into()));
+        for domain in rules.domains() {
+            by_rule.push(
+                [OVERRIDE, BLOCK]
+                    .map(|path| series(&domain.name, None, &path.into()))
+                    .into_iter()
+                    .collect(),
+            );
+        }
         let unmatched = (rules.domains().iter())
             .map(|domain| {
                 let old = |old: &Self| {
@@ -120,6 +127,15 @@ impl Active {
         SeriesId { rule: rule as u32, limit: 0 }
     }
 
+    pub fn series_of_blocks(&self, domain: &Domain) -> SeriesId {
+        SeriesId { rule: (self.rules.rules().len() + domain.index) as u32, limit: 1 }
+    }
+
+    /// The rule's limit that a series counts, unless it counts overrides or blocks.
+    pub fn limit(&self, id: SeriesId) -> Option<&RuleLimit> {
+        self.rules.rules().get(id.rule as usize)?.limits().get(id.limit as usize)
+    }
+
     pub fn count_unmatched(&self, domain: usize) {
         self.unmatched[domain].add(1);
     }
@@ -144,10 +160,9 @@ impl Active {
     }
 
     pub fn all_series(&self) -> Vec<Arc<Series>> {
-        let configured = self
-            .distinct
-            .iter()
-            .filter(|series| &*series.name.path != OVERRIDE || !series.is_unused());
+        let configured = self.distinct.iter().filter(|series| {
+            ![OVERRIDE, BLOCK].contains(&&*series.name.path) || !series.is_unused()
+        });
         configured
             .cloned()
             .chain(self.detailed.series.iter().map(|series| series.clone()))
@@ -162,6 +177,11 @@ impl Active {
 }
 
 impl SeriesId {
+    /// Of its limit in the rule's list.
+    pub fn position(self) -> usize {
+        self.limit as usize
+    }
+
     pub fn of(rule: &Rule, limit: usize) -> Self {
         Self { rule: rule.index as u32, limit: limit as u32 }
     }

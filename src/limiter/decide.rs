@@ -102,6 +102,7 @@ fn applied(
         ruling: info.ruling(outcome, all_shadow),
         is_over,
         is_report: outcome.is_report,
+        message: is_over.then(|| active.limit(info.series)?.message.clone()).flatten(),
         reason: info.reason(outcome),
         remaining: if outcome.shortfall.is_some() {
             0

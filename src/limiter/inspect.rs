@@ -1,22 +1,31 @@
 //! Looks at a descriptor's buckets, or empties them, without deciding a request.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 
 use super::Limiter;
+use super::active::Active;
+use super::clients::Setting;
 use super::plan::Plan;
 use super::request::{Descriptor, Error, Request};
-use crate::algorithm::{Bucket, Limit, MAX_WAIT, Micros, OpenReports, Reporting};
+use crate::algorithm::{Algorithm, Bucket, Limit, MAX_WAIT, Micros, OpenReports, Reporting, State};
 use crate::descriptor::DescriptorId;
-use crate::store::Charges;
+use crate::descriptor::text::{escaped, escaped_entries};
 
 /// One bucket now.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct BucketUsage {
+    pub name: Option<Arc<str>>,
+    /// Of the limit in its rule's list.
+    pub position: usize,
     pub limit: Limit,
     /// Debt included.
     pub in_use: u64,
     pub remaining: u64,
     pub fresh_in: Micros,
+    /// Since the Unix epoch: when a fixed window ends, or any other bucket is fresh.
+    pub resets_at: Micros,
     /// Until a call of cost 1 fits; `None` if it never does.
     pub wait: Option<Micros>,
     /// Admitted looks that wait for their report.
@@ -30,52 +39,76 @@ impl Limiter {
         domain: &[u8],
         descriptor: &Descriptor,
     ) -> Result<Option<DescriptorId>, Error> {
-        Ok(self.buckets(domain, descriptor)?.map(|(id, _)| id))
+        let (_, plan) = self.look(domain, descriptor)?;
+        Ok((!plan.infos.is_empty()).then(|| plan.matches[0].id))
     }
 
-    /// One reading for each of the descriptor's limits, in the rule's order. It charges nothing.
+    /// The settings in force that bear on a descriptor, or on the client that its entries name.
+    pub fn settings_for(
+        &self,
+        domain: &[u8],
+        descriptor: &Descriptor,
+    ) -> Result<Vec<Setting>, Error> {
+        let (active, plan) = self.look(domain, descriptor)?;
+        let per = active.rules.limits_per(domain, &descriptor.entries);
+        let mut clients: Vec<_> = plan.infos.iter().map(|info| info.client).collect();
+        clients.extend(per.iter().map(|&(client, ..)| client).chain([plan.matches[0].id]));
+        clients.sort_unstable();
+        clients.dedup();
+        Ok(clients.into_iter().flat_map(|client| self.clients.of(client)).collect())
+    }
+
+    /// One for each of the descriptor's limits, in the rule's order, with this client's settings
+    /// applied. It charges nothing and opens no report.
     pub async fn inspect(
         &self,
         domain: &[u8],
         descriptor: &Descriptor,
     ) -> Result<Vec<BucketUsage>, Error> {
-        let Some((_, mut charges)) = self.buckets(domain, descriptor)? else {
+        let (active, mut plan) = self.look(domain, descriptor)?;
+        if plan.infos.iter().all(|info| info.denial.is_some()) {
             return Ok(Vec::new());
-        };
-        let (states, now) = self.store.read(&mut charges).await.map_err(|_| Error::Store)?;
-        let readings = charges.list.iter().zip(&states).map(|(charge, state)| {
+        }
+        let (states, now) = self.store.read(&mut plan.charges).await.map_err(|_| Error::Store)?;
+        let limits =
+            plan.charges.list.iter().zip(&plan.infos).filter(|(_, info)| info.denial.is_none());
+        let usage = limits.map(|(charge, info)| {
             let reports =
                 states[charge.reports_at as usize].filter(|_| charge.reporting != Reporting::None);
-            let bucket = Bucket::new(&charge.limit, state.as_ref(), now);
+            let bucket = Bucket::new(&charge.limit, states[charge.first].as_ref(), now);
             BucketUsage {
+                name: active.limit(info.series).and_then(|limit| limit.name.clone()),
+                position: info.series.position(),
                 limit: charge.limit,
                 in_use: bucket.in_use(),
                 remaining: bucket.remaining(),
                 fresh_in: bucket.fresh_in(),
+                resets_at: now.wall
+                    + match (charge.limit.algorithm, bucket.state()) {
+                        (Algorithm::FixedWindow, State::Slices(window)) => window.end - now.steady,
+                        _ => bucket.fresh_in(),
+                    },
                 wait: bucket.wait(1, MAX_WAIT),
                 open_reports: OpenReports::new(reports.as_ref(), now.steady).count(),
             }
         });
-        Ok(readings.collect())
+        Ok(usage.collect())
     }
 
     /// Makes the descriptor's buckets fresh, and returns how many it has.
     pub async fn reset(&self, domain: &[u8], descriptor: &Descriptor) -> Result<usize, Error> {
-        let Some((id, charges)) = self.buckets(domain, descriptor)? else { return Ok(0) };
-        self.store.reset(&charges).await.map_err(|_| Error::Store)?;
-        let (domain, descriptor) = (
-            crate::descriptor::text::escaped(domain),
-            crate::descriptor::text::escaped_entries(&self.mask(domain, &descriptor.entries).0),
-        );
-        tracing::warn!(%id, domain, descriptor, "buckets reset");
-        Ok(charges.list.len())
+        let (_, plan) = self.look(domain, descriptor)?;
+        let buckets = plan.infos.iter().filter(|info| info.denial.is_none()).count();
+        if buckets > 0 {
+            self.store.reset(&plan.charges).await.map_err(|_| Error::Store)?;
+            let (id, descriptor) =
+                (plan.matches[0].id, escaped_entries(&self.mask(domain, &descriptor.entries).0));
+            tracing::warn!(%id, domain = escaped(domain), descriptor, "buckets reset");
+        }
+        Ok(buckets)
     }
 
-    fn buckets(
-        &self,
-        domain: &[u8],
-        descriptor: &Descriptor,
-    ) -> Result<Option<(DescriptorId, Charges)>, Error> {
+    fn look(&self, domain: &[u8], descriptor: &Descriptor) -> Result<(Arc<Active>, Plan), Error> {
         let active = self.active().ok_or(Error::NoRules)?;
         let request = Request {
             domain: Bytes::copy_from_slice(domain),
@@ -85,6 +118,6 @@ impl Limiter {
         };
         let mut plan = Plan::default();
         self.planner(&active, &request).fill(&mut plan);
-        Ok((!plan.infos.is_empty()).then(|| (plan.matches[0].id, plan.charges)))
+        Ok((active, plan))
     }
 }

@@ -4,8 +4,9 @@
 //! delay, the [`Store`] settles the charges, [`decide`] makes the answer, and [`record`] counts it.
 
 mod active;
-mod clients;
+pub mod clients;
 mod decide;
+mod denial;
 mod holds;
 mod inspect;
 mod most_refused;
@@ -31,7 +32,7 @@ use crate::telemetry::metrics::Metrics;
 use crate::telemetry::series::Series;
 use crate::telemetry::{Exposition, by_rule, labels};
 pub use active::Active;
-pub use clients::lifts::{Lift, LiftError, LiftNote, Lifts};
+use clients::{Clients, SettingKind};
 use holds::Holds;
 pub use inspect::BucketUsage;
 use most_refused::MostRefused;
@@ -51,7 +52,7 @@ pub struct Limiter {
     active: ArcSwapOption<Active>,
     reload_error: Mutex<Option<String>>,
     holds: Arc<Holds>,
-    lifts: Lifts,
+    clients: Clients,
     most_refused: MostRefused,
 }
 
@@ -74,7 +75,7 @@ impl Limiter {
         let store = Arc::new(store);
         Self {
             holds: Holds::new(options.max_held),
-            lifts: Lifts::new(store.clone()),
+            clients: Clients::new(store.clone()),
             options,
             store,
             metrics: Arc::default(),
@@ -107,8 +108,8 @@ impl Limiter {
         &self.metrics
     }
 
-    pub fn lifts(&self) -> &Lifts {
-        &self.lifts
+    pub fn clients(&self) -> &Clients {
+        &self.clients
     }
 
     pub fn held_calls(&self) -> usize {
@@ -156,12 +157,6 @@ impl Limiter {
         self.most_refused.top(most, self.clock().now().steady)
     }
 
-    /// Call about once a second.
-    pub async fn upkeep(&self) {
-        // During an outage the known lifts stay, each until its end.
-        let ((), _) = tokio::join!(self.store.upkeep(), self.lifts.sync(None));
-    }
-
     pub async fn decide(&self, request: &Request) -> Result<Decision, Error> {
         match self.begin(request, || {})? {
             Deciding::Done(decision) => Ok(decision),
@@ -189,8 +184,8 @@ impl Limiter {
         pacing::bound_holds(&mut plan, &self.holds, request.timeout);
         meanwhile();
         Ok(match self.store.settle(&mut plan.charges, request.timeout) {
-            Settling::Done(settlement) => {
-                Deciding::Done(self.conclude(active, request, &mut plan, &settlement))
+            Settling::Done(mut settlement) => {
+                Deciding::Done(self.conclude(active, request, &mut plan, &mut settlement))
             }
             Settling::Pending(pending) => {
                 Deciding::Waiting(Box::new(Waiting { active: active.clone(), plan, pending }))
@@ -205,8 +200,8 @@ impl Limiter {
     ) -> Result<Decision, Error> {
         let settlement = waiting.pending.finish(&mut waiting.plan.charges).await;
         let settlement = settlement.map_err(|_| Error::Store);
-        let settlement = settlement.inspect_err(|&error| self.recorder().error(error))?;
-        Ok(self.conclude(&waiting.active, request, &mut waiting.plan, &settlement))
+        let mut settlement = settlement.inspect_err(|&error| self.recorder().error(error))?;
+        Ok(self.conclude(&waiting.active, request, &mut waiting.plan, &mut settlement))
     }
 
     #[inline]
@@ -215,8 +210,9 @@ impl Limiter {
         active: &Active,
         request: &Request,
         plan: &mut Plan,
-        settlement: &Settlement,
+        settlement: &mut Settlement,
     ) -> Decision {
+        denial::fill_in_waits(plan, settlement);
         let decision = decide::decision(active, plan, settlement, self.options.shadow);
         self.recorder().request(active, request, plan, settlement, &decision);
         decision
@@ -226,7 +222,7 @@ impl Limiter {
     fn planner<'a>(&'a self, active: &'a Active, request: &'a Request) -> Planner<'a> {
         Planner {
             options: &self.options,
-            lifts: &self.lifts,
+            clients: &self.clients,
             table: self.store.table(),
             active,
             request,
@@ -255,10 +251,13 @@ impl Limiter {
                 "1 while the latest rules could not be loaded.",
                 is_stale.into(),
             ),
-            ("tollbar_lifts", "Lifts in force.", self.lifts.list().len()),
+            ("tollbar_lifts", "Lifts in force.", self.clients.count(SettingKind::Lift)),
         ] {
             page.gauge(name, help).value(value);
         }
+        let settings = SettingKind::ALL.map(|kind| (kind.name(), self.clients.count(kind) as u64));
+        page.gauge("tollbar_client_settings", "Settings in force for single clients.")
+            .by("kind", settings);
         page.counter("tollbar_unmatched_total", "Descriptors that no limit applies to.")
             .by("domain", active.iter().flat_map(|active| active.unmatched()));
         let used_evictions = |tag| self.store.table().evictions.used_under(tag);

@@ -9,9 +9,9 @@ use smallvec::SmallVec;
 
 use super::active::SeriesId;
 use super::holds::Permit;
-use crate::algorithm::{Outcome, Shortfall, USUAL_CHARGES};
+use crate::algorithm::{Micros, Outcome, Shortfall, USUAL_CHARGES};
 use crate::descriptor::DescriptorId;
-use crate::rules::Pacing;
+use crate::rules::{Pacing, RuleLimit};
 use crate::store::Charges;
 use crate::telemetry::series::{Reason, Ruling};
 
@@ -25,6 +25,7 @@ pub struct Plan {
     /// One for each descriptor.
     pub matches: SmallVec<[Match; USUAL_CHARGES]>,
     pub permit: Option<Permit>,
+    pub has_denials: bool,
 }
 
 /// What applies to one descriptor.
@@ -47,6 +48,8 @@ impl Match {
 
 pub struct ChargeInfo {
     pub series: SeriesId,
+    /// Whom this limit counts: the descriptor, or just its entries that the limit is `per`.
+    pub client: DescriptorId,
     pub is_named: bool,
     /// Whether clients must not see this limit, because it is only being tried out.
     pub is_hidden: bool,
@@ -55,11 +58,37 @@ pub struct ChargeInfo {
     pub if_over: Ruling,
     /// Why a leaky bucket's slot may be too far off.
     pub if_too_late: Reason,
-    /// Whether this charge stands for a descriptor that took too long to match.
-    pub is_too_costly: bool,
+    pub denial: Option<Denial>,
+}
+
+/// Why a descriptor is refused whatever its buckets hold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Denial {
+    TooCostly,
+    /// For this much longer, or with no end.
+    Blocked(Option<Micros>),
 }
 
 impl ChargeInfo {
+    #[inline]
+    pub fn new(
+        series: SeriesId,
+        configured: &RuleLimit,
+        client: DescriptorId,
+        if_over: Ruling,
+    ) -> Self {
+        Self {
+            series,
+            client,
+            is_named: configured.name.is_some(),
+            is_hidden: false,
+            pacing: configured.pacing,
+            if_over,
+            if_too_late: Reason::Deadline,
+            denial: None,
+        }
+    }
+
     /// `all_shadow` is `--shadow`.
     #[inline]
     pub fn ruling(&self, outcome: &Outcome, all_shadow: bool) -> Ruling {
@@ -73,7 +102,8 @@ impl ChargeInfo {
     #[inline]
     pub fn reason(&self, outcome: &Outcome) -> Option<Reason> {
         Some(match outcome.shortfall? {
-            _ if self.is_too_costly => Reason::TooCostly,
+            _ if self.denial == Some(Denial::TooCostly) => Reason::TooCostly,
+            _ if self.denial.is_some() => Reason::Blocked,
             Shortfall::Limit => Reason::Limit,
             Shortfall::QueueFull => Reason::QueueFull,
             Shortfall::TooLate => self.if_too_late,

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::active::{Active, SeriesId};
-use super::clients::lifts::Lifts;
+use super::clients::{ClientTerms, Clients, FOREVER, SettingKind};
+use super::denial;
 use super::options::Options;
 use super::plan::{ChargeInfo, Match, Plan};
 use super::request::{Descriptor, Request};
@@ -14,11 +15,11 @@ use crate::descriptor::DescriptorId;
 use crate::rules::{Domain, Found, MatchBudget, OnStoreFailure, Policy, Rule, RuleLimit, Spelling};
 use crate::store::Terms;
 use crate::store::memory::Table;
-use crate::telemetry::series::{Reason, Ruling};
+use crate::telemetry::series::Ruling;
 
 pub struct Planner<'a> {
     pub options: &'a Options,
-    pub lifts: &'a Lifts,
+    pub clients: &'a Clients,
     /// Only to prefetch from.
     pub table: &'a Table,
     pub active: &'a Active,
@@ -31,6 +32,8 @@ enum Matched<'a> {
     Applies(&'a Rule),
     /// The descriptor's own limit stands in for it.
     Replaced(&'a Rule),
+    /// It would, but a limit that was set for this client beats it.
+    Set(&'a Rule),
     /// Matching took too long to tell, and this is the first rule that it might have been.
     TooCostly(&'a Rule),
     Nothing,
@@ -38,7 +41,7 @@ enum Matched<'a> {
 
 impl<'a> Matched<'a> {
     fn applying(self) -> Option<&'a Rule> {
-        if let Self::Applies(rule) = self { Some(rule) } else { None }
+        if let Self::Applies(rule) | Self::Set(rule) = self { Some(rule) } else { None }
     }
 }
 
@@ -60,10 +63,8 @@ impl<'a> Planner<'a> {
         }
         replaced.sort_unstable();
 
-        let is_lifted = self.lifts.covering();
         for (descriptor, &found) in self.request.descriptors.iter().zip(&found) {
-            let matched =
-                self.add_descriptor(plan, domain, descriptor, found, &replaced, &is_lifted);
+            let matched = self.add_descriptor(plan, domain, descriptor, found, &replaced);
             plan.matches.push(matched);
         }
         let has_quotas =
@@ -89,11 +90,19 @@ impl<'a> Planner<'a> {
             Found::NoRule => return Matched::Nothing,
             Found::TooCostly(rule) => return Matched::TooCostly(rule),
         };
-        let has_rate = || rule.limits().iter().any(|limit| limit.spelling == Spelling::Rate);
-        if descriptor.limit.is_none() || has_rate() {
-            Matched::Applies(rule)
-        } else {
-            Matched::Replaced(rule)
+        if descriptor.limit.is_none()
+            || rule.limits().iter().any(|it| it.spelling == Spelling::Rate)
+        {
+            return Matched::Applies(rule);
+        }
+        let is_set = |limit| {
+            let (rules, entries) = (&self.active.rules, &descriptor.entries);
+            let client = rules.client_of(rule, limit, entries);
+            self.clients.terms(client.unwrap_or_else(|| rules.identity(rule, entries))).sets(limit)
+        };
+        match self.clients.has_any() && rule.limits().iter().any(is_set) {
+            true => Matched::Set(rule),
+            false => Matched::Replaced(rule),
         }
     }
 
@@ -105,74 +114,85 @@ impl<'a> Planner<'a> {
         descriptor: &Descriptor,
         found: Matched,
         replaced: &[&Arc<str>],
-        is_lifted: impl Fn(DescriptorId) -> bool,
     ) -> Match {
-        let rule = found.applying();
+        let (rules, entries, rule) = (&self.active.rules, &descriptor.entries, found.applying());
         let cost = descriptor.cost.unwrap_or(self.request.cost.max(1).into());
         // One absurd cost must not wrap a counter.
         let hits = if descriptor.refund { 0 } else { cost.min(u32::MAX.into()) };
         let mut matched = Match { rule: rule.map(|rule| rule.index), hits, ..Match::unmatched() };
-        if let Matched::TooCostly(blamed) = found {
-            matched.id = DescriptorId::of(&self.request.domain, &descriptor.entries);
-            matched.charges = plan.infos.len()..plan.infos.len() + 1;
-            refuse_as_too_costly(plan, blamed, matched.id, is_lifted(matched.id));
-            return matched;
-        }
         let limits = rule.map_or(&[][..], Rule::limits);
-        let added = (descriptor.limit)
-            .filter(|added| limits.iter().all(|limit| limit.limit.period != added.period));
-        if limits.is_empty() && added.is_none() {
+        let added = descriptor.limit.filter(|added| {
+            !matches!(found, Matched::Set(_) | Matched::TooCostly(_))
+                && limits.iter().all(|limit| limit.limit.period != added.period)
+        });
+        let may_be_denied =
+            || matches!(found, Matched::TooCostly(_)) || self.clients.count(SettingKind::Block) > 0;
+        if limits.is_empty() && added.is_none() && !may_be_denied() {
             return matched;
         }
         matched.id = match rule {
-            Some(rule) => self.active.rules.identity(rule, &descriptor.entries),
-            None => DescriptorId::of(&self.request.domain, &descriptor.entries),
+            Some(rule) => rules.identity(rule, entries),
+            None => DescriptorId::of(&self.request.domain, entries),
         };
-        let (is_lifted, first) = (is_lifted(matched.id), plan.infos.len());
+        let terms_of = |client| self.clients.has_any().then(|| self.clients.terms(client));
+        let (own_terms, first) = (terms_of(matched.id), plan.infos.len());
+        let is_lifted = own_terms.as_ref().is_some_and(|terms| terms.is_lifted);
+        let mut blocked_until = own_terms.as_ref().and_then(|terms| terms.blocked_until);
         let enforced_role = match self.is_quota(rule) {
             true => Role::Quota(plan.matches.len() as u16),
             false => Role::Required,
         };
-        let mut add = |configured: &RuleLimit, series| {
-            let is_shadow = configured.shadow || rule.is_some_and(|rule| rule.shadow);
-            let (if_over, role) = match (is_lifted, is_shadow) {
-                (true, _) => (Ruling::Lifted, Role::Optional),
-                (false, true) => (Ruling::Shadow, Role::Optional),
-                (false, false) => (Ruling::OverLimit, enforced_role),
-            };
-            let bucket = matched.id.bucket(&configured.limit);
+        let mut add = |configured: &RuleLimit, series, per: Option<DescriptorId>| {
+            let client = per.unwrap_or(matched.id);
+            let bucket = configured.bucket(client);
             self.table.prefetch_shard(&bucket);
+            let per_terms = per.and_then(terms_of);
+            let terms = if per.is_some() { per_terms.as_ref() } else { own_terms.as_ref() };
+            blocked_until = blocked_until.max(terms.and_then(|terms| terms.blocked_until));
+            let is_shadow = configured.shadow || rule.is_some_and(|rule| rule.shadow);
+            let (if_over, role) =
+                match (is_lifted || terms.is_some_and(|it| it.is_lifted), is_shadow) {
+                    (true, _) => (Ruling::Lifted, Role::Optional),
+                    (false, true) => (Ruling::Shadow, Role::Optional),
+                    (false, false) => (Ruling::OverLimit, enforced_role),
+                };
             let paces = role != Role::Optional && !self.options.shadow;
-            let charge = Charge { role, paces, ..charge(descriptor, cost, configured) };
+            let charge = Charge { role, paces, ..charge(descriptor, cost, configured, terms) };
             plan.charges.push(bucket, charge, self.terms(configured, series));
             plan.infos.push(ChargeInfo {
-                series,
-                is_named: configured.name.is_some(),
                 is_hidden: is_shadow && configured.spelling == Spelling::Rate,
-                pacing: configured.pacing,
-                if_over,
-                if_too_late: Reason::Deadline,
-                is_too_costly: false,
+                ..ChargeInfo::new(series, configured, client, if_over)
             });
         };
-        // An override goes first and shadow limits last, as a quota's charges must be adjacent.
         if let Some(added) = added {
             let limit =
                 Limit::new(self.options.default_algorithm, added.count.into(), added.period);
             let replaced = if let Matched::Replaced(rule) = found { Some(rule) } else { None };
-            add(&RuleLimit::of_override(limit), self.active.series_of_override(domain, replaced));
+            add(
+                &RuleLimit::of_override(limit),
+                self.active.series_of_override(domain, replaced),
+                None,
+            );
         }
-        let is_kept = |limit: &RuleLimit| {
-            limit.name.as_ref().is_none_or(|name| replaced.binary_search(&name).is_err())
-        };
-        for shadow in [false, true] {
-            for (at, limit) in limits.iter().enumerate() {
-                if let Some(rule) = rule.filter(|_| limit.shadow == shadow && is_kept(limit)) {
-                    add(limit, SeriesId::of(rule, at));
-                }
+        for (at, limit) in limits.iter().enumerate() {
+            let is_kept =
+                limit.name.as_ref().is_none_or(|name| replaced.binary_search(&name).is_err());
+            if let Some(rule) = rule.filter(|_| is_kept) {
+                add(limit, SeriesId::of(rule, at), rules.client_of(rule, limit, entries));
             }
         }
         matched.charges = first..plan.infos.len();
+        match (blocked_until, found) {
+            (Some(until), _) => {
+                let wait =
+                    (until != FOREVER).then(|| until.saturating_sub(self.clients.now()).max(1));
+                denial::block(plan, &mut matched, self.active.series_of_blocks(domain), wait);
+            }
+            (None, Matched::TooCostly(blamed)) => {
+                denial::too_costly(plan, &mut matched, blamed, is_lifted)
+            }
+            (None, _) => {}
+        }
         matched
     }
 
@@ -204,36 +224,18 @@ impl<'a> Planner<'a> {
     }
 }
 
-/// Adds a charge that no bucket has room for, with or without a store.
-#[cold]
-fn refuse_as_too_costly(plan: &mut Plan, blamed: &Rule, id: DescriptorId, is_lifted: bool) {
-    let at = blamed.limits().iter().position(|limit| !limit.shadow).unwrap_or(0);
-    let configured = &blamed.limits()[at];
-    let (if_over, role) = if is_lifted {
-        (Ruling::Lifted, Role::Optional)
-    } else {
-        (Ruling::OverLimit, Role::Required)
-    };
-    let charge =
-        Charge { role, paces: false, ..Charge::new(configured.limit, Action::Take, u64::MAX) };
-    plan.charges.push(id.bucket(&configured.limit), charge, Terms::default());
-    plan.infos.push(ChargeInfo {
-        series: SeriesId::of(blamed, at),
-        is_named: configured.name.is_some(),
-        is_hidden: false,
-        pacing: configured.pacing,
-        if_over,
-        if_too_late: Reason::Deadline,
-        is_too_costly: true,
-    });
-}
-
 #[inline]
-fn charge(descriptor: &Descriptor, cost: u64, configured: &RuleLimit) -> Charge {
+fn charge(
+    descriptor: &Descriptor,
+    cost: u64,
+    configured: &RuleLimit,
+    terms: Option<&ClientTerms>,
+) -> Charge {
     let mut limit = configured.limit;
     if let Some(changed) = descriptor.limit.filter(|changed| changed.period == limit.period) {
         limit.count = changed.count.into();
     }
+    terms.inspect(|terms| terms.adjust(configured, &mut limit));
     let overdraws = configured.overdraft.unwrap_or(configured.spelling == Spelling::Upstream);
     let (action, reporting) = match descriptor.cost {
         _ if descriptor.refund => (Action::Refund, Reporting::None),

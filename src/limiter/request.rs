@@ -94,6 +94,14 @@ impl Decision {
         self.verdict == Ruling::OverLimit
     }
 
+    /// The body for a refusal, if the limit to blame has one. It is not for a refusal that only the
+    /// store's absence or the cost of matching caused, of which it would say something untrue.
+    pub fn message(&self) -> Option<&str> {
+        let culprit = self.is_refused().then(|| self.culprit()).flatten()?;
+        let is_own = !matches!(culprit.reason, Some(Reason::Store | Reason::TooCostly));
+        culprit.message.as_deref().filter(|_| is_own)
+    }
+
     /// What the call counts as.
     pub fn result(&self) -> Ruling {
         if self.is_report { Ruling::Report } else { self.verdict }
@@ -144,6 +152,8 @@ pub struct Applied {
     /// Whether the status reads OVER_LIMIT. As in envoyproxy/ratelimit, it does under `--shadow`, and not under `shadow_mode`.
     pub is_over: bool,
     pub is_report: bool,
+    /// The limit's own words for a client that it refuses.
+    pub message: Option<Arc<str>>,
     pub reason: Option<Reason>,
     pub remaining: u64,
     /// Without room, the wait until the request would pass; otherwise until the bucket is fresh.

@@ -33,6 +33,7 @@ pub use census::Census;
 pub use compile::{Compiler, Parent};
 pub use diagnostics::{Diagnostic, Diagnostics, Location, Severity};
 pub use per::Per;
+pub use problems::suggestion;
 pub use rate::parse_rate;
 pub use rule::{OnStoreFailure, Origin, Pacing, Policy, Rule, RuleLimit, Spelling};
 pub use selector::MatchKind;

@@ -45,11 +45,19 @@ pub enum Reason {
     Store,
     /// A value would have taken too long to match against the rules' patterns.
     TooCostly,
+    Blocked,
 }
 
 impl Reason {
-    pub const ALL: [Self; 6] =
-        [Self::Limit, Self::QueueFull, Self::Deadline, Self::MaxHeld, Self::Store, Self::TooCostly];
+    pub const ALL: [Self; 7] = [
+        Self::Limit,
+        Self::QueueFull,
+        Self::Deadline,
+        Self::MaxHeld,
+        Self::Store,
+        Self::TooCostly,
+        Self::Blocked,
+    ];
 
     pub const fn name(self) -> &'static str {
         match self {
@@ -59,6 +67,7 @@ impl Reason {
             Self::MaxHeld => "max_held",
             Self::Store => "store",
             Self::TooCostly => "too_costly",
+            Self::Blocked => "blocked",
         }
     }
 }

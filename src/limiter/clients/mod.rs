@@ -1,3 +1,203 @@
-//! What an operator has set for single clients.
+//! What operators have set for single clients: lifts, limits, grants and blocks.
+//!
+//! Every change is appended to the store's [`Journal`], and every replica reads what is new there.
+//! Each version of a setting has a stamp and the newest wins, so reading a change twice or out of
+//! order does no harm. That makes the rest simple: to refill a store that lost its data, or to
+//! shorten the journal, a replica just appends what it knows.
 
-pub mod lifts;
+#[path = "../../store/journal/mod.rs"]
+pub mod journal;
+mod lift_notes;
+mod record;
+mod resolve;
+mod setting;
+mod sync;
+mod table;
+mod terms;
+
+use std::sync::Arc;
+
+use crate::algorithm::Micros;
+use crate::descriptor::DescriptorId;
+use crate::store::Store;
+use journal::{Journal, JournalError};
+pub use resolve::{Change, Wanted};
+pub use setting::{Effect, FOREVER, Labels, Setting, SettingId, SettingKind};
+use sync::Reader;
+use table::Table;
+pub use terms::ClientTerms;
+
+/// Replicas of earlier versions read the whole list of lifts each second.
+const MAX_LIFTS: usize = 1_000;
+/// About a gigabyte in each replica.
+const MAX_SETTINGS: usize = 5_000_000;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ClientError {
+    #[error("{0}")]
+    Invalid(String),
+    #[error("{0}")]
+    NotFound(String),
+    #[error("{0}")]
+    TooMany(String),
+    #[error(
+        "a setting with no end would be lost at the next restart; give it a duration, or start \
+         tollbar with --state-file or --store"
+    )]
+    NotDurable,
+    #[error("the store is unavailable, and nothing was changed")]
+    Unchanged,
+    #[error(
+        "the outcome is unknown: the change was sent and not confirmed, so it may still take \
+         effect; repeating it is safe"
+    )]
+    OutcomeUnknown,
+}
+
+/// What a setting does to the one with its id.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Difference {
+    Added,
+    Changed,
+    Unchanged,
+}
+
+pub struct Clients {
+    store: Arc<Store>,
+    pub journal: Arc<Journal>,
+    table: Table,
+    /// Whoever holds it is the table's one writer.
+    reader: tokio::sync::Mutex<Reader>,
+}
+
+impl Clients {
+    pub fn new(store: Arc<Store>) -> Self {
+        let journal = Journal::new(store.clock().clone());
+        Self { store, journal, table: Table::default(), reader: Default::default() }
+    }
+
+    /// The steady clock, on which settings end.
+    pub fn now(&self) -> Micros {
+        self.store.clock().now().steady
+    }
+
+    /// Whether any setting could bear on a decision.
+    #[inline]
+    pub fn has_any(&self) -> bool {
+        SettingKind::ALL.into_iter().any(|kind| self.count(kind) > 0)
+    }
+
+    #[inline]
+    pub fn count(&self, kind: SettingKind) -> usize {
+        self.table.count(Some(kind))
+    }
+
+    #[inline]
+    pub fn terms(&self, client: DescriptorId) -> ClientTerms {
+        let mut terms = ClientTerms::default();
+        self.table.visit(client, |setting| {
+            if setting.until == FOREVER || self.now() < setting.until {
+                terms.add(setting);
+            }
+        });
+        terms
+    }
+
+    /// One client's settings in force.
+    pub fn of(&self, client: DescriptorId) -> Vec<Setting> {
+        let (now, mut settings) = (self.now(), Vec::new());
+        self.table.visit(client, |setting| {
+            settings.extend(setting.is_in_force(now).then(|| setting.clone()))
+        });
+        settings
+    }
+
+    /// The settings in force that pass `test`, in order of their ids, from after `after`. With a
+    /// million it takes a while, so keep it off the workers.
+    pub fn list<'a>(
+        &'a self,
+        after: Option<SettingId>,
+        test: impl Fn(&Setting) -> bool + 'a,
+    ) -> impl Iterator<Item = Setting> + 'a {
+        let now = self.now();
+        self.table.scan(after, move |setting| setting.is_in_force(now) && test(setting))
+    }
+
+    /// The lifts in force, the soonest to end first.
+    pub fn lifts(&self) -> Vec<Setting> {
+        let (now, mut lifts) = (self.now(), self.table.lifts());
+        lifts.retain(|lift| lift.is_in_force(now));
+        lifts.sort_by_key(|lift| (lift.until, lift.id));
+        lifts
+    }
+
+    fn in_force(&self, id: SettingId) -> Option<Setting> {
+        self.table.get(id).filter(|setting| setting.is_in_force(self.now()))
+    }
+
+    /// What [`set`](Self::set) would do, as far as this replica knows.
+    pub fn difference(&self, new: &Setting) -> Difference {
+        match self.in_force(new.id) {
+            None => Difference::Added,
+            // A grant's end is worked out anew each time, and may differ by a moment.
+            Some(old) if old.effect == new.effect && old.kind() == Some(SettingKind::Grant) => {
+                Difference::Unchanged
+            }
+            // Once someone has set by hand what an import made, no import may prune it.
+            Some(old) if old.is_like(new) && (new.is_imported || !old.is_imported) => {
+                Difference::Unchanged
+            }
+            Some(_) => Difference::Changed,
+        }
+    }
+
+    /// Puts settings from [`resolve`](Self::resolve) in force on every replica. They are on disk or
+    /// in the store when it returns.
+    pub async fn set(&self, settings: Vec<Setting>) -> Result<Vec<Difference>, ClientError> {
+        let mut reader = self.reader.lock().await;
+        self.catch_up(&mut reader).await.map_err(|_| ClientError::Unchanged)?;
+        let differences: Vec<_> = settings.iter().map(|setting| self.difference(setting)).collect();
+        let all = || settings.iter().zip(&differences);
+        let added =
+            || all().filter(|(_, it)| **it == Difference::Added).map(|(setting, _)| setting.kind());
+        if self.lifts().len() + added().filter(|&kind| kind == Some(SettingKind::Lift)).count()
+            > MAX_LIFTS
+        {
+            let cure = "set a higher limit for these clients instead";
+            return Err(ClientError::TooMany(format!(
+                "at most {MAX_LIFTS} lifts may be in force; {cure}"
+            )));
+        }
+        if self.table.total() - self.table.count(None) + added().count() > MAX_SETTINGS {
+            return Err(ClientError::TooMany(format!(
+                "at most {MAX_SETTINGS} settings may be in force"
+            )));
+        }
+        let changed =
+            settings.into_iter().zip(&differences).filter(|(_, it)| **it != Difference::Unchanged);
+        self.publish(&mut reader, changed.map(|(setting, _)| setting).collect()).await?;
+        Ok(differences)
+    }
+
+    /// Ends these settings on every replica, and returns those that were in force.
+    pub async fn remove(&self, ids: &[SettingId]) -> Result<Vec<Setting>, ClientError> {
+        let mut reader = self.reader.lock().await;
+        self.catch_up(&mut reader).await.map_err(|_| ClientError::Unchanged)?;
+        let removed: Vec<_> = ids.iter().filter_map(|&id| self.in_force(id)).collect();
+        self.publish(
+            &mut reader,
+            removed.iter().map(|setting| setting.ended(self.now())).collect(),
+        )
+        .await?;
+        Ok(removed)
+    }
+}
+
+impl From<JournalError> for ClientError {
+    fn from(error: JournalError) -> Self {
+        match error {
+            JournalError::Unchanged => Self::Unchanged,
+            JournalError::OutcomeUnknown => Self::OutcomeUnknown,
+        }
+    }
+}

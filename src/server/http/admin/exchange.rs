@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 use serde_json::json;
 
 use crate::descriptor::pairs::Pairs;
-use crate::limiter::{self, Active, Descriptor, LiftError, Limiter};
+use crate::limiter::{self, Active, Descriptor, Limiter, clients::ClientError};
 use crate::server::messages::request::BODY_TIMEOUT;
 
 /// Room for the largest header that Envoy passes on, with every byte escaped.
@@ -58,13 +58,16 @@ impl From<limiter::Error> for Failure {
     }
 }
 
-impl From<LiftError> for Failure {
-    fn from(error: LiftError) -> Self {
-        match error {
-            LiftError::Duration => Self::bad_request(error),
-            LiftError::TooMany => Self::new(StatusCode::CONFLICT, error),
-            LiftError::Store(_) => limiter::Error::Store.into(),
-        }
+impl From<ClientError> for Failure {
+    fn from(error: ClientError) -> Self {
+        let status = match error {
+            ClientError::Invalid(_) => StatusCode::BAD_REQUEST,
+            ClientError::NotFound(_) => StatusCode::NOT_FOUND,
+            ClientError::TooMany(_) | ClientError::NotDurable => StatusCode::CONFLICT,
+            ClientError::Unchanged => StatusCode::SERVICE_UNAVAILABLE,
+            ClientError::OutcomeUnknown => StatusCode::GATEWAY_TIMEOUT,
+        };
+        Self::new(status, error)
     }
 }
 

@@ -135,12 +135,8 @@ impl Explanation {
         };
         match limiter.inspect(rule.domain.as_bytes(), &pairs.0.clone().into()).await {
             Ok(readings) => {
-                for (shown, RuleLimit { limit, .. }) in summary.limits.iter_mut().zip(rule.limits())
-                {
-                    // Not by position: `replaces`, or a reload just now, may have dropped a limit.
-                    let reading = readings.iter().find(|BucketUsage { limit: read, .. }| {
-                        (read.algorithm, read.period) == (limit.algorithm, limit.period)
-                    });
+                for (at, shown) in summary.limits.iter_mut().enumerate() {
+                    let reading = readings.iter().find(|usage| usage.position == at);
                     shown.bucket = reading.map(BucketState::from);
                 }
                 if let Some(replicas @ 2..) = readings.first().map(|read| read.limit.replicas) {
@@ -153,8 +149,8 @@ impl Explanation {
             self.notes.push("The server runs with --shadow, so it refuses nothing.".into());
         }
         let id = rules.identity(rule, &pairs.0);
-        self.lift =
-            limiter.lifts().list().into_iter().find(|lift| lift.id == id).map(LiftSummary::from);
+        let lift = limiter.clients().lifts().into_iter().find(|lift| lift.id.client == id);
+        self.lift = lift.map(|lift| LiftSummary::new(&lift, limiter.clients().now()));
     }
 }
 
@@ -254,7 +250,7 @@ impl From<&Rule> for RuleSummary {
 
 impl From<&BucketUsage> for BucketState {
     fn from(
-        &BucketUsage { limit, in_use, remaining, fresh_in, wait, open_reports }: &BucketUsage,
+        &BucketUsage { limit, in_use, remaining, fresh_in, wait, open_reports, .. }: &BucketUsage,
     ) -> Self {
         let in_millis = |span: Micros| span.div_ceil(MILLISECOND);
         let (room, fresh_in_ms, wait_ms) = (limit.room(), in_millis(fresh_in), wait.map(in_millis));

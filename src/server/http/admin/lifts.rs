@@ -6,16 +6,20 @@ use axum::Json;
 use axum::extract::State;
 use serde::{Deserialize, Serialize};
 
-use super::exchange::{Failure, JsonBody, Reply, Subject};
-use crate::algorithm::MILLISECOND;
+use super::exchange::{Failure, JsonBody, Reply, Subject, rules_in_force};
+use crate::algorithm::{MILLISECOND, Micros};
 use crate::descriptor::DescriptorId;
 use crate::descriptor::pairs::Pairs;
-use crate::descriptor::text::escaped;
-use crate::limiter::{Lift, LiftError, LiftNote, Limiter};
+use crate::limiter::Limiter;
+use crate::limiter::clients::{self, Labels, Setting, SettingId, Wanted};
 use crate::rules::durations::{self, in_words, rounded_up};
 
-/// In characters. Every replica reads every reason each second.
-const MAX_REASON: usize = 200;
+#[derive(Debug, Serialize, Deserialize)]
+pub struct LiftNote {
+    pub domain: String,
+    pub descriptor: String,
+    pub reason: String,
+}
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct LiftSummary {
@@ -27,14 +31,20 @@ pub struct LiftSummary {
     pub left: String,
 }
 
-impl From<Lift> for LiftSummary {
-    fn from(Lift { id, left, note }: Lift) -> Self {
-        let left_ms = left.as_millis() as u64;
+impl LiftSummary {
+    pub fn new(lift: &Setting, now: Micros) -> Self {
+        let Labels { domain, descriptor, reason, .. } = lift.labels();
+        let note = LiftNote {
+            domain: domain.into(),
+            descriptor: descriptor.into(),
+            reason: reason.into(),
+        };
+        let left = lift.until.saturating_sub(now);
         Self {
-            id: id.to_string(),
+            id: lift.id.to_string(),
             note,
-            left_ms,
-            left: in_words(rounded_up(left_ms * MILLISECOND)),
+            left_ms: left / MILLISECOND,
+            left: in_words(rounded_up(left)),
         }
     }
 }
@@ -81,7 +91,8 @@ impl Change {
 }
 
 pub(super) async fn list(State(limiter): State<Arc<Limiter>>) -> Json<LiftList> {
-    Json(LiftList { lifts: limiter.lifts().list().into_iter().map(LiftSummary::from).collect() })
+    let (lifts, now) = (limiter.clients().lifts(), limiter.clients().now());
+    Json(LiftList { lifts: lifts.iter().map(|lift| LiftSummary::new(lift, now)).collect() })
 }
 
 pub(super) async fn lift(
@@ -90,18 +101,22 @@ pub(super) async fn lift(
 ) -> Reply<LiftSummary> {
     let left = durations::parse(change.duration.as_deref().unwrap_or_default())
         .map_err(|cause| Failure::bad_request(format!("`for`: {cause}")))?;
-    let reason = change.reason.as_deref().unwrap_or_default().trim();
-    if reason.chars().count() > MAX_REASON {
-        return Err(Failure::bad_request(format!("a reason has at most {MAX_REASON} characters")));
-    }
     let (id, subject) = change.target(&limiter)?;
     let Subject { domain, pairs } = subject.map_or_else(|| refused_client(&limiter, id), Ok)?;
-    let [domain, descriptor, reason] =
-        [&domain, &limiter.mask(domain.as_bytes(), &pairs.0).to_string(), reason]
-            .map(|text| escaped(text.as_bytes()));
-    let lift = Lift { id, left, note: LiftNote { domain, descriptor, reason } };
-    limiter.lifts().add(lift.clone()).await?;
-    Ok(Json(lift.into()))
+    let reason = change.reason.unwrap_or_default();
+    let (entries, client, lasts) = (pairs.0, Some(id), Some(left));
+    let change = clients::Change {
+        domain,
+        entries,
+        client,
+        wanted: Wanted::Lift,
+        lasts,
+        reason,
+        is_imported: false,
+    };
+    let lift = limiter.clients().resolve(&rules_in_force(&limiter)?.rules, &change).await?;
+    limiter.clients().set(vec![lift.clone()]).await?;
+    Ok(Json(LiftSummary::new(&lift, limiter.clients().now())))
 }
 
 /// An id reaches clients that a descriptor cannot: very long ones, and those with their own limit.
@@ -116,7 +131,7 @@ pub(super) async fn revoke(
     JsonBody(change): JsonBody<Change>,
 ) -> Reply<Revoked> {
     let (id, _) = change.target(&limiter)?;
-    if limiter.lifts().revoke(id).await.map_err(LiftError::from)? {
+    if !limiter.clients().remove(&[SettingId::of_lift(id)]).await?.is_empty() {
         Ok(Json(Revoked { id: id.to_string() }))
     } else {
         Err(Failure::not_found("no such lift is in force"))

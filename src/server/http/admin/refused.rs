@@ -18,7 +18,7 @@ pub async fn list(State(limiter): State<Arc<Limiter>>) -> Json<Value> {
 }
 
 fn clients(limiter: &Limiter) -> Value {
-    let (now, lifts) = (limiter.clock().now().steady, limiter.lifts().list());
+    let (now, lifts) = (limiter.clock().now().steady, limiter.clients().lifts());
     let describe = |client: RefusedClient| {
         let pairs = Pairs(client.entries);
         json!({
@@ -28,7 +28,7 @@ fn clients(limiter: &Limiter) -> Value {
             "descriptor": pairs.to_string(),
             "masked": limiter.mask(client.series.name.domain.as_bytes(), &pairs.0).to_string(),
             "is_cut": client.is_cut,
-            "is_lifted": lifts.iter().any(|lift| lift.id == client.id),
+            "is_lifted": lifts.iter().any(|lift| lift.id.client == client.id),
             "refusals": client.refusals,
             "last_refused_ms_ago": now.saturating_sub(client.last_refused) / MILLISECOND,
         })

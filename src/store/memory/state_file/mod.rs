@@ -1,6 +1,6 @@
 //! The state file, which carries the table over a restart. `docs/state-file.md` gives the format.
 
-mod blocks;
+pub mod blocks;
 mod records;
 
 use std::fs::{self, File};
@@ -21,7 +21,7 @@ const UNFINISHED: &str = ".tmp";
 const SYNC_EVERY_BYTES: usize = 2 << 20;
 
 #[derive(Clone, Copy)]
-enum Version {
+pub enum Version {
     One = 1,
     Two = 2,
 }
@@ -61,12 +61,24 @@ impl From<io::Error> for LoadError {
 
 /// Replaces `path` atomically. `pause` runs between shards, with no lock held.
 pub fn save(table: &Table, clock: &Clock, path: &Path, pause: impl FnMut()) -> io::Result<()> {
+    replace(path, |output| write(table, clock.now(), output, pause))
+}
+
+/// Puts what `write` writes in the place of `path`, whole or not at all, and on disk.
+pub fn replace(
+    path: &Path,
+    write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> io::Result<()> {
     let unfinished = with_suffix(path, UNFINISHED);
-    let file = Steady { file: File::create(&unfinished)?, unsynced: 0 };
-    let mut file = BufWriter::new(file);
-    write(table, clock.now(), &mut file, pause)?;
+    let mut file = BufWriter::new(Steady { file: File::create(&unfinished)?, unsynced: 0 });
+    write(&mut file)?;
     file.into_inner().map_err(io::IntoInnerError::into_error)?.file.sync_all()?;
     fs::rename(&unfinished, path)?;
+    sync_folder(path)
+}
+
+/// A new file is on disk only once its folder is.
+pub fn sync_folder(path: &Path) -> io::Result<()> {
     let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
     File::open(folder.unwrap_or(".".as_ref()))?.sync_all()
 }
@@ -120,7 +132,7 @@ pub fn lock_path(path: &Path) -> PathBuf {
     with_suffix(path, ".lock")
 }
 
-fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
+pub fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
     let mut name = path.as_os_str().to_owned();
     name.push(suffix);
     name.into()
