@@ -146,6 +146,8 @@ static_resources:
               - endpoint:
                   address:
                     socket_address: { address: 127.0.0.1, port_value: 8081 }
+      # Round robin can send all of a client's looks to one replica, and all its costs to another.
+      lb_policy: RANDOM
       connect_timeout: 0.25s
       typed_extension_protocol_options:
         envoy.extensions.upstreams.http.v3.HttpProtocolOptions:

@@ -3,6 +3,7 @@
 mod grpcurl;
 mod limits;
 mod pacing;
+mod replicas;
 mod resilience;
 
 use crate::support::{Backend, Envoy, EnvoyConfig, Tollbar, repo_file};
