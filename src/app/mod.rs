@@ -101,8 +101,10 @@ async fn serve(settings: &Settings) -> anyhow::Result<()> {
             http::connection::serve(routes.clone(), stream, peer, load)
         });
     };
-    serve_http(http_listener, workers.balancer(), public::routes(responder, health.watch()));
-    let mut stats = pages::routes(limiter.clone());
+    let public_routes = public::routes(responder, health.watch(), settings.tls.allows_json());
+    serve_http(http_listener, workers.balancer(), public_routes);
+    let sanitize_dots = settings.stats.sanitize_stat_dots;
+    let mut stats = pages::routes(limiter.clone(), sanitize_dots);
     if !listeners.admin.open_stats {
         stats = admin::guarded(stats, &admin_listener.endpoint, admin_token.clone());
     }
@@ -111,7 +113,7 @@ async fn serve(settings: &Settings) -> anyhow::Result<()> {
     serve_http(admin_listener, Balancer::over([Handle::current()]), admin_routes);
     if let Some(listener) = prometheus_listener {
         let (path, mapper) = (&settings.stats.prometheus_path, settings.stats.prometheus_mapper());
-        let routes = pages::prometheus_routes(limiter.clone(), path.clone(), mapper);
+        let routes = pages::prometheus_routes(limiter.clone(), path.clone(), mapper, sanitize_dots);
         serve_http(listener, Balancer::over([Handle::current()]), routes);
     }
     tracing::info!(

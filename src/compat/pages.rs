@@ -4,11 +4,11 @@ use std::fmt::Write;
 use std::sync::Arc;
 
 use axum::Router;
-use axum::extract::State;
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use http::{StatusCode, Uri};
 
+use crate::compat::stats::dots::Paths;
 use crate::compat::stats::mapper::Mapper;
 use crate::compat::stats::{counters, prometheus};
 use crate::limiter::Limiter;
@@ -16,12 +16,20 @@ use crate::rules::{Policy, RuleSet};
 use crate::server::http::long_text::{PLAIN, PROMETHEUS, respond};
 use crate::telemetry::Exposition;
 
-pub fn routes(limiter: Arc<Limiter>) -> Router {
-    Router::new().route("/rlconfig", get(rlconfig)).route("/stats", get(stats)).with_state(limiter)
+pub fn routes(limiter: Arc<Limiter>, sanitize_dots: bool) -> Router {
+    let for_stats = limiter.clone();
+    Router::new()
+        .route("/rlconfig", get(move || rlconfig(limiter, sanitize_dots)))
+        .route("/stats", get(move || stats(for_stats, sanitize_dots)))
 }
 
 /// Our own metrics are here too, because Envoy Gateway has only this port scraped.
-pub fn prometheus_routes(limiter: Arc<Limiter>, path: String, mapper: Mapper) -> Router {
+pub fn prometheus_routes(
+    limiter: Arc<Limiter>,
+    path: String,
+    mapper: Mapper,
+    sanitize_dots: bool,
+) -> Router {
     let mapper = Arc::new(mapper);
     // A route would give a meaning to braces and colons in the path.
     Router::new().fallback(get(move |uri: Uri| async move {
@@ -30,33 +38,41 @@ pub fn prometheus_routes(limiter: Arc<Limiter>, path: String, mapper: Mapper) ->
         }
         respond(PROMETHEUS, move || {
             let mut page = Exposition::default();
-            prometheus::write(&mapper, &limiter, &mut page);
+            prometheus::write(&mapper, &limiter, sanitize_dots, &mut page);
             page.0 + &limiter.scrape()
         })
         .await
     }))
 }
 
-async fn stats(State(limiter): State<Arc<Limiter>>) -> Response {
+async fn stats(limiter: Arc<Limiter>, sanitize_dots: bool) -> Response {
     respond(PLAIN, move || {
-        counters(&limiter).iter().map(|(name, count)| format!("{name}: {count}\n")).collect()
+        counters(&limiter, sanitize_dots)
+            .iter()
+            .map(|(name, count)| format!("{name}: {count}\n"))
+            .collect()
     })
     .await
 }
 
-async fn rlconfig(State(limiter): State<Arc<Limiter>>) -> Response {
-    respond(PLAIN, move || limiter.active().iter().map(|active| dump(&active.rules)).collect())
-        .await
+async fn rlconfig(limiter: Arc<Limiter>, sanitize_dots: bool) -> Response {
+    respond(PLAIN, move || {
+        limiter.active().iter().map(|active| dump(&active.rules, sanitize_dots)).collect()
+    })
+    .await
 }
 
-fn dump(rules: &RuleSet) -> String {
+fn dump(rules: &RuleSet, sanitize_dots: bool) -> String {
     let mut text = String::new();
+    let paths = sanitize_dots.then(|| Paths::of(rules));
     for rule in rules.rules() {
+        let undotted = paths.as_ref().map(|it| it.without_inner_dots(&rule.domain, &rule.path));
+        let path = undotted.as_deref().unwrap_or(&rule.path);
         let mut line = |unit: &str, count: u64| {
             let _ = writeln!(
                 text,
-                "{}.{}: unit={unit} requests_per_unit={count}, shadow_mode: {}, quota_mode: {}",
-                rule.domain, rule.path, rule.shadow, rule.quota
+                "{}.{path}: unit={unit} requests_per_unit={count}, shadow_mode: {}, quota_mode: {}",
+                rule.domain, rule.shadow, rule.quota
             );
         };
         match &rule.policy {

@@ -16,6 +16,10 @@ use super::Endpoint;
 const BACKLOG: i32 = 4_096;
 /// Finds peers that vanished without closing.
 const KEEPALIVE: Duration = Duration::from_secs(60);
+/// The kernel would otherwise keep megabytes for a peer that does not read, and a container's memory
+/// limit counts them.
+#[cfg(target_os = "linux")]
+const MAX_UNSENT: u32 = 256 << 10;
 
 pub type Stream = Either<TcpStream, UnixStream>;
 
@@ -64,6 +68,9 @@ impl Accepted {
             Either::Left(tcp) => {
                 tcp.set_nodelay(true)?;
                 SockRef::from(&tcp).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE))?;
+                // Some sandboxes lack this option, and the connection works without it.
+                #[cfg(target_os = "linux")]
+                let _ = SockRef::from(&tcp).set_tcp_notsent_lowat(MAX_UNSENT);
                 TcpStream::from_std(tcp).map(Either::Left)
             }
             Either::Right(unix) => UnixStream::from_std(unix).map(Either::Right),

@@ -5,18 +5,21 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+use futures_util::future::{AbortHandle, Abortable};
+use parking_lot::Mutex;
 use rustix::io::Errno;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use super::memory::{Account, Budget, Socket};
 use crate::net::Endpoint;
-use crate::net::listener::{Accepted, Listener, Stream};
+use crate::net::listener::{Accepted, Listener};
 use crate::runtime::workers::{Balancer, Load};
 use crate::telemetry::metrics::Metrics;
 
 const PAUSE_AFTER_ACCEPT_ERROR: Duration = Duration::from_millis(50);
-const LOG_ACCEPT_ERRORS_EVERY: Duration = Duration::from_secs(10);
+const LOG_EVERY: Duration = Duration::from_secs(10);
 /// Out of file descriptors, connections are closed that have been silent this long from the start,
 const SHED_UNUSED_AFTER: Duration = Duration::from_millis(250);
 /// or idle this long since their last call.
@@ -29,6 +32,8 @@ pub struct Connections {
     pub closing: CancellationToken,
     pub tasks: TaskTracker,
     shed: Notify,
+    budget: Arc<Budget>,
+    eviction_logged: Mutex<Option<Instant>>,
 }
 
 impl Connections {
@@ -38,6 +43,8 @@ impl Connections {
             closing: CancellationToken::new(),
             tasks: TaskTracker::new(),
             shed: Notify::new(),
+            budget: Arc::default(),
+            eviction_logged: Mutex::default(),
         })
     }
 }
@@ -45,6 +52,7 @@ impl Connections {
 /// One accepted connection. A call in progress holds a clone, which marks it as busy.
 pub struct Peer {
     pub all: Arc<Connections>,
+    pub account: Account,
     opened: Instant,
     /// Milliseconds after `opened`, plus one; 0 before the first call.
     last_call: AtomicU64,
@@ -78,20 +86,22 @@ impl Connections {
         self: &Arc<Self>,
         listener: Listener,
         balancer: Balancer,
-        serve: impl Fn(Stream, Arc<Peer>, Load) -> Served + Clone + Send + 'static,
+        serve: impl Fn(Socket, Arc<Peer>, Load) -> Served + Clone + Send + 'static,
     ) where
         Served: Future<Output = ()> + Send,
     {
         tracing::info!(listener = listener.name, address = %listener.endpoint, "listening");
-        let all = self.clone();
+        let (all, name) = (self.clone(), listener.name);
         all.tasks.clone().spawn(async move {
             let mut last_logged = None;
             while let Some(socket) =
                 all.closing.run_until_cancelled(all.accept(&listener, &mut last_logged)).await
             {
                 let (runtime, load) = balancer.least_loaded();
+                let (evict, eviction) = AbortHandle::new_pair();
                 let peer = Arc::new(Peer {
                     all: all.clone(),
+                    account: all.budget.account(evict),
                     opened: Instant::now(),
                     last_call: 0.into(),
                 });
@@ -99,9 +109,14 @@ impl Connections {
                 let connection = async move {
                     let Ok(stream) = socket.into_stream() else { return };
                     peer.all.metrics.connections_opened.add(1);
+                    let socket = Socket::new(stream, &peer.account);
                     tokio::select! {
                         biased;
-                        () = serve(stream, peer.clone(), load) => {}
+                        served = Abortable::new(serve(socket, peer.clone(), load), eviction) => {
+                            if served.is_err() {
+                                peer.all.note_eviction(name);
+                            }
+                        }
                         () = peer.until_shed() => {}
                     }
                     peer.all.metrics.connections_closed.add(1);
@@ -112,6 +127,16 @@ impl Connections {
                 let _ = std::fs::remove_file(path);
             }
         });
+    }
+
+    fn note_eviction(&self, listener: &str) {
+        self.metrics.errors.memory.add(1);
+        if is_time_to_log(&mut self.eviction_logged.lock()) {
+            tracing::warn!(
+                listener,
+                "closed a connection whose unfinished requests or unread answers held too much memory"
+            );
+        }
     }
 
     async fn accept(&self, listener: &Listener, last_logged: &mut Option<Instant>) -> Accepted {
@@ -125,11 +150,18 @@ impl Connections {
             if matches!(Errno::from_io_error(&error), Some(Errno::MFILE | Errno::NFILE)) {
                 self.shed.notify_waiters();
             }
-            if last_logged.is_none_or(|at| at.elapsed() > LOG_ACCEPT_ERRORS_EVERY) {
-                *last_logged = Some(Instant::now());
+            if is_time_to_log(last_logged) {
                 tracing::error!(listener = listener.name, %error, "cannot accept a connection");
             }
             tokio::time::sleep(PAUSE_AFTER_ACCEPT_ERROR).await;
         }
     }
+}
+
+fn is_time_to_log(last_logged: &mut Option<Instant>) -> bool {
+    let is_time = last_logged.is_none_or(|at| at.elapsed() > LOG_EVERY);
+    if is_time {
+        *last_logged = Some(Instant::now());
+    }
+    is_time
 }

@@ -3,6 +3,7 @@
 pub mod connections;
 pub mod grpc;
 pub mod http;
+pub mod memory;
 pub mod messages;
 pub mod service;
 mod span;

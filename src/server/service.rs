@@ -93,11 +93,6 @@ impl Service {
         });
         Decided { request, decision, due, _span: span }
     }
-
-    /// Counts a call that is turned away before it is a request.
-    pub fn count_malformed(&self) {
-        self.limiter.metrics().errors.invalid_request.add(1);
-    }
 }
 
 impl Answering {

@@ -1,6 +1,7 @@
 //! The flags of `serve`, and the checked settings that follow from them.
 
 mod admin;
+mod answers;
 mod stats;
 mod store;
 mod traces;
@@ -23,16 +24,16 @@ use crate::net::Endpoint;
 use crate::net::tls::{Identity, ServerFiles};
 use crate::rules::durations;
 use crate::rules::{self, RuleSet};
-use crate::server::messages::response::{AnswerOptions, LimitHeaders};
 use crate::source::files::{self, Scan};
 use crate::store::Options as StoreOptions;
 use crate::telemetry::logs;
 pub use admin::AdminSettings;
+pub use answers::AnswerSettings;
 pub use stats::StatsSettings;
 pub use store::StoreSettings;
 pub use traces::TraceSettings;
 pub use values::{Secret, algorithm};
-use values::{header_name, one_of, positive_duration, ratio};
+use values::{one_of, positive_duration, ratio};
 pub use xds::XdsSettings;
 
 #[derive(Debug, Args)]
@@ -144,7 +145,7 @@ pub struct LimitSettings {
     /// Calls that may wait for a leaky bucket's slot at once; at most half of them for one bucket
     #[arg(long, value_name = "N", default_value_t = Options::DEFAULT.max_held)]
     pub max_held: usize,
-    /// Enforce 1/N of every limit: always without a store, and with one only while it does not answer [default: 1, or as counted in the store]
+    /// Enforce 1/N of every limit: always without a store, and with one only while it does not answer [default: 1 without a store, and the count of heartbeats with one]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=10_000))]
     pub replicas: Option<u32>,
     /// Count and report refusals, but refuse and delay nothing
@@ -156,39 +157,6 @@ pub struct LimitSettings {
     /// The used fraction of a limit above which hits count as near it
     #[arg(long, value_name = "RATIO", value_parser = ratio, default_value_t = Options::DEFAULT.near_limit_ratio)]
     pub near_limit_ratio: f64,
-}
-
-#[derive(Debug, Args)]
-pub struct AnswerSettings {
-    /// Add response headers for the limit with least room
-    #[arg(long)]
-    pub limit_headers: bool,
-    /// The name of the header that gives that limit
-    #[arg(long, value_name = "NAME", value_parser = header_name, default_value = "RateLimit-Limit")]
-    pub limit_header: String,
-    /// The name of the header that gives what remains of it
-    #[arg(long, value_name = "NAME", value_parser = header_name, default_value = "RateLimit-Remaining")]
-    pub remaining_header: String,
-    /// The name of the header that gives the seconds until it resets
-    #[arg(long, value_name = "NAME", value_parser = header_name, default_value = "RateLimit-Reset")]
-    pub reset_header: String,
-    /// Repeat the request's domain and descriptors in the dynamic metadata
-    #[arg(long)]
-    pub echo_request: bool,
-}
-
-impl AnswerSettings {
-    pub fn options(&self) -> AnswerOptions {
-        let names = || LimitHeaders {
-            limit: self.limit_header.clone(),
-            remaining: self.remaining_header.clone(),
-            reset: self.reset_header.clone(),
-        };
-        AnswerOptions {
-            limit_headers: self.limit_headers.then(names),
-            echo_request: self.echo_request,
-        }
-    }
 }
 
 #[derive(Debug, Args)]
@@ -205,9 +173,17 @@ pub struct TlsSettings {
     /// Require that certificate to be valid for this DNS name or IP address
     #[arg(long, value_name = "NAME", requires = "tls_client_ca")]
     pub tls_client_san: Option<String>,
+    /// Serve /json even with --tls-client-ca, although its callers show no certificate
+    #[arg(long)]
+    pub open_json: bool,
 }
 
 impl TlsSettings {
+    /// `/json` can spend and refund any bucket, so it would be a way round client certificates.
+    pub fn allows_json(&self) -> bool {
+        self.tls_client_ca.is_none() || self.open_json
+    }
+
     pub fn files(&self) -> anyhow::Result<Option<ServerFiles>> {
         let Some(identity) = Identity::of(&self.tls_cert, &self.tls_key) else {
             return Ok(None);

@@ -23,6 +23,9 @@ pub struct StatsSettings {
     /// Without a mapping file, give response times in milliseconds, as older upstream versions do
     #[arg(long)]
     pub prometheus_milliseconds: bool,
+    /// In upstream's stat names, write `_` for each dot in a descriptor's key or value
+    #[arg(long)]
+    pub sanitize_stat_dots: bool,
     /// Push upstream's stats to this StatsD server
     #[arg(long, value_name = "HOST:PORT", value_parser = host_and_port)]
     pub statsd: Option<String>,
@@ -52,6 +55,7 @@ impl StatsSettings {
             protocol: self.statsd_protocol,
             tags: self.statsd_tag.clone(),
             mapper: self.statsd_mapper.clone().unwrap_or_default(),
+            sanitize_dots: self.sanitize_stat_dots,
             interval: self.statsd_interval,
         })
     }

@@ -1,7 +1,7 @@
 //! The metrics of the whole process.
 
 use super::series::Ruling;
-use super::{Counter, Exposition, Histogram, LATENCY_BOUNDS, labels};
+use super::{Counter, Exposition, Histogram, LATENCY_BOUNDS, labels, process};
 
 const PACING_BOUNDS: &[f64] = &[0.0, 0.005, 0.02, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 60.0];
 
@@ -13,6 +13,8 @@ pub struct Errors {
     pub store: Counter,
     pub accept: Counter,
     pub connection: Counter,
+    /// Calls turned away and connections closed to keep within the listeners' memory budget.
+    pub memory: Counter,
 }
 
 #[derive(Debug, Default)]
@@ -70,6 +72,7 @@ impl Metrics {
             ("store", self.errors.store.get()),
             ("accept", self.errors.accept.get()),
             ("connection", self.errors.connection.get()),
+            ("memory", self.errors.memory.get()),
         ];
         page.counter("tollbar_errors_total", "Calls and connections that failed.")
             .by("kind", errors);
@@ -92,5 +95,6 @@ impl Metrics {
             page.histogram("tollbar_pacing_delay_seconds", "Delays given by leaky buckets.");
         delays.distribution(&labels([("pacing", "hold")]), &self.hold_delay, 1.0);
         delays.distribution(&labels([("pacing", "proxy")]), &self.proxy_delay, 1.0);
+        process::write(page);
     }
 }

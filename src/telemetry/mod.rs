@@ -8,6 +8,7 @@ mod exposition;
 mod instruments;
 pub mod logs;
 pub mod metrics;
+pub(crate) mod process;
 pub mod series;
 pub mod traces;
 

@@ -6,6 +6,7 @@ use std::net::{Ipv6Addr, SocketAddr, UdpSocket};
 use envoy_types::pb::google::protobuf::value::Kind;
 
 use super::{RULES, Ratelimit, wait_for_health};
+use crate::support::certificates::Authority;
 use crate::support::{Answer, Client, Tollbar, free_port, http};
 
 #[test]
@@ -68,6 +69,59 @@ fn dynamic_metadata_repeats_the_request() {
     let fields = setup.start().client().ask("edge", &["user=ann"]).dynamic_metadata.unwrap().fields;
     assert_eq!(fields["domain"].kind, Some(Kind::StringValue("edge".into())));
     assert!(format!("{:?}", fields["descriptors"]).contains("user=ann"));
+}
+
+#[test]
+fn what_is_repeated_has_its_secrets_masked() {
+    let mut setup = Ratelimit::with("RESPONSE_DYNAMIC_METADATA=true");
+    let answer =
+        setup.start().client().ask("edge", &["api_key=hunter2", "user=ann,cookie=hunter2"]);
+    let echo = format!("{:?}", answer.dynamic_metadata);
+    assert!(echo.contains("api_key=#") && echo.contains("cookie=#"), "{echo}");
+    assert!(echo.contains("user=ann") && !echo.contains("hunter2"), "{echo}");
+}
+
+#[test]
+fn request_headers_have_their_own_switch_and_names() {
+    let mut setup =
+        Ratelimit::with("LIMIT_REQUEST_HEADERS_ENABLED=true LIMIT_REQUEST_RESET_HEADER=X-Reset");
+    let server = setup.start();
+    for remaining in ["1", "0", "0"] {
+        let answer = server.client().ask("edge", &["team=a", "user=ann"]);
+        assert_eq!(answer.request_header("RateLimit-Limit"), Some("2"));
+        assert_eq!(answer.request_header("RateLimit-Remaining"), Some(remaining));
+        assert!(answer.request_header("X-Reset").unwrap().parse::<u32>().unwrap() > 0);
+        assert_eq!(answer.response_header("RateLimit-Limit"), None);
+    }
+    assert_eq!(server.client().ask("edge", &["other=a"]).request_headers_to_add, []);
+}
+
+#[test]
+fn per_unit_headers_give_the_least_room_in_each_unit() {
+    let mut setup = Ratelimit::with("LIMIT_PER_UNIT_HEADERS_ENABLED=true");
+    let daily = "  - { key: daily, rate_limit: { unit: day, requests_per_unit: 7 } }";
+    fs::write(setup.root.path().join("config/edge.yaml"), [RULES, daily].concat()).unwrap();
+    let answer = setup.start().client().ask("edge", &["team=a", "daily=a", "user=ann"]);
+    let headers =
+        answer.response_headers_to_add.iter().map(|it| format!("{}={}", it.key, it.value));
+    assert_eq!(
+        headers.collect::<Vec<_>>().join(" "),
+        "RateLimit-Limit-Years=2 RateLimit-Remaining-Years=1 \
+         RateLimit-Limit-Days=7 RateLimit-Remaining-Days=6"
+    );
+}
+
+#[test]
+fn json_is_off_under_a_client_ca_unless_opened() {
+    let own = Authority::named("ours").issue("ratelimit");
+    for (variables, status) in [("", 403), ("TOLLBAR_OPEN_JSON=true", 400)] {
+        let mut setup = Ratelimit::with(&format!("GRPC_SERVER_USE_TLS=true {variables}"))
+            .env("GRPC_SERVER_TLS_CERT", own.certificate())
+            .env("GRPC_SERVER_TLS_KEY", own.key())
+            .env("GRPC_CLIENT_TLS_CACERT", own.ca());
+        let server = setup.start();
+        assert_eq!(http::send("POST", &server.http_url("/json"), &[], "{}").status, status);
+    }
 }
 
 #[test]

@@ -50,7 +50,7 @@ impl Ratelimit {
         command.arg0("/bin/ratelimit").env("RUNTIME_ROOT", root.path());
         command.envs(pairs(
             "HOST=127.0.0.1 GRPC_HOST=127.0.0.1 DEBUG_HOST=127.0.0.1 PORT=0 GRPC_PORT=0 DEBUG_PORT=0
-             LOG_FORMAT=json LOG_LEVEL=info USE_STATSD=false TOLLBAR_WORKERS=1 TOLLBAR_DRAIN=0s",
+             LOG_FORMAT=json LOG_LEVEL=info USE_STATSD=false TOLLBAR_WORKERS=3 TOLLBAR_DRAIN=0s",
         ));
         command.envs(pairs(variables));
         Self { command, root }

@@ -172,3 +172,28 @@ fn the_debug_pages_have_upstreams_shape_and_no_secrets() {
         assert!(page.contains("edge.api_key_#") && !page.contains("hunter2"), "{page}");
     }
 }
+
+#[test]
+fn dots_in_keys_and_values_can_be_kept_out_of_stat_names() {
+    let rules = "
+domain: a.b
+descriptors:
+  - key: http.host
+    value: x.path
+    descriptors: [{ key: path, value: v1.2, rate_limit: &limit { unit: day, requests_per_unit: 9 } }]
+  - key: site
+    descriptors: [{ key: user.mail, detailed_metric: true, rate_limit: *limit }]
+";
+    let mut setup = Ratelimit::with(&format!("{PROMETHEUS} SANITIZE_DESCRIPTOR_METRIC_DOTS=true"));
+    fs::write(setup.root.path().join("config/edge.yaml"), rules).unwrap();
+    let server = setup.start();
+    let descriptors = ["http.host=x.path,path=v1.2", "site=x.test,user.mail=a.user@x.test"];
+    assert_eq!(server.client().admitted(1, "a.b", &descriptors), 1);
+    let stats = http::get(&server.admin_url("/stats")).body;
+    for path in ["http_host_x_path.path_v1_2", "site_x_test.user_mail_a_user@x_test"] {
+        assert!(stats.contains(&format!("rate_limit.a.b.{path}.total_hits: 1\n")), "{stats}");
+    }
+    assert!(scrape(&server, "/metrics").text.contains("http_host_x_path"));
+    let listed = http::get(&server.admin_url("/rlconfig")).body;
+    assert!(listed.starts_with("a.b.http_host_x_path.path_v1_2: "), "{listed}");
+}

@@ -13,7 +13,7 @@ use crate::support::grpc::request_of;
 use crate::support::tollbar::BINARY;
 use crate::support::{Answer, Signal, Tollbar, eventually, http, request};
 
-fn peak_megabytes(tollbar: &Tollbar) -> u64 {
+pub fn peak_megabytes(tollbar: &Tollbar) -> u64 {
     let status = std::fs::read_to_string(format!("/proc/{}/status", tollbar.id())).unwrap();
     let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
     line.trim().trim_end_matches(" kB").parse::<u64>().unwrap() / 1_024
@@ -84,8 +84,7 @@ fn unfinished_bodies_take_bounded_memory() {
     let declaring_4_mib = [0, 0, 0x40, 0, 0];
     (0..1_000).for_each(|_| _ = raw.call(&declaring_4_mib, false));
     eventually("those past the budget are refused", || {
-        tollbar.metric("tollbar_errors_total", &[("kind", "invalid_request")])
-            >= 1_000.0 - 96.0 / 4.0
+        tollbar.metric("tollbar_errors_total", &[("kind", "memory")]) >= 1_000.0 - 128.0 / 4.0
     });
     assert!(peak_megabytes(&tollbar) < 200);
     assert!(tollbar.client().ask("edge", &["user=a"]).is_ok());
@@ -130,7 +129,8 @@ fn running_out_of_file_descriptors_sheds_idle_connections_without_spinning() {
         "-c",
         r#"ulimit -n 48 && exec "$0" serve "$@""#,
         BINARY,
-        "--workers=1",
+        // Each worker takes descriptors, so the default would vary with the machine.
+        "--workers=2",
         "--log-format=json",
     ]);
     let tollbar = Tollbar::start_command(

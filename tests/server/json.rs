@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use super::RULES;
+use crate::support::certificates::Authority;
 use crate::support::{Tollbar, http};
 
 #[test]
@@ -47,11 +48,14 @@ fn bad_json_gets_400_with_the_cause() {
 #[test]
 fn another_website_cannot_spend_through_json() {
     let tollbar = Tollbar::start(RULES);
-    let body =
-        r#"{"domain": "edge", "descriptors": [{"entries": [{"key": "user", "value": "a"}]}]}"#;
     assert_eq!(
-        http::send("POST", &tollbar.http_url("/json"), &[("origin", "http://other.test")], body)
-            .status,
+        http::send(
+            "POST",
+            &tollbar.http_url("/json"),
+            &[("origin", "http://other.test")],
+            ONE_CALL
+        )
+        .status,
         403
     );
     assert_eq!(tollbar.client().admitted(4, "edge", &["user=a"]), 3);
@@ -77,4 +81,28 @@ fn rlconfig_lists_the_rules() {
     let expected =
         "edge.user: unit=YEAR requests_per_unit=3, shadow_mode: false, quota_mode: false\n";
     assert!(http::get(&tollbar.admin_url("/rlconfig")).body.starts_with(expected));
+}
+
+const ONE_CALL: &str =
+    r#"{"domain": "edge", "descriptors": [{"entries": [{"key": "user", "value": "a"}]}]}"#;
+
+#[test]
+fn a_get_with_a_body_is_decided_like_a_post() {
+    let tollbar = Tollbar::start(RULES);
+    let get = |body| http::send("GET", &tollbar.http_url("/json"), &[], body).status;
+    assert_eq!([ONE_CALL, "", ONE_CALL, ONE_CALL, ONE_CALL].map(get), [200, 400, 200, 200, 429]);
+}
+
+#[test]
+fn json_is_off_where_callers_need_a_certificate_unless_opened() {
+    let own = Authority::named("ours").issue("tollbar");
+    let tls = Tollbar::builder().rules(RULES).flag("--tls-cert", own.certificate());
+    let tls = tls.flag("--tls-key", own.key());
+    let mutual = tls.clone().flag("--tls-client-ca", own.ca());
+    for (builder, status) in [(tls, 200), (mutual.clone(), 403), (mutual.arg("--open-json"), 200)] {
+        let tollbar = builder.start();
+        let reply = http::send("POST", &tollbar.http_url("/json"), &[], ONE_CALL);
+        assert_eq!((reply.status, reply.body.contains("--open-json")), (status, status == 403));
+        assert_eq!(tollbar.metric("tollbar_requests_total", &[]), f64::from(status == 200));
+    }
 }

@@ -5,9 +5,12 @@ mod grpc;
 mod hostile;
 mod json;
 mod lifecycle;
+mod memory;
+mod paths;
 mod raw;
 mod scrape;
 mod state_file;
+mod workers;
 
 /// Nothing refills while a test runs, except the paced rule.
 const RULES: &str = "

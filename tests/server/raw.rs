@@ -1,6 +1,6 @@
 //! A gRPC connection that sends whatever frames a test wants.
 
-use std::io::{Read, Write};
+use std::io::{ErrorKind, Read, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::time::Duration;
 
@@ -21,6 +21,7 @@ impl Raw {
     pub fn connect(address: SocketAddr) -> Self {
         let socket = TcpStream::connect(address).unwrap();
         socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        socket.set_nodelay(true).unwrap();
         let headers = HeaderBlocks::new(Duration::ZERO).tableless;
         let mut raw = Self { socket, headers, next_stream: 1, unread: Vec::new() };
         raw.send(frames::preface);
@@ -30,16 +31,57 @@ impl Raw {
     pub fn send(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
         let mut bytes = Vec::new();
         write(&mut bytes);
-        self.socket.write_all(&bytes).unwrap();
+        // If the server has closed the connection, the next read tells.
+        let _ = self.socket.write_all(&bytes);
+    }
+
+    /// Waits for the server's windows and accepts its settings, to be able to send over 64 KiB.
+    pub fn settled(address: SocketAddr) -> Self {
+        let mut raw = Self::connect(address);
+        raw.read_until(|frame| (frame.kind == frames::WINDOW_UPDATE).then_some(()));
+        let ack = Frame { kind: frames::SETTINGS, flags: frames::ACK, stream: 0, payload: &[] };
+        raw.send(|out| ack.write(out));
+        raw
     }
 
     /// Starts a call with this much of its body, and returns its stream.
     pub fn call(&mut self, body: &[u8], is_whole: bool) -> u32 {
+        self.open(|out, stream| frames::data(out, stream, body, is_whole))
+    }
+
+    /// Sends a whole call and its reset in one write.
+    pub fn call_and_reset(&mut self, body: &[u8]) {
+        self.open(|out, stream| {
+            frames::data(out, stream, body, true);
+            frames::reset(out, stream, frames::INTERNAL_ERROR);
+        });
+    }
+
+    /// Starts a call, and sends `padding` more bytes within the server's window, unless it is refused.
+    pub fn upload(&mut self, start: &[u8], padding: usize) {
+        const STEP: usize = 256 << 10;
+        let (stream, mut is_refused) = (self.call(start, false), false);
+        for piece in vec![0; padding].chunks(STEP) {
+            self.send(|out| {
+                frames::data(out, stream, piece, false);
+                Frame { kind: frames::PING, flags: 0, stream: 0, payload: &[0; 8] }.write(out);
+            });
+            let pong = self.read_until(|frame| {
+                is_refused |= frame.stream == stream && frame.kind != frames::WINDOW_UPDATE;
+                (frame.kind == frames::PING).then_some(())
+            });
+            if is_refused || pong.is_none() {
+                return;
+            }
+        }
+    }
+
+    fn open(&mut self, rest: impl FnOnce(&mut Vec<u8>, u32)) -> u32 {
         let (stream, headers) = (self.next_stream, self.headers.clone());
         self.next_stream += 2;
         self.send(|out| {
             frames::headers(out, stream, &headers);
-            frames::data(out, stream, body, is_whole);
+            rest(out, stream);
         });
         stream
     }
@@ -58,7 +100,10 @@ impl Raw {
                 }
             }
             let mut chunk = [0; 4_096];
-            let length = self.socket.read(&mut chunk).expect("the server answers or closes");
+            let length = match self.socket.read(&mut chunk) {
+                Err(error) if error.kind() == ErrorKind::ConnectionReset => 0,
+                read => read.expect("the server answers or closes"),
+            };
             if length == 0 {
                 return None;
             }

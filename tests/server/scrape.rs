@@ -28,3 +28,16 @@ fn a_long_scrape_arrives_whole_and_rules_with_one_name_add_up() {
         assert_eq!(values, [each; 1_000], "{name} {labels:?}");
     }
 }
+
+#[test]
+fn the_process_reports_on_itself() {
+    let now = || std::time::UNIX_EPOCH.elapsed().unwrap().as_secs_f64();
+    let (before, tollbar) = (now(), Tollbar::builder().flag("--workers", "5").start());
+    let metrics = tollbar.metrics();
+    let of = |name: &str| metrics.series(&format!("process_{name}"), &[])[0].value;
+    assert!((1e6..of("virtual_memory_bytes")).contains(&of("resident_memory_bytes")));
+    assert!((5.0..=of("max_fds")).contains(&of("open_fds")));
+    assert!((6.0..20.0).contains(&of("threads")));
+    assert!((before - 5.0..=now() + 5.0).contains(&of("start_time_seconds")));
+    assert!(of("cpu_seconds_total") <= (now() - before + 1.0) * of("threads"));
+}

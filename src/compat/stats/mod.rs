@@ -1,5 +1,6 @@
 //! Our counters under upstream's names. Calls pay nothing for this: names are made when read.
 
+pub(super) mod dots;
 pub mod mapper;
 pub mod prometheus;
 pub mod statsd;
@@ -11,7 +12,7 @@ use regex::{Captures, Regex};
 
 use crate::limiter::Limiter;
 use crate::telemetry::by_rule;
-use crate::telemetry::series::Ruling;
+use crate::telemetry::series::{Ruling, SeriesName};
 
 /// The one timer, in milliseconds.
 const RESPONSE_TIME: &str = "ratelimit_server.ShouldRateLimit.response_time";
@@ -20,7 +21,8 @@ const RULES: &str = "ratelimit.service.rate_limit";
 /// Totals since the start, by dotted name.
 pub type Counters = BTreeMap<String, u64>;
 
-pub fn counters(limiter: &Limiter) -> Counters {
+/// `sanitize_dots` keeps each key and value in one segment of a name.
+pub fn counters(limiter: &Limiter, sanitize_dots: bool) -> Counters {
     let metrics = limiter.metrics();
     let errors = &metrics.errors;
     let service_errors = errors.invalid_request.get() + errors.no_rules.get();
@@ -38,8 +40,12 @@ pub fn counters(limiter: &Limiter) -> Counters {
     ];
     let mut counters: Counters = of_process.map(|(name, count)| (name.into(), count)).into();
 
+    let active = limiter.active().filter(|_| sanitize_dots);
+    let paths = active.as_ref().map(|active| dots::Paths::of(&active.rules));
     for series in by_rule::shown(&limiter.all_series()) {
-        let rule = stat_name(&format!("{}.{}", series.name.domain, series.name.path));
+        let SeriesName { domain, path, .. } = &series.name;
+        let undotted = paths.as_ref().map(|paths| paths.without_inner_dots(domain, path));
+        let rule = stat_name(&format!("{domain}.{}", undotted.as_deref().unwrap_or(path)));
         let [ok, over, shadow, lifted, reported] = Ruling::ALL.map(|ruling| series.hits(ruling));
         for (stat, count) in [
             ("total_hits", series.total_hits()),

@@ -14,7 +14,7 @@ const HELP: &str = "As envoyproxy/ratelimit reports it.";
 const MILLISECONDS: f64 = 1_000.0;
 
 /// It takes a while with many rules, so keep it off the workers.
-pub fn write(mapper: &Mapper, limiter: &Limiter, page: &mut Exposition) {
+pub fn write(mapper: &Mapper, limiter: &Limiter, sanitize_dots: bool, page: &mut Exposition) {
     let map = |stat: &str, kind| {
         let mut mapped = mapper.map(stat, kind).filter(|mapped| !mapped.name.is_empty())?;
         // Prometheus takes an empty label for a missing one, and would see the series twice.
@@ -23,7 +23,7 @@ pub fn write(mapper: &Mapper, limiter: &Limiter, page: &mut Exposition) {
     };
     // Stats that map to the same name and labels add up.
     let mut families = BTreeMap::<String, BTreeMap<_, u64>>::new();
-    for (stat, count) in counters(limiter) {
+    for (stat, count) in counters(limiter, sanitize_dots) {
         if let Some(mapped) = map(&stat, Kind::Counter) {
             let family = families.entry(sanitize_metric_name(&mapped.name)).or_default();
             let total = family.entry(mapped.labels).or_default();

@@ -31,6 +31,7 @@ pub struct Config {
     pub protocol: Protocol,
     pub tags: Vec<(String, String)>,
     pub mapper: Mapper,
+    pub sanitize_dots: bool,
     pub interval: Duration,
 }
 
@@ -43,8 +44,12 @@ pub struct Totals {
 
 impl Totals {
     pub fn read(limiter: &Limiter) -> Self {
+        Self::of(limiter, false)
+    }
+
+    pub fn of(limiter: &Limiter, sanitize_dots: bool) -> Self {
         Self {
-            counters: counters(limiter),
+            counters: counters(limiter, sanitize_dots),
             latencies: limiter.metrics().decision_duration.counts(),
         }
     }

@@ -73,6 +73,11 @@ pub const MAPPINGS: &[Mapping] = &[
     to("limit-header", always, text, &["LIMIT_LIMIT_HEADER=RateLimit-Limit"]),
     to("remaining-header", always, text, &["LIMIT_REMAINING_HEADER=RateLimit-Remaining"]),
     to("reset-header", always, text, &["LIMIT_RESET_HEADER=RateLimit-Reset"]),
+    to("request-headers", always, switch, &["LIMIT_REQUEST_HEADERS_ENABLED"]),
+    to("request-limit-header", always, text, &["LIMIT_REQUEST_LIMIT_HEADER=RateLimit-Limit"]),
+    to("request-remaining-header", always, text, &["LIMIT_REQUEST_REMAINING_HEADER=RateLimit-Remaining"]),
+    to("request-reset-header", always, text, &["LIMIT_REQUEST_RESET_HEADER=RateLimit-Reset"]),
+    to("per-unit-headers", always, switch, &["LIMIT_PER_UNIT_HEADERS_ENABLED"]),
 
     to("store", uses_redis, redis::store, &[redis::URL, redis::TYPE, redis::SOCKET_TYPE, redis::TLS]),
     to("store-password", uses_redis, redis::store_password, &[redis::AUTH]),
@@ -86,6 +91,7 @@ pub const MAPPINGS: &[Mapping] = &[
     to("store-any-host-name", uses_redis_tls, switch, &["REDIS_TLS_SKIP_HOSTNAME_VERIFICATION"]),
     to("store-prefix", always, text, &["CACHE_KEY_PREFIX"]),
 
+    to("sanitize-stat-dots", always, switch, &["SANITIZE_DESCRIPTOR_METRIC_DOTS"]),
     to("prometheus", uses_prometheus, prometheus_address, &["PROMETHEUS_ADDR"]),
     to("prometheus-path", uses_prometheus, text, &["PROMETHEUS_PATH=/metrics"]),
     to("prometheus-mapper", uses_prometheus, text, &["PROMETHEUS_MAPPER_YAML"]),
@@ -126,9 +132,7 @@ pub const IGNORED: &[&str] = &[
     "RUNTIME_IGNOREDOTFILES", "RUNTIME_WATCH_ROOT", "MERGE_DOMAIN_CONFIG",
     // Envoy Gateway sets this one, and upstream never reads it.
     "GRPC_SERVER_TLS_CA_CERT",
-    "GRPC_MAX_CONCURRENT_STREAMS", "SANITIZE_DESCRIPTOR_METRIC_DOTS", "LIMIT_PER_UNIT_HEADERS_ENABLED",
-    "LIMIT_REQUEST_HEADERS_ENABLED", "LIMIT_REQUEST_LIMIT_HEADER", "LIMIT_REQUEST_REMAINING_HEADER",
-    "LIMIT_REQUEST_RESET_HEADER",
+    "GRPC_MAX_CONCURRENT_STREAMS",
     "USE_CALENDAR_MONTH_RATE_LIMIT", "USE_CALENDAR_YEAR_RATE_LIMIT", "WEEK_RATE_LIMIT_RESET_DAY",
     "YEAR_RATE_LIMIT_START_MONTH",
     "CONFIG_GRPC_XDS_SERVER_CONNECT_RETRY_INTERVAL", "XDS_CLIENT_BACKOFF_RANDOM_FACTOR",

@@ -1,8 +1,7 @@
-//! A request body that arrives in pieces, within its connection's memory budget.
+//! A request body that arrives in pieces, within the memory budget.
 
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
@@ -12,46 +11,61 @@ use smallvec::SmallVec;
 use tokio::time::Sleep;
 use tonic::Status;
 
-use super::PREFIX_BYTES;
+use super::{PREFIX_BYTES, STREAM_WINDOW};
+use crate::server::memory::{Account, Reservation};
 use crate::server::messages::request::{BODY_TIMEOUT, MAX_MESSAGE, too_large, too_slow};
 
-/// Room for each of a connection's streams to carry a 60 KB value.
-const MAX_RESERVED: usize = 96 << 20;
-
-/// The declared lengths of one connection's unfinished messages. tonic allocates that much as soon
-/// as it has read the length.
-#[derive(Clone, Default)]
-pub struct Budget(Arc<AtomicUsize>);
+/// A call's futures, and its stream in h2.
+const BYTES_PER_CALL: usize = 4 << 10;
+/// A header's place in its map, which one byte on the wire can ask for.
+const BYTES_PER_HEADER: usize = 128;
+/// Reflection is the only service whose callers send a stream of messages.
+const REFLECTION_PATHS: &str = "/grpc.reflection.";
 
 pub struct Chunks {
     first: Option<Bytes>,
     rest: RecvStream,
-    budget: Budget,
+    /// Keep a clone until the call ends, as the decoded message outlives the body.
+    pub reservation: Arc<Reservation>,
     /// What has arrived of the next message's prefix.
     prefix: SmallVec<[u8; PREFIX_BYTES]>,
     /// What has yet to arrive of the current message.
     awaited: usize,
-    reserved: usize,
+    /// The longest message so far. tonic allocates that much as soon as it has read the length.
+    longest: usize,
     messages: usize,
     /// Set for a call that must have exactly one message, by this time.
     unary_deadline: Option<Pin<Box<Sleep>>>,
 }
 
 impl Chunks {
-    /// `first` was already taken from `rest`.
-    pub fn new(first: Bytes, rest: RecvStream, budget: Budget, is_unary: bool) -> Self {
-        let unary_deadline = is_unary.then(|| Box::pin(tokio::time::sleep(BODY_TIMEOUT)));
-        let (prefix, awaited, reserved, messages) = Default::default();
-        Self {
+    /// `first` was already taken from the request's body.
+    pub fn of(
+        request: http::Request<RecvStream>,
+        first: Bytes,
+        account: &Account,
+    ) -> http::Request<Self> {
+        let (head, rest) = request.into_parts();
+        let is_unary = !head.uri.path().starts_with(REFLECTION_PATHS);
+        let headers = (head.headers.iter())
+            .map(|(name, value)| BYTES_PER_HEADER + name.as_str().len() + value.len());
+        let target = head.uri.path_and_query().map_or(0, |target| target.as_str().len())
+            + head.uri.authority().map_or(0, |authority| authority.as_str().len());
+        // A stream's body is left in h2 while its answers go unread.
+        let unread = if is_unary { 0 } else { STREAM_WINDOW as usize };
+        let reservation = Arc::new(account.reservation());
+        reservation.resize(BYTES_PER_CALL + headers.sum::<usize>() + target + unread);
+        let chunks = Self {
             first: Some(first),
             rest,
-            budget,
-            prefix,
-            awaited,
-            reserved,
-            messages,
-            unary_deadline,
-        }
+            reservation,
+            prefix: SmallVec::new(),
+            awaited: 0,
+            longest: 0,
+            messages: 0,
+            unary_deadline: is_unary.then(|| Box::pin(tokio::time::sleep(BODY_TIMEOUT))),
+        };
+        http::Request::from_parts(head, chunks)
     }
 
     fn reserve_for(&mut self, mut chunk: &[u8]) -> Result<(), Status> {
@@ -71,13 +85,9 @@ impl Chunks {
                 if self.awaited > MAX_MESSAGE {
                     return Err(too_large());
                 }
-                let more = self.awaited.saturating_sub(self.reserved);
-                self.reserved += more;
-                if self.budget.0.fetch_add(more, Relaxed) + more > MAX_RESERVED {
-                    return Err(Status::resource_exhausted(
-                        "this connection has too many unfinished requests",
-                    ));
-                }
+                let more = self.awaited.saturating_sub(self.longest);
+                self.longest += more;
+                self.reservation.try_grow(more)?;
             }
         }
     }
@@ -111,11 +121,5 @@ impl Body for Chunks {
         let _ = self.rest.flow_control().release_capacity(chunk.len());
         self.reserve_for(&chunk)?;
         Poll::Ready(Some(Ok(Frame::data(chunk))))
-    }
-}
-
-impl Drop for Chunks {
-    fn drop(&mut self) {
-        self.budget.0.fetch_sub(self.reserved, Relaxed);
     }
 }

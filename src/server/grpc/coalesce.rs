@@ -11,15 +11,19 @@ use bytes::Bytes;
 use h2::SendStream;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
+use super::unsent::{Piece, Pieces};
+
 const MAX_COPIED: usize = 1_023;
 
 /// Sends `body` in frames that h2 copies, on a connection over [`Unvectored`].
 #[inline]
-pub fn send(stream: &mut SendStream<Bytes>, mut body: Bytes) -> Result<(), h2::Error> {
-    while body.len() > MAX_COPIED {
-        stream.send_data(body.split_to(MAX_COPIED), false)?;
+pub fn send(stream: &mut SendStream<Piece>, body: Bytes, pieces: &Pieces) -> Result<(), h2::Error> {
+    if body.len() <= MAX_COPIED {
+        return stream.send_data(pieces.of(body), false);
     }
-    stream.send_data(body, false)
+    // Slices would let one unsent piece keep the whole answer in memory.
+    body.chunks(MAX_COPIED)
+        .try_for_each(|piece| stream.send_data(pieces.of(Bytes::copy_from_slice(piece)), false))
 }
 
 /// The same stream, without vectored writes.
@@ -74,7 +78,7 @@ mod tests {
         let request = || http::Request::get("http://tollbar/").body(()).unwrap();
         let responses = lengths.map(|_| client.send_request(request(), true).unwrap().0);
 
-        let mut server = h2::server::handshake(Unvectored(counted)).await.unwrap();
+        let mut server = h2::server::Builder::new().handshake(Unvectored(counted)).await.unwrap();
         let mut calls = Vec::new();
         for _ in lengths {
             calls.push(server.accept().await.unwrap().unwrap().1);
@@ -82,7 +86,7 @@ mod tests {
         writes.store(0, Relaxed);
         for (respond, length) in calls.iter_mut().zip(lengths) {
             let mut stream = respond.send_response(Default::default(), false).unwrap();
-            send(&mut stream, vec![7; length].into()).unwrap();
+            send(&mut stream, vec![7; length].into(), &Pieces::default()).unwrap();
             stream.send_trailers(Default::default()).unwrap();
         }
         assert!(poll_fn(|context| Poll::Ready(server.poll_closed(context))).await.is_pending());

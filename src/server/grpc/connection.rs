@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use anyhow::anyhow;
 use bytes::Bytes;
 use futures_util::future::{BoxFuture, Either};
 use futures_util::stream::{FuturesUnordered, StreamExt};
@@ -17,15 +18,16 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::task::coop::unconstrained;
 use tokio::time::{sleep, timeout};
 
-use super::DECISION_PATH;
-use super::body::{Budget, Chunks};
+use super::body::Chunks;
 use super::coalesce::Unvectored;
 use super::router::Router;
 use super::shortcut::{self, Waiting};
-use crate::net::listener::Stream;
+use super::unsent::{Piece, Unsent};
+use super::{DECISION_PATH, STREAM_WINDOW};
 use crate::net::tls;
 use crate::runtime::workers::Load;
 use crate::server::connections::Peer;
+use crate::server::memory::{ReadAllowance, Reservation, Socket};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// Envoy opens another connection when it needs more.
@@ -33,11 +35,14 @@ const MAX_STREAMS: u32 = 1_024;
 /// After a pause, Envoy's timed-out calls arrive together with their resets, as many as the socket
 /// buffers hold. h2's default of 20 would close the connection.
 const MAX_UNACCEPTED_RESETS: usize = 100_000;
-const STREAM_WINDOW: u32 = 1 << 20;
 const CONNECTION_WINDOW: u32 = 16 << 20;
 const MAX_HEADERS: u32 = 64 << 10;
 /// Calls answered before the worker's other connections get a turn.
 const MAX_BATCH: usize = 128;
+/// h2 parses all that it can read, so it gets this much more only once its calls have been accepted.
+const MAX_READ_AHEAD: usize = 64 << 10;
+/// About how much larger a call is in h2's queue than on the wire.
+const PARSED_PER_BYTE: usize = 8;
 /// After GOAWAY, a connection with no open calls gets this long to acknowledge it.
 const LINGER: Duration = Duration::from_secs(1);
 
@@ -51,12 +56,12 @@ pub struct Http2 {
 }
 
 impl Http2 {
-    pub async fn serve(self: Arc<Self>, stream: Stream, peer: Arc<Peer>, load: Load) {
-        let all = peer.all.clone();
+    pub async fn serve(self: Arc<Self>, stream: Socket, peer: Arc<Peer>, load: Load) {
+        let (all, allowance) = (peer.all.clone(), stream.allowance.clone());
         let result = match &self.tls {
-            None => self.speak(stream, peer, load).await,
+            None => self.speak(stream, allowance, peer, load).await,
             Some(tls) => match timeout(HANDSHAKE_TIMEOUT, tls.accept(stream)).await {
-                Ok(Ok(stream)) => Box::pin(self.speak(stream, peer, load)).await,
+                Ok(Ok(stream)) => Box::pin(self.speak(stream, allowance, peer, load)).await,
                 Ok(Err(error)) => Err(error),
                 Err(_) => return,
             },
@@ -73,6 +78,7 @@ impl Http2 {
     async fn speak(
         &self,
         io: impl AsyncRead + AsyncWrite + Unpin,
+        allowance: ReadAllowance,
         peer: Arc<Peer>,
         load: Load,
     ) -> anyhow::Result<()> {
@@ -89,10 +95,13 @@ impl Http2 {
         else {
             return Ok(());
         };
+        allowance.set(MAX_READ_AHEAD);
         let mut pump = Pump {
             connection: connection?,
             router: self.router.clone(),
-            budget: Budget::default(),
+            allowance,
+            unsent: Unsent::new(),
+            in_h2: peer.account.reservation(),
             peer,
             load,
             batch: Vec::new(),
@@ -104,7 +113,7 @@ impl Http2 {
         let age = sleep(self.max_age.mul_f64(0.9 + 0.2 * fastrand::f64()));
         tokio::select! {
             biased;
-            result = poll_fn(|context| pump.poll(context)) => return Ok(result?),
+            result = poll_fn(|context| pump.poll(context)) => return result,
             () = closing.cancelled() => {}
             () = age => {}
         }
@@ -113,7 +122,7 @@ impl Http2 {
         loop {
             tokio::select! {
                 biased;
-                result = poll_fn(|context| pump.poll(context)) => return Ok(result?),
+                result = poll_fn(|context| pump.poll(context)) => return result,
                 () = &mut grace => return Ok(()),
                 () = sleep(LINGER) => if !pump.connection.has_streams() {
                     return Ok(());
@@ -123,12 +132,15 @@ impl Http2 {
     }
 }
 
-type Accepted = (http::Request<h2::RecvStream>, h2::server::SendResponse<Bytes>);
+type Accepted = (http::Request<h2::RecvStream>, h2::server::SendResponse<Piece>);
 
 struct Pump<Io> {
-    connection: Connection<Io, Bytes>,
+    connection: Connection<Io, Piece>,
     router: Router,
-    budget: Budget,
+    allowance: ReadAllowance,
+    unsent: Unsent,
+    /// For the calls that h2 has yet to hand over, and the answers that it has yet to write.
+    in_h2: Reservation,
     peer: Arc<Peer>,
     load: Load,
     batch: Vec<Accepted>,
@@ -139,7 +151,7 @@ struct Pump<Io> {
 
 impl<Io: AsyncRead + AsyncWrite + Unpin> Pump<Io> {
     /// Ready when the connection has closed.
-    fn poll(&mut self, context: &mut Context) -> Poll<Result<(), h2::Error>> {
+    fn poll(&mut self, context: &mut Context) -> Poll<anyhow::Result<()>> {
         // Accepting also flushes, so every call is accepted before any is answered.
         while self.batch.len() < MAX_BATCH {
             match self.connection.poll_accept(context)? {
@@ -148,13 +160,25 @@ impl<Io: AsyncRead + AsyncWrite + Unpin> Pump<Io> {
                 Poll::Pending => break,
             }
         }
+        let unaccepted = if self.batch.len() < MAX_BATCH {
+            self.allowance.set(MAX_READ_AHEAD);
+            0
+        } else {
+            (MAX_READ_AHEAD - self.allowance.left()) * PARSED_PER_BYTE
+        };
         let has_started = self.start_batch();
-        if !self.finish_waiting(context) && !has_started {
-            return Poll::Pending;
+        if self.finish_waiting(context) || has_started {
+            // This flush may also read more calls, which the next poll accepts.
+            context.waker().wake_by_ref();
+            if let Poll::Ready(result) = self.connection.poll_closed(context) {
+                return Poll::Ready(Ok(result?));
+            }
         }
-        // This flush may also read more calls, which the next poll accepts.
-        context.waker().wake_by_ref();
-        self.connection.poll_closed(context)
+        let Some(unsent) = self.unsent.bytes(context) else {
+            return Poll::Ready(Err(anyhow!("the caller has stopped taking its answers")));
+        };
+        self.in_h2.resize(unaccepted + unsent);
+        Poll::Pending
     }
 
     /// Returns whether there were any calls.
@@ -163,6 +187,7 @@ impl<Io: AsyncRead + AsyncWrite + Unpin> Pump<Io> {
             return false;
         }
         self.peer.note_call();
+        let (responder, pieces) = (&self.router.responder, &self.unsent.pieces);
         for (mut request, respond) in self.batch.drain(..) {
             let is_decision = request.uri().path() == DECISION_PATH;
             self.load.note_call(is_decision);
@@ -171,16 +196,15 @@ impl<Io: AsyncRead + AsyncWrite + Unpin> Pump<Io> {
             let start = match read {
                 Ok(message) => {
                     let headers = request.into_parts().0.headers;
-                    let waiting = shortcut::call(&self.router.responder, message, headers, respond);
+                    let waiting = shortcut::call(responder, message, headers, respond, pieces);
                     self.waiting.extend(waiting.map(Either::Left));
                     continue;
                 }
                 Err(start) => start,
             };
-            let request =
-                request.map(|rest| Chunks::new(start, rest, self.budget.clone(), is_decision));
-            let (call, closing) =
-                (self.router.clone().call(request, respond), self.peer.all.closing.clone());
+            let request = Chunks::of(request, start, &self.peer.account);
+            let call = self.router.clone().call(request, respond, pieces.clone());
+            let closing = self.peer.all.closing.clone();
             self.waiting.push(Either::Right(Box::pin(async move {
                 tokio::select! {
                     biased;

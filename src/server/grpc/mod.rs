@@ -9,6 +9,7 @@ mod codec;
 pub mod connection;
 pub mod router;
 mod shortcut;
+mod unsent;
 
 #[allow(clippy::all, reason = "generated")]
 mod generated {
@@ -18,5 +19,7 @@ mod generated {
 pub use generated::rate_limit_service_server::SERVICE_NAME;
 
 const DECISION_PATH: &str = "/envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit";
+/// How much of a call's body h2 takes in before any of it is read.
+const STREAM_WINDOW: u32 = 1 << 20;
 /// A compression flag and a length come before each gRPC message.
 const PREFIX_BYTES: usize = 5;

@@ -4,7 +4,6 @@ use std::error::Error as _;
 use std::future::poll_fn;
 use std::sync::Arc;
 
-use bytes::Bytes;
 use h2::server::SendResponse;
 use http_body_util::BodyExt;
 use tonic::Status;
@@ -13,9 +12,10 @@ use tonic::service::Routes;
 use tonic_health::pb::health_server::{Health, HealthServer};
 use tower::ServiceExt;
 
-use super::DECISION_PATH;
 use super::body::Chunks;
 use super::generated::rate_limit_service_server::{RateLimitService, RateLimitServiceServer};
+use super::unsent::{Piece, Pieces};
+use super::{DECISION_PATH, coalesce};
 use crate::limiter;
 use crate::proto::RLS_DESCRIPTORS;
 use crate::proto::rls::{RateLimitRequest, RateLimitResponse};
@@ -63,9 +63,11 @@ impl Router {
     pub async fn call(
         self,
         mut request: http::Request<Chunks>,
-        mut respond: SendResponse<Bytes>,
+        mut respond: SendResponse<Piece>,
+        pieces: Arc<Pieces>,
     ) -> Result<(), h2::Error> {
         let is_decision = request.uri().path() == DECISION_PATH;
+        let _reservation = request.body().reservation.clone();
         // As on the shortcut, only a message that is in fact compressed is refused for it.
         request.headers_mut().remove("grpc-encoding");
         let (head, mut body) = tokio::select! {
@@ -74,8 +76,9 @@ impl Router {
             reset = poll_fn(|context| respond.poll_reset(context)) => return reset.map(drop),
         };
         let is_ours = |status: &Status| status.source().is_some_and(|it| it.is::<limiter::Error>());
-        if is_decision && head.extensions.get().is_some_and(|status| !is_ours(status)) {
-            self.responder.service.count_malformed();
+        if is_decision && let Some(status) = head.extensions.get().filter(|status| !is_ours(status))
+        {
+            self.responder.count_rejected(status);
         }
         let only_headers = http_body::Body::is_end_stream(&body);
         let mut stream =
@@ -88,7 +91,7 @@ impl Router {
             };
             let Some(Ok(frame)) = frame else { return Ok(()) };
             match frame.into_data() {
-                Ok(data) => stream.send_data(data, false)?,
+                Ok(data) => coalesce::send(&mut stream, data, &pieces)?,
                 Err(frame) => {
                     return stream.send_trailers(frame.into_trailers().unwrap_or_default());
                 }

@@ -16,6 +16,7 @@ use prost::Message;
 use smallvec::SmallVec;
 use tonic::Status;
 
+use super::unsent::{Piece, Pieces};
 use super::{PREFIX_BYTES, coalesce};
 use crate::proto::rls::{RateLimitRequest, RateLimitResponse};
 use crate::server::messages::{Responder, request};
@@ -56,13 +57,15 @@ pub fn call(
     responder: &Arc<Responder>,
     message: RateLimitRequest,
     headers: HeaderMap,
-    mut respond: SendResponse<Bytes>,
+    mut respond: SendResponse<Piece>,
+    pieces: &Arc<Pieces>,
 ) -> Option<Waiting> {
     match responder.decide(message, headers) {
         Answering::Later(later) => {
-            return Some(Waiting { responder: responder.clone(), later, respond });
+            let (responder, pieces) = (responder.clone(), pieces.clone());
+            return Some(Waiting { responder, later, respond, pieces });
         }
-        Answering::Now(decided) => send(responder, &decided, &mut respond),
+        Answering::Now(decided) => send(responder, &decided, &mut respond, pieces),
     }
     None
 }
@@ -71,33 +74,38 @@ pub fn call(
 pub struct Waiting {
     responder: Arc<Responder>,
     later: Later,
-    respond: SendResponse<Bytes>,
+    respond: SendResponse<Piece>,
+    pieces: Arc<Pieces>,
 }
 
 impl Future for Waiting {
     type Output = ();
 
     fn poll(self: Pin<&mut Self>, context: &mut Context) -> Poll<()> {
-        let Self { responder, later, respond } = self.get_mut();
+        let Self { responder, later, respond, pieces } = self.get_mut();
         match later.poll_unpin(context) {
-            Poll::Ready(decided) => send(responder, &decided, respond),
+            Poll::Ready(decided) => send(responder, &decided, respond, pieces),
             Poll::Pending => drop(ready!(respond.poll_reset(context))),
         }
         Poll::Ready(())
     }
 }
 
-/// An error from h2 means that the caller has gone, and there is nobody to tell. h2 keeps what a
-/// caller does not read, which the limit on streams bounds.
+/// An error from h2 means that the caller has gone, and there is nobody to tell.
 #[inline]
-fn send(responder: &Responder, decided: &Decided, respond: &mut SendResponse<Bytes>) {
+fn send(
+    responder: &Responder,
+    decided: &Decided,
+    respond: &mut SendResponse<Piece>,
+    pieces: &Pieces,
+) {
     let _ = match responder.answer(decided).and_then(|response| encode(&response)) {
         Err(status) => respond.send_response(status.into_http(), true).map(drop),
         Ok(body) => {
             let mut head = http::Response::new(());
             *head.headers_mut() = only(CONTENT_TYPE, "application/grpc");
             respond.send_response(head, false).and_then(|mut stream| {
-                coalesce::send(&mut stream, body)?;
+                coalesce::send(&mut stream, body, pieces)?;
                 stream.send_trailers(only(GRPC_STATUS, "0"))
             })
         }

@@ -5,3 +5,4 @@ pub mod connection;
 pub mod json;
 pub mod long_text;
 pub mod public;
+mod reserved;

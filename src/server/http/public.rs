@@ -1,19 +1,21 @@
 //! The routes of `--http`: `/json`, `/healthcheck` and `/metrics`.
 
+use std::error::Error;
 use std::sync::Arc;
 
 use axum::Router;
 use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::response::{AppendHeaders, IntoResponse, Response};
-use axum::routing::{get, post};
-use http::header::CONTENT_TYPE;
-use http::{HeaderValue, StatusCode};
+use axum::routing::{any, get};
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
+use http::{HeaderMap, HeaderValue, StatusCode};
 use tokio::sync::watch;
 use tonic::{Code, Status};
 
 use super::admin::is_from_another_site;
 use super::{json, long_text};
+use crate::server::memory::Exhausted;
 use crate::server::messages::request::{BODY_TIMEOUT, MAX_MESSAGE, too_large, too_slow};
 use crate::server::messages::{Responder, response};
 use crate::server::service::Decided;
@@ -21,15 +23,24 @@ use crate::server::service::Decided;
 /// `Err` says why the process should get no traffic.
 pub type Health = Result<(), &'static str>;
 
-pub fn routes(responder: Arc<Responder>, health: watch::Receiver<Health>) -> Router {
+const JSON_IS_OFF: &str = "/json is off because gRPC callers need a client certificate, and it \
+                           asks for none; --open-json (TOLLBAR_OPEN_JSON=true) turns it on\n";
+
+pub fn routes(
+    responder: Arc<Responder>,
+    health: watch::Receiver<Health>,
+    serves_json: bool,
+) -> Router {
     let healthcheck = move || {
         std::future::ready(match *health.borrow() {
             Ok(()) => (StatusCode::OK, "OK"),
             Err(cause) => (StatusCode::SERVICE_UNAVAILABLE, cause),
         })
     };
+    // As in envoyproxy/ratelimit, the body is decided whatever the method.
+    let json = if serves_json { any(decide) } else { any((StatusCode::FORBIDDEN, JSON_IS_OFF)) };
     Router::new()
-        .route("/json", post(decide))
+        .route("/json", json)
         .route("/healthcheck", get(healthcheck))
         .route("/metrics", get(metrics))
         .with_state(responder)
@@ -47,8 +58,8 @@ async fn decide(State(responder): State<Arc<Responder>>, request: Request) -> Re
         return (StatusCode::FORBIDDEN, "/json does not answer other websites\n").into_response();
     }
     let answer = async {
-        let message = read(body).await.and_then(|body| json::read_request(&body));
-        let message = message.inspect_err(|_| responder.service.count_malformed())?;
+        let message = read(body, &head.headers).await.and_then(|body| json::read_request(&body));
+        let message = message.inspect_err(|status| responder.count_rejected(status))?;
         reply(&responder, &responder.decide(message, head.headers).wait().await)
     };
     answer.await.unwrap_or_else(|status| {
@@ -63,12 +74,16 @@ async fn decide(State(responder): State<Arc<Responder>>, request: Request) -> Re
     })
 }
 
-async fn read(body: Body) -> Result<bytes::Bytes, Status> {
-    if http_body::Body::size_hint(&body).lower() > MAX_MESSAGE as u64 {
+async fn read(body: Body, headers: &HeaderMap) -> Result<bytes::Bytes, Status> {
+    let declared = headers.get(CONTENT_LENGTH).and_then(|it| it.to_str().ok()?.parse().ok());
+    if declared.is_some_and(|length: u64| length > MAX_MESSAGE as u64) {
         return Err(too_large());
     }
     let read = tokio::time::timeout(BODY_TIMEOUT, axum::body::to_bytes(body, MAX_MESSAGE)).await;
-    read.map_err(|_| too_slow())?.map_err(|_| too_large())
+    read.map_err(|_| too_slow())?.map_err(|error| {
+        let mut causes = std::iter::successors(error.source(), |&cause| cause.source());
+        if causes.any(|cause| cause.is::<Exhausted>()) { Exhausted.into() } else { too_large() }
+    })
 }
 
 fn reply(responder: &Responder, decided: &Decided) -> Result<Response, Status> {

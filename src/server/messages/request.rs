@@ -15,6 +15,7 @@ use crate::proto::descriptor::RateLimitDescriptor;
 use crate::proto::descriptor::rate_limit_descriptor::RateLimitOverride;
 use crate::proto::envoy::r#type::v3::RateLimitUnit;
 use crate::proto::rls::RateLimitRequest;
+use crate::server::memory::Exhausted;
 
 pub const MAX_MESSAGE: usize = 4 << 20;
 pub const BODY_TIMEOUT: Duration = Duration::from_secs(10);
@@ -48,6 +49,12 @@ pub fn too_large() -> Status {
 
 pub fn too_slow() -> Status {
     Status::deadline_exceeded("the request did not arrive within 10 s")
+}
+
+impl From<Exhausted> for Status {
+    fn from(error: Exhausted) -> Self {
+        Self::unavailable(error.to_string())
+    }
 }
 
 /// `message` is one piece, without gRPC's prefix.

@@ -6,6 +6,7 @@ use prost_types::value::Kind;
 use prost_types::{ListValue, Struct};
 use serde_json::{Value, json};
 
+use super::limit_headers::LimitHeaders;
 use crate::algorithm::{Limit, MILLISECOND, Micros, SECOND, Unit};
 use crate::descriptor::Entry;
 use crate::descriptor::text::{escaped, header_safe};
@@ -17,23 +18,21 @@ use crate::telemetry::series::Ruling;
 
 #[derive(Clone, Debug, Default)]
 pub struct AnswerOptions {
-    /// Add response headers for the limit with least room.
     pub limit_headers: Option<LimitHeaders>,
     /// Repeat the request in the dynamic metadata.
     pub echo_request: bool,
 }
 
-/// The names of the headers.
-#[derive(Clone, Debug)]
-pub struct LimitHeaders {
-    pub limit: String,
-    pub remaining: String,
-    pub reset: String,
-}
-
+/// `request` is echoed as it is, so mask its secrets first.
 pub fn write(decision: &Decision, request: &Request, options: &AnswerOptions) -> RateLimitResponse {
     let delay = (decision.delay - decision.hold).div_ceil(MILLISECOND);
-    let delay_header = (delay > 0).then(|| header(("x-envoy-fault-delay-request", delay)));
+    let mut request_headers = Vec::new();
+    if let Some(headers) = &options.limit_headers {
+        request_headers.extend(headers.for_application(decision).map(header));
+    }
+    if delay > 0 {
+        request_headers.push(header(("x-envoy-fault-delay-request", delay)));
+    }
     RateLimitResponse {
         overall_code: code(decision.is_refused()),
         statuses: decision.statuses.iter().map(status).collect(),
@@ -42,7 +41,7 @@ pub fn write(decision: &Decision, request: &Request, options: &AnswerOptions) ->
             .into_iter()
             .map(header)
             .collect(),
-        request_headers_to_add: delay_header.into_iter().collect(),
+        request_headers_to_add: request_headers,
         ..RateLimitResponse::default()
     }
 }
@@ -50,10 +49,8 @@ pub fn write(decision: &Decision, request: &Request, options: &AnswerOptions) ->
 /// The headers for the client whose request was decided.
 #[inline]
 pub fn client_headers<'a>(decision: &Decision, options: &'a AnswerOptions) -> Vec<(&'a str, u64)> {
-    let mut headers = Vec::new();
-    if let Some(names) = &options.limit_headers {
-        headers.extend(limit_headers(names, decision).into_iter().flatten());
-    }
+    let mut headers =
+        options.limit_headers.as_ref().map_or_else(Vec::new, |it| it.for_client(decision));
     if let Some(wait) = decision.retry_after {
         headers.push(("retry-after", wait.div_ceil(SECOND).max(1)));
         headers.push(("retry-after-ms", wait.div_ceil(MILLISECOND).max(1)));
@@ -79,7 +76,7 @@ fn header((name, value): (&str, u64)) -> HeaderValue {
     HeaderValue { key: name.to_owned(), value: value.to_string() }
 }
 
-fn saturated(number: u64) -> u32 {
+pub(super) fn saturated(number: u64) -> u32 {
     number.try_into().unwrap_or(u32::MAX)
 }
 
@@ -102,7 +99,7 @@ fn whole_seconds(time: Micros) -> prost_types::Duration {
     prost_types::Duration { seconds: time.div_ceil(SECOND) as i64, nanos: 0 }
 }
 
-fn current_limit(applied: &Applied) -> RateLimit {
+pub(super) fn current_limit(applied: &Applied) -> RateLimit {
     let Limit { count, period, .. } = applied.limit;
     let (mut count, (mut multiple, unit)) = (applied.limit.share_of(count), period.in_units());
     let unit = match unit {
@@ -130,16 +127,6 @@ fn current_limit(applied: &Applied) -> RateLimit {
         },
         unit_multiplier: (multiple > 1).then(|| saturated(multiple)),
     }
-}
-
-fn limit_headers<'a>(names: &'a LimitHeaders, decision: &Decision) -> Option<[(&'a str, u64); 3]> {
-    let shown = decision.statuses.iter().filter_map(Status::applied).filter(|it| !it.is_hidden);
-    let tightest = shown.min_by_key(|applied| (!applied.is_over, applied.remaining))?;
-    Some([
-        (&names.limit, current_limit(tightest).requests_per_unit.into()),
-        (&names.remaining, saturated(tightest.remaining).into()),
-        (&names.reset, tightest.reset.div_ceil(SECOND)),
-    ])
 }
 
 fn metadata(decision: &Decision, request: &Request, options: &AnswerOptions) -> Option<Struct> {

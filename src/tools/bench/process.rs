@@ -1,28 +1,10 @@
-//! CPU time and memory of processes, from Linux's `/proc`.
+//! CPU time and memory of processes during a run.
 
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
 
-#[derive(Clone, Copy)]
-pub struct Usage {
-    pub cpu: Duration,
-    pub resident_bytes: u64,
-}
-
-/// `None` once the process has gone, and on other systems.
-fn usage_of(process: impl std::fmt::Display) -> Option<Usage> {
-    let stat = std::fs::read_to_string(format!("/proc/{process}/stat")).ok()?;
-    // Fields are numbered as in proc_pid_stat(5). The second, the name, may hold spaces.
-    let after_name = stat.rsplit_once(')')?.1;
-    let field = |number: usize| after_name.split_whitespace().nth(number - 3)?.parse::<u64>().ok();
-    let (user_ticks, system_ticks, resident_pages) = (field(14)?, field(15)?, field(24)?);
-    let ticks_per_second = rustix::param::clock_ticks_per_second() as u32;
-    Some(Usage {
-        cpu: Duration::from_secs(user_ticks + system_ticks) / ticks_per_second,
-        resident_bytes: resident_pages * rustix::param::page_size() as u64,
-    })
-}
+use crate::telemetry::process::{Usage, usage_of};
 
 const THIS_THREAD: &str = "thread-self";
 
