@@ -76,6 +76,21 @@ fn small_unfinished_grpc_requests_lose_their_connections() {
 }
 
 #[test]
+fn calls_that_send_only_headers_count() {
+    let tollbar = Tollbar::start(RULES);
+    let hog = |_| {
+        let mut raw = Raw::settled(tollbar.grpc_address());
+        (0..1_000).for_each(|_| _ = raw.call(b"", false));
+        raw
+    };
+    beside(&tollbar, || {
+        let hogs: Vec<_> = (0..60).map(hog).collect();
+        eventually("most are closed", || tollbar.metric("tollbar_connections", &[]) < 20.0);
+        hogs
+    });
+}
+
+#[test]
 fn unfinished_json_and_admin_requests_share_it_too() {
     let tollbar = Tollbar::start(RULES);
     beside(&tollbar, || {

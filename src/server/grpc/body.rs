@@ -16,7 +16,7 @@ use crate::server::memory::{Account, Reservation};
 use crate::server::messages::request::{BODY_TIMEOUT, MAX_MESSAGE, too_large, too_slow};
 
 /// A call's futures, and its stream in h2.
-const BYTES_PER_CALL: usize = 4 << 10;
+const BYTES_PER_CALL: usize = 10 << 10;
 /// A header's place in its map, which one byte on the wire can ask for.
 const BYTES_PER_HEADER: usize = 128;
 /// Reflection is the only service whose callers send a stream of messages.

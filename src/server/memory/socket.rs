@@ -16,8 +16,8 @@ use crate::net::listener::Stream;
 const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
 /// What piles up behind a full socket: the kernel's buffer, and an error for each HTTP/2 stream.
 const BLOCKED_BYTES: usize = 1 << 20;
-/// The most that a protocol keeps of headers that have yet to end.
-const MAX_UNPARSED: usize = 128 << 10;
+/// The longest that headers can be. Until they end, they are kept both as read and as parsed.
+const MAX_UNPARSED: usize = 64 << 10;
 /// Unparsed bytes are counted in whole steps, so ordinary calls count as none.
 const UNPARSED_STEP: usize = 16 << 10;
 
@@ -82,7 +82,7 @@ impl<Io> Socket<Io> {
     fn note_reads(&mut self, recently_read: [usize; 2]) {
         self.recently_read = recently_read;
         let bytes = (recently_read[0] + recently_read[1]).min(MAX_UNPARSED);
-        self.unparsed.resize(bytes - bytes % UNPARSED_STEP);
+        self.unparsed.resize(2 * (bytes - bytes % UNPARSED_STEP));
     }
 
     #[inline]

@@ -42,7 +42,6 @@ pub fn write(decision: &Decision, request: &Request, options: &AnswerOptions) ->
             .map(header)
             .collect(),
         request_headers_to_add: request_headers,
-        ..RateLimitResponse::default()
     }
 }
 
