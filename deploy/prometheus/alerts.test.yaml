@@ -102,6 +102,45 @@ tests:
         eval_time: 13m
         exp_samples: [{ labels: '{instance="bad"}', value: 1 }]
 
+  - name: the script disagrees once
+    interval: 1m
+    input_series:
+      - { series: 'tollbar_store_disagreements_total{instance="bad"}', values: 0x4 1x4 }
+      - { series: 'tollbar_store_disagreements_total{instance="good"}', values: 0x9 }
+    promql_expr_test:
+      - expr: &TollbarStoreDisagrees count by (instance) (ALERTS{alertname="TollbarStoreDisagrees", alertstate="firing"})
+        eval_time: 4m
+        exp_samples: []
+      - expr: *TollbarStoreDisagrees
+        eval_time: 6m
+        exp_samples: [{ labels: '{instance="bad"}', value: 1 }]
+
+  - name: the store evicts keys, or did so long ago
+    interval: 1m
+    input_series:
+      - { series: 'tollbar_store_evicted_keys_total{job="bad"}', values: 0x4 30x4 }
+      - { series: 'tollbar_store_evicted_keys_total{job="good"}', values: 30x9 }
+    promql_expr_test:
+      - expr: &TollbarStoreEvicting count by (job) (ALERTS{alertname="TollbarStoreEvicting", alertstate="firing"})
+        eval_time: 4m
+        exp_samples: []
+      - expr: *TollbarStoreEvicting
+        eval_time: 6m
+        exp_samples: [{ labels: '{job="bad"}', value: 1 }]
+
+  - name: the store's policy allows evictions
+    interval: 1m
+    input_series:
+      - { series: 'tollbar_store_can_evict{job="bad"}', values: 1x20 }
+      - { series: 'tollbar_store_can_evict{job="good"}', values: 0x20 }
+    promql_expr_test:
+      - expr: &TollbarStoreCanEvict count by (job) (ALERTS{alertname="TollbarStoreCanEvict", alertstate="firing"})
+        eval_time: 14m
+        exp_samples: []
+      - expr: *TollbarStoreCanEvict
+        eval_time: 16m
+        exp_samples: [{ labels: '{job="bad"}', value: 1 }]
+
   - name: the table fills
     interval: 1m
     input_series:
@@ -156,11 +195,13 @@ tests:
         eval_time: 23m
         exp_samples: [{ labels: '{instance="bad"}', value: 1 }]
 
-  - name: a busy rule refuses most calls
+  - name: a busy rule refuses most calls, which reports do not count as
     interval: 1m
     input_series:
       - { series: 'tollbar_decisions_total{rule="bad", result="ok"}', values: 0+100x20 }
       - { series: 'tollbar_decisions_total{rule="bad", result="over_limit"}', values: 0+500x20 }
+      - { series: 'tollbar_decisions_total{rule="bad", result="report"}', values: 0+600x20 }
+      - { series: 'tollbar_decisions_total{rule="quiet", result="report"}', values: 0+600x20 }
       - { series: 'tollbar_decisions_total{rule="good", result="ok"}', values: 0+500x20 }
       - { series: 'tollbar_decisions_total{rule="good", result="over_limit"}', values: 0+100x20 }
       - { series: 'tollbar_decisions_total{rule="quiet", result="over_limit"}', values: 0+5x20 }

@@ -49,7 +49,7 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "{{ $labels.instance }} cannot use its store"
-          description: Limits follow --on-store-failure until the store is back.
+          description: Limits follow --on-store-failure until it is back. The log and the admin page name the cause.
 
       - alert: TollbarStoreUnreliable
         expr: |
@@ -59,7 +59,29 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.instance }} makes over 1% of decisions without its store"
-          description: Limits are not exact meanwhile. tollbar_store_errors_total gives the cause.
+          description: Limits are not exact meanwhile. The log and the admin page name the cause.
+
+      - alert: TollbarStoreDisagrees
+        expr: increase(tollbar_store_disagreements_total[10m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} and its store's script reach different verdicts"
+          description: Counts may be wrong. Something else writes tollbar's keys, or this is a bug.
+
+      - alert: TollbarStoreEvicting
+        expr: sum by (job) (increase(tollbar_store_evicted_keys_total[10m])) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: The store is full and evicts keys
+          description: An evicted bucket frees its client. Give the store more memory.
+
+      - alert: TollbarStoreCanEvict
+        expr: max by (job) (tollbar_store_can_evict) == 1
+        for: 15m
+        labels: { severity: info }
+        annotations:
+          summary: The store would evict buckets if it filled up
+          description: Set its maxmemory-policy to noeviction.
 
       - alert: TollbarTableNearlyFull
         expr: tollbar_keys / tollbar_max_keys > 0.9
@@ -95,8 +117,8 @@ groups:
       - alert: TollbarRuleRefusingMostTraffic
         expr: |
           sum by (job, domain, rule) (rate(tollbar_decisions_total{result="over_limit"}[5m]))
-            / sum by (job, domain, rule) (rate(tollbar_decisions_total[5m])) > 0.5
-          and sum by (job, domain, rule) (rate(tollbar_decisions_total[5m])) > 1
+            / sum by (job, domain, rule) (rate(tollbar_decisions_total{result!="report"}[5m])) > 0.5
+          and sum by (job, domain, rule) (rate(tollbar_decisions_total{result!="report"}[5m])) > 1
         for: 15m
         labels: { severity: info }
         annotations:

@@ -32,6 +32,8 @@ impl HealthMonitor {
         limiter: Arc<Limiter>,
         needs: &[HealthNeed],
     ) -> (Arc<Self>, HealthServer<impl health_server::Health + use<>>) {
+        // Or a probe could pass a replica that the store is about to refuse.
+        limiter.store().first_attempt().await;
         let (reporter, service) = health_reporter();
         let current = watch::Sender::new(Err("starting"));
         let monitor = Arc::new(Self {
@@ -42,7 +44,7 @@ impl HealthMonitor {
             current,
         });
         monitor.publish().await;
-        if !needs.is_empty() {
+        if !needs.is_empty() || monitor.limiter.store().health() != store::Health::Memory {
             let monitor = monitor.clone();
             tokio::spawn(async move {
                 loop {
@@ -72,6 +74,8 @@ impl HealthMonitor {
             Err("no rules have arrived yet")
         } else if self.needs.contains(&HealthNeed::Rules) && !has_rules() {
             Err("no rules are loaded")
+        } else if self.limiter.store().is_misconfigured() {
+            Err("the store has refused this process since it started; the log says why")
         } else if self.needs.contains(&HealthNeed::Store)
             && self.limiter.store().health() == store::Health::Down
         {

@@ -1,5 +1,7 @@
 //! TLS from PEM files, which may be replaced while the process runs.
 
+mod trust;
+
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -10,10 +12,12 @@ use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use rustls::server::{ParsedCertificate, WebPkiClientVerifier};
-use rustls::{ClientConfig, RootCertStore, ServerConfig};
+use rustls::{ClientConfig, ServerConfig};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::server::TlsStream;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
+
+use trust::{Trust, explain};
 
 /// A certificate chain and its key, in PKCS#8, PKCS#1 or SEC1.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -54,16 +58,6 @@ fn certificates(path: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {
     Ok(found)
 }
 
-fn authorities(path: &Path) -> anyhow::Result<RootCertStore> {
-    let mut store = RootCertStore::empty();
-    for certificate in certificates(path)? {
-        store
-            .add(certificate)
-            .with_context(|| format!("cannot trust a certificate in {}", path.display()))?;
-    }
-    Ok(store)
-}
-
 /// For calling a gRPC server.
 pub fn connector(ca: Option<&Path>, identity: Option<&Identity>) -> anyhow::Result<TlsConnector> {
     let mut config = client_config(ca, identity)?;
@@ -76,23 +70,30 @@ pub fn client_config(
     ca: Option<&Path>,
     identity: Option<&Identity>,
 ) -> anyhow::Result<ClientConfig> {
-    let mut roots = RootCertStore::empty();
-    match ca {
-        Some(ca) => roots = authorities(ca)?,
-        None => {
-            roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-        }
+    ClientFiles { ca: ca.map(Into::into), identity: identity.cloned(), any_host_name: false }.load()
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct ClientFiles {
+    /// `None` trusts the system's authorities.
+    pub ca: Option<PathBuf>,
+    pub identity: Option<Identity>,
+    /// Whether a trusted certificate may name any host.
+    pub any_host_name: bool,
+}
+
+impl ClientFiles {
+    pub fn load(&self) -> anyhow::Result<ClientConfig> {
+        let verifier = Trust::load(self.ca.as_deref())?.of_servers(self.any_host_name);
+        let builder = ClientConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()?
+            .dangerous()
+            .with_custom_certificate_verifier(verifier);
+        let Some(identity) = &self.identity else { return Ok(builder.with_no_client_auth()) };
+        let (chain, key) = identity.load()?;
+        let config = builder.with_client_auth_cert(chain, key);
+        config.map_err(explain).with_context(|| identity.unusable())
     }
-    let builder = ClientConfig::builder_with_provider(provider())
-        .with_safe_default_protocol_versions()?
-        .with_root_certificates(roots);
-    Ok(match identity {
-        Some(identity) => {
-            let (chain, key) = identity.load()?;
-            builder.with_client_auth_cert(chain, key).with_context(|| identity.unusable())?
-        }
-        None => builder.with_no_client_auth(),
-    })
 }
 
 #[derive(Clone, Debug)]
@@ -107,10 +108,7 @@ pub struct ServerFiles {
 impl ServerFiles {
     pub fn load(&self) -> anyhow::Result<ServerConfig> {
         let verifier = match &self.client_ca {
-            Some(ca) => {
-                WebPkiClientVerifier::builder_with_provider(authorities(ca)?.into(), provider())
-                    .build()?
-            }
+            Some(ca) => Trust::load(Some(ca))?.of_clients()?,
             None => WebPkiClientVerifier::no_client_auth(),
         };
         let (chain, key) = self.identity.load()?;
@@ -118,7 +116,7 @@ impl ServerFiles {
             .with_safe_default_protocol_versions()?
             .with_client_cert_verifier(verifier)
             .with_single_cert(chain, key);
-        let mut config = config.with_context(|| self.identity.unusable())?;
+        let mut config = config.map_err(explain).with_context(|| self.identity.unusable())?;
         // A client that offers no protocol, as Envoy Gateway's does, is still served.
         config.alpn_protocols = vec![b"h2".to_vec()];
         Ok(config)

@@ -1,14 +1,16 @@
 //! The flags that say where buckets are kept.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use clap::Args;
 
 use super::values::{Secret, one_of, positive_duration};
+use crate::net::tls::Identity;
 use crate::rules::OnStoreFailure;
-use crate::store::redis::{Login, Target};
+use crate::store::redis::{Login, ReadPassword, Target};
 
 #[derive(Debug, Args)]
 pub struct StoreSettings {
@@ -66,23 +68,14 @@ impl StoreSettings {
             return Ok(None);
         }
         let mut target = Target::parse(self.store.expose()).context("invalid --store")?;
-        let password =
-            Secret::resolve(self.store_password.as_ref(), self.store_password_file.as_deref())?;
-        target.login = Login {
-            user: self.store_user.clone().or(target.login.user),
-            password: password.or(target.login.password),
-        };
-        target.sentinel_login = Login {
-            user: self.sentinel_user.clone(),
-            password: Secret::resolve(
-                self.sentinel_password.as_ref(),
-                self.sentinel_password_file.as_deref(),
-            )?,
-        };
+        let (password, file) = (&self.store_password, &self.store_password_file);
+        target.login = login(target.login, &self.store_user, password, file)?;
+        let (password, file) = (&self.sentinel_password, &self.sentinel_password_file);
+        target.sentinel_login = login(Login::default(), &self.sentinel_user, password, file)?;
         target.prefix = self.store_prefix.clone().unwrap_or_default();
         if let Some(tls) = &mut target.tls {
             tls.ca = self.store_ca.clone();
-            tls.identity = self.store_cert.clone().zip(self.store_key.clone());
+            tls.identity = Identity::of(&self.store_cert, &self.store_key);
             tls.any_host_name = self.store_any_host_name;
         } else {
             ensure!(
@@ -92,4 +85,19 @@ impl StoreSettings {
         }
         Ok(Some(target))
     }
+}
+
+/// The flags' login, with what they leave out taken from the URL's.
+fn login(
+    of_url: Login,
+    user: &Option<String>,
+    password: &Option<Secret>,
+    file: &Option<PathBuf>,
+) -> anyhow::Result<Login> {
+    let read = |file: PathBuf| Arc::new(move || Secret::resolve(None, Some(&file))) as ReadPassword;
+    Ok(Login {
+        user: user.clone().or(of_url.user),
+        password: Secret::resolve(password.as_ref(), file.as_deref())?.or(of_url.password),
+        read_password: file.clone().map(read),
+    })
 }

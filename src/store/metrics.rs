@@ -36,6 +36,7 @@ pub struct StoreMetrics {
     pub degraded: [Counter; OnStoreFailure::ALL.len()],
     pub remembered_refusals: Counter,
     pub disagreements: Counter,
+    pub evicted_keys: Counter,
 }
 
 impl Default for StoreMetrics {
@@ -48,6 +49,7 @@ impl Default for StoreMetrics {
             degraded: Default::default(),
             remembered_refusals: Counter::default(),
             disagreements: Counter::default(),
+            evicted_keys: Counter::default(),
         }
     }
 }
@@ -79,5 +81,7 @@ impl StoreMetrics {
             .value(self.remembered_refusals.get());
         page.counter("tollbar_store_disagreements_total", "Verdicts that the script got wrong.")
             .value(self.disagreements.get());
+        page.counter("tollbar_store_evicted_keys_total", "Keys that a full store dropped.")
+            .value(self.evicted_keys.get());
     }
 }

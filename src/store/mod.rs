@@ -20,7 +20,7 @@ pub use charges::{Charges, States, Terms};
 use memory::Table;
 pub use note::Note;
 use note::Notes;
-use redis::{Redis, Target};
+use redis::{Redis, STORE_TIMEOUT, Target};
 pub use shared::Pending;
 use shared::Shared;
 
@@ -66,6 +66,13 @@ impl Health {
             Self::Down => "down",
         }
     }
+}
+
+/// Why limits are not being shared, or may not hold.
+#[derive(Clone, Debug, serde::Serialize)]
+pub struct Problem {
+    pub cause: String,
+    pub cure: &'static str,
 }
 
 pub struct Store {
@@ -180,6 +187,22 @@ impl Store {
 
     pub fn health(&self) -> Health {
         self.shared_backend().map_or(Health::Memory, |shared| shared.health())
+    }
+
+    pub fn problem(&self) -> Option<Problem> {
+        self.shared_backend()?.problem()
+    }
+
+    /// Waits for the first attempt to reach a shared store to end, but for a second at most.
+    pub async fn first_attempt(&self) {
+        if let Some(shared) = self.shared_backend() {
+            let _ = tokio::time::timeout(STORE_TIMEOUT, shared.faults().first_attempt()).await;
+        }
+    }
+
+    /// Whether a shared store has never worked, and refused in a way that waiting cannot cure.
+    pub fn is_misconfigured(&self) -> bool {
+        self.shared_backend().is_some_and(|shared| shared.faults().is_misconfigured())
     }
 
     /// How many calls were decided without the shared store.

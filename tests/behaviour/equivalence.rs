@@ -139,3 +139,9 @@ fn on_valkey() {
 fn on_a_cluster() {
     compare(&Cluster::start().url(), 60, false);
 }
+
+#[test]
+#[ignore = "needs redis-server-6"]
+fn on_redis_6() {
+    compare(&Valkey::start_program("redis-server-6", "").url(), 30, true);
+}

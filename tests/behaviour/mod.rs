@@ -33,9 +33,19 @@ macro_rules! on_every_store {
         #[test]
         #[ignore = "needs redis-server"]
         fn on_redis() {
-            let mut redis = crate::support::Valkey::stopped("redis-server", "", &[]);
-            redis.restart();
-            run_all(&redis.url());
+            run_all(&crate::support::Valkey::start_program("redis-server", "").url());
+        }
+
+        #[test]
+        #[ignore = "needs redis-server-6"]
+        fn on_redis_6() {
+            run_all(&crate::support::Valkey::start_program("redis-server-6", "").url());
+        }
+
+        #[test]
+        #[ignore = "needs nutcracker"]
+        fn behind_twemproxy() {
+            run_all(&crate::support::proxy::twemproxy("", false).url);
         }
 
         #[test]

@@ -106,3 +106,28 @@ fn settings_that_would_check_less_than_they_say_stop_the_start() {
     let message = serving(&own).env("GRPC_SERVER_TLS_KEY", own.ca()).refusal();
     assert!(message.contains("cannot read a private key from"), "{message}");
 }
+
+#[test]
+#[ignore = "needs openssl"]
+fn a_certificate_that_is_itself_in_the_ca_file_is_trusted_in_both_directions() {
+    let own = Mounted::self_signed(&["-addext", "subjectAltName=DNS:ratelimit"]);
+    let (listed, expired) = (Mounted::self_signed(&[]), Mounted::expired("envoy"));
+    let (leaf, stranger) = (Authority::named("theirs").issue("envoy"), Mounted::self_signed(&[]));
+    let all = [&listed, &expired, &leaf].map(|it| fs::read(it.certificate()).unwrap()).concat();
+    fs::write(listed.ca(), all).unwrap();
+    let mut setup = serving(&own).env("GRPC_CLIENT_TLS_CACERT", listed.ca());
+    let server = setup.start();
+    let shown = [&listed, &leaf, &expired, &stranger];
+    assert_eq!(
+        shown.map(|shown| is_served(&connect(&server, &own, Some(shown)))),
+        [true, true, false, false]
+    );
+    assert!(!is_served(&connect(&server, &stranger, Some(&listed))));
+}
+
+#[test]
+#[ignore = "needs openssl"]
+fn a_version_1_certificate_stops_the_start_with_its_cure() {
+    let message = serving(&Mounted::version_1()).refusal();
+    assert!(message.contains("version 1") && message.contains("subjectAltName"), "{message}");
+}

@@ -5,8 +5,11 @@ mod exactness;
 mod failover;
 mod formats;
 pub mod groups;
+mod kinds;
+mod late;
 mod outage;
 mod recovery;
+mod sentinel;
 mod traffic;
 
 use crate::support::{Answer, Tollbar, TollbarBuilder, Valkey, eventually};
@@ -45,7 +48,7 @@ fn wait_until_counting(tollbar: &Tollbar) {
     });
 }
 
-/// How many times the server has run the script for orders.
+/// How many times the server has run the script that settles charges.
 fn script_calls(valkey: &Valkey) -> u64 {
     let stats = valkey.cli(&["info", "commandstats"]);
     stats

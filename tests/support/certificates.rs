@@ -10,6 +10,12 @@ use tollbar::net::tls::{Identity, ServerFiles};
 
 use super::stdout_of;
 
+#[rustfmt::skip]
+const NEW_KEY: [&str; 11] = [
+    "req", "-new", "-nodes", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256",
+    "-keyout", "tls.key", "-subj", "/CN=localhost",
+];
+
 pub struct Authority(CertifiedIssuer<'static, KeyPair>);
 
 /// A folder with `tls.crt`, `tls.key` and `ca.crt`, as Kubernetes mounts a TLS secret.
@@ -42,15 +48,51 @@ impl Authority {
 
     fn mount(&self, name: &str, key: &KeyPair, key_pem: &str) -> Mounted {
         let certificate = CertificateParams::new([name.into()]).unwrap().signed_by(key, &self.0);
-        let mounted = Mounted(TempDir::new().unwrap());
-        fs::write(mounted.certificate(), certificate.unwrap().pem()).unwrap();
-        fs::write(mounted.key(), key_pem).unwrap();
-        fs::write(mounted.ca(), self.0.pem()).unwrap();
-        mounted
+        Mounted::of(&certificate.unwrap().pem(), key_pem, &self.0.pem())
     }
 }
 
 impl Mounted {
+    /// A certificate that is its own authority, from `openssl req -x509` with more `options`.
+    pub fn self_signed(options: &[&str]) -> Self {
+        Self::by_openssl(&[&[&NEW_KEY[..], &["-x509", "-out", "tls.crt"], options].concat()])
+    }
+
+    /// The same in X.509 version 1, as `openssl x509 -req` makes it when given no extension.
+    pub fn version_1() -> Self {
+        Self::by_openssl(&[
+            &[&NEW_KEY[..], &["-out", "request"]].concat(),
+            &["x509", "-req", "-in", "request", "-signkey", "tls.key", "-out", "tls.crt"],
+        ])
+    }
+
+    fn by_openssl(commands: &[&[&str]]) -> Self {
+        let mounted = Self(TempDir::new().unwrap());
+        for args in commands {
+            stdout_of(Command::new("openssl").current_dir(mounted.0.path()).args(*args));
+        }
+        fs::copy(mounted.certificate(), mounted.ca()).unwrap();
+        mounted
+    }
+
+    /// Like [`self_signed`](Self::self_signed), but no longer valid.
+    pub fn expired(name: &str) -> Self {
+        let mut params = CertificateParams::new([name.into()]).unwrap();
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        params.not_after = rcgen::date_time_ymd(2020, 1, 1);
+        let key = KeyPair::generate().unwrap();
+        let certificate = params.self_signed(&key).unwrap().pem();
+        Self::of(&certificate, &key.serialize_pem(), &certificate)
+    }
+
+    fn of(certificate: &str, key: &str, ca: &str) -> Self {
+        let mounted = Self(TempDir::new().unwrap());
+        fs::write(mounted.certificate(), certificate).unwrap();
+        fs::write(mounted.key(), key).unwrap();
+        fs::write(mounted.ca(), ca).unwrap();
+        mounted
+    }
+
     pub fn certificate(&self) -> PathBuf {
         self.0.path().join("tls.crt")
     }

@@ -9,6 +9,8 @@ pub mod load;
 pub mod metrics;
 pub mod port;
 pub mod process;
+pub mod proxy;
+pub mod relay;
 pub mod tollbar;
 pub mod valkey;
 pub mod wait;

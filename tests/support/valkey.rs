@@ -33,6 +33,13 @@ impl Valkey {
         valkey
     }
 
+    /// `config` is the text of its configuration file.
+    pub fn start_program(program: &str, config: &str) -> Self {
+        let mut server = Self::stopped(program, config, &[]);
+        server.restart();
+        server
+    }
+
     /// A server that has its port, and runs once [`Self::restart`] is called.
     ///
     /// `program` is `valkey-server` or `redis-server`. `config` is the text of its configuration

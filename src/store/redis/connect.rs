@@ -1,19 +1,21 @@
 //! Opens a connection to one server.
 
-use std::fs;
-use std::path::Path;
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use redis::aio::MultiplexedConnection;
-use redis::io::tcp::TcpSettings;
-use redis::{
-    AsyncConnectionConfig, Client, ClientTlsConfig, ConnectionAddr, IntoConnectionInfo,
-    RedisConnectionInfo, TlsCertificates,
-};
+use redis::aio::{MultiplexedConnection, PubSub};
+use redis::{AsyncConnectionConfig, RedisConnectionInfo};
+use rustls::ClientConfig;
+use rustls::pki_types::ServerName;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio_rustls::TlsConnector;
+use tokio_util::either::Either;
+use tokio_util::task::AbortOnDropHandle;
 
-use super::target::{Login, Target, Tls};
-use crate::net::Address;
+use super::target::Target;
+use crate::net::{Address, dial, tls};
 
 /// How long a server gets to connect or answer before it counts as down.
 pub const STORE_TIMEOUT: Duration = Duration::from_secs(1);
@@ -24,89 +26,100 @@ pub enum Kind {
     Sentinel,
 }
 
-pub async fn connect(
-    target: &Target,
-    address: &Address,
-    kind: Kind,
-) -> anyhow::Result<MultiplexedConnection> {
-    let config = AsyncConnectionConfig::new()
-        .set_connection_timeout(Some(STORE_TIMEOUT))
-        .set_response_timeout(Some(STORE_TIMEOUT));
-    Ok(client(target, address, kind)?.get_multiplexed_async_connection_with_config(&config).await?)
+pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
+impl<Io: AsyncRead + AsyncWrite + Unpin + Send + 'static> Stream for Io {}
+
+/// Dropping the last clone closes the socket, even if a silent server still owes replies.
+#[derive(Clone)]
+pub struct Connection {
+    commands: MultiplexedConnection,
+    driver: Arc<AbortOnDropHandle<()>>,
 }
 
-/// Does no network I/O, so start-up can use it to check the certificate files.
-pub fn client(target: &Target, address: &Address, kind: Kind) -> anyhow::Result<Client> {
-    let (Login { user, password }, database) = match kind {
+impl Connection {
+    pub async fn open(target: Arc<Target>, address: Address, kind: Kind) -> anyhow::Result<Self> {
+        in_time(async {
+            let (login, stream) = open_stream(target, &address, kind).await?;
+            Self::over(&login, stream).await
+        })
+        .await
+    }
+
+    pub async fn over(login: &RedisConnectionInfo, stream: impl Stream) -> anyhow::Result<Self> {
+        let config = AsyncConnectionConfig::new().set_response_timeout(Some(STORE_TIMEOUT));
+        let (commands, driver) =
+            MultiplexedConnection::new_with_config(login, stream, config).await?;
+        Ok(Self { commands, driver: AbortOnDropHandle::new(tokio::spawn(driver)).into() })
+    }
+
+    /// Whether the server has hung up, so that nothing more can reach it.
+    pub fn is_closed(&self) -> bool {
+        self.driver.is_finished()
+    }
+}
+
+impl Deref for Connection {
+    type Target = MultiplexedConnection;
+
+    fn deref(&self) -> &MultiplexedConnection {
+        &self.commands
+    }
+}
+
+impl DerefMut for Connection {
+    fn deref_mut(&mut self) -> &mut MultiplexedConnection {
+        &mut self.commands
+    }
+}
+
+/// A connection on which a Sentinel sends what it announces on these channels.
+pub async fn subscribe(
+    target: Arc<Target>,
+    sentinel: &Address,
+    channels: &[&str],
+) -> anyhow::Result<PubSub> {
+    in_time(async {
+        let (login, stream) = open_stream(target, sentinel, Kind::Sentinel).await?;
+        let mut connection = PubSub::new(&login, stream).await?;
+        connection.subscribe(channels).await?;
+        Ok(connection)
+    })
+    .await
+}
+
+async fn in_time<Open>(open: impl Future<Output = anyhow::Result<Open>>) -> anyhow::Result<Open> {
+    tokio::time::timeout(STORE_TIMEOUT, open).await.ok().context("connecting timed out")?
+}
+
+async fn open_stream(
+    target: Arc<Target>,
+    address: &Address,
+    kind: Kind,
+) -> anyhow::Result<(RedisConnectionInfo, impl Stream + use<>)> {
+    // Off this thread, which also decides calls.
+    let (login, tls) = tokio::task::spawn_blocking(move || read_files(&target, kind)).await??;
+    let stream = dial::connect(address).await?;
+    let Some(tls) = tls else { return Ok((login, Either::Left(stream))) };
+    let name = ServerName::try_from(address.host().to_owned())?;
+    let stream = TlsConnector::from(Arc::new(tls)).connect(name, stream).await;
+    Ok((login, Either::Right(stream.context("the TLS handshake failed")?)))
+}
+
+/// Reads the password and the certificates. Start-up calls it once, to check them.
+pub fn read_files(
+    target: &Target,
+    kind: Kind,
+) -> anyhow::Result<(RedisConnectionInfo, Option<ClientConfig>)> {
+    let (login, database) = match kind {
         Kind::Data => (&target.login, target.database),
         Kind::Sentinel => (&target.sentinel_login, 0),
     };
     let mut settings = RedisConnectionInfo::default().set_db(database).set_skip_set_lib_name();
-    if let Some(user) = user {
+    if let Some(user) = &login.user {
         settings = settings.set_username(user);
     }
-    if let Some(password) = password {
+    if let Some(password) = login.current_password()? {
         settings = settings.set_password(password);
     }
-    let server = match (address.clone(), &target.tls) {
-        (Address::Unix(path), _) => ConnectionAddr::Unix(path),
-        (Address::Tcp { host, port }, None) => ConnectionAddr::Tcp(host, port),
-        (Address::Tcp { host, port }, Some(_)) => {
-            ConnectionAddr::TcpTls { host, port, insecure: false, tls_params: None }
-        }
-    };
-    let info = (server.into_connection_info()?)
-        .set_redis_settings(settings)
-        .set_tcp_settings(TcpSettings::default().set_nodelay(true));
-    let Some(tls) = &target.tls else {
-        return Ok(Client::open(info)?);
-    };
-    let info = Client::build_with_tls(info, certificates(tls)?)?.get_connection_info().clone();
-    let mut server = info.addr().clone();
-    server.set_danger_accept_invalid_hostnames(tls.any_host_name);
-    Ok(Client::open(info.set_addr(server))?)
-}
-
-fn certificates(tls: &Tls) -> anyhow::Result<TlsCertificates> {
-    let read =
-        |path: &Path| fs::read(path).with_context(|| format!("cannot read {}", path.display()));
-    let client_tls = match &tls.identity {
-        Some((certificate, key)) => {
-            Some(ClientTlsConfig { client_cert: read(certificate)?, client_key: read(key)? })
-        }
-        None => None,
-    };
-    Ok(TlsCertificates { client_tls, root_cert: tls.ca.as_deref().map(read).transpose()? })
-}
-
-/// A sign in an error's text, and what it means.
-const COMMON_MISTAKES: [(&str, &str); 4] = [
-    ("NOAUTH", BAD_LOGIN),
-    ("WRONGPASS", BAD_LOGIN),
-    ("Authentication", BAD_LOGIN),
-    ("Moved", "it is a Cluster node, which needs redis+cluster://"),
-];
-const BAD_LOGIN: &str = "the user or password is wrong or missing";
-
-/// Logs a lasting fault once, and again only when it changes or ends.
-#[derive(Debug, Default)]
-pub struct Fault(Option<String>);
-
-impl Fault {
-    pub fn report(&mut self, server: &dyn std::fmt::Display, error: &anyhow::Error) {
-        let mut cause = error.to_string();
-        if let Some((_, plainly)) = COMMON_MISTAKES.iter().find(|(sign, _)| cause.contains(sign)) {
-            cause = format!("{plainly} ({cause})");
-        }
-        if self.0.as_ref() != Some(&cause) {
-            tracing::error!(%server, %cause, "cannot use the store");
-            self.0 = Some(cause);
-        }
-    }
-
-    pub fn clear(&mut self, server: &dyn std::fmt::Display) {
-        if self.0.take().is_some() {
-            tracing::warn!(%server, "the store works again");
-        }
-    }
+    Ok((settings, target.tls.as_ref().map(tls::ClientFiles::load).transpose()?))
 }

@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use futures_util::future::BoxFuture;
-use redis::aio::MultiplexedConnection;
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, mpsc};
 
-use super::connect::Kind;
+use super::connect::{Connection, Kind};
+use super::faults::Faults;
 use super::job::Detour;
 use super::keys::{self, Keys};
 use super::target::{Servers, Target};
@@ -18,18 +18,16 @@ use crate::runtime::clock::Clock;
 use crate::store::metrics::StoreMetrics;
 
 /// Opens a connection. Tests put a server in memory here, so that they can run on paused time.
-pub type Dial = Box<
-    dyn Fn(Address, Kind) -> BoxFuture<'static, anyhow::Result<MultiplexedConnection>>
-        + Send
-        + Sync,
->;
+pub type Dial =
+    Box<dyn Fn(Address, Kind) -> BoxFuture<'static, anyhow::Result<Connection>> + Send + Sync>;
 
 pub struct Context {
-    pub target: Target,
+    pub target: Arc<Target>,
     pub dial: Dial,
     pub keys: Keys,
     pub clock: Arc<Clock>,
     pub metrics: StoreMetrics,
+    pub faults: Faults,
     pub runtime: Handle,
     /// Asks the topology to look again.
     pub reroute: Notify,
@@ -40,6 +38,18 @@ pub struct Context {
 }
 
 impl Context {
+    pub async fn reuse_or_dial(
+        &self,
+        kept: Option<Connection>,
+        address: &Address,
+        kind: Kind,
+    ) -> anyhow::Result<Connection> {
+        match kept {
+            Some(connection) => Ok(connection),
+            None => (self.dial)(address.clone(), kind).await,
+        }
+    }
+
     pub fn is_cluster(&self) -> bool {
         matches!(self.target.servers, Servers::Cluster(_))
     }

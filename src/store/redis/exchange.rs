@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use redis::aio::MultiplexedConnection;
 use redis::{Cmd, RedisError, ServerErrorKind, Value};
 use tokio::time::Instant;
 
+use super::connect::Connection;
 use super::context::Context;
 use super::job::{Answer, Job, StoreError, Work};
 use super::keys::routing_key;
@@ -33,7 +33,7 @@ const RAN_NOTHING: [&str; 12] = [
 pub struct Exchange {
     pub context: Arc<Context>,
     pub address: Address,
-    pub connection: MultiplexedConnection,
+    pub connection: Connection,
 }
 
 #[derive(Clone, Copy)]
@@ -59,6 +59,10 @@ impl Exchange {
 
     /// One pipeline. Returns the jobs that did not run because the server lacks the script.
     async fn send(&mut self, mut jobs: Vec<Job>, script: Script) -> Result<Vec<Job>, RedisError> {
+        // Dropping the jobs says that they never ran, which a failure to send them could not.
+        if self.connection.is_closed() {
+            return Err(std::io::Error::other("it has closed the connection").into());
+        }
         let started = Instant::now();
         jobs.extract_if(.., |job| job.deadline < started)
             .for_each(|job| job.fail(StoreError::Expired));

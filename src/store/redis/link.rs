@@ -8,17 +8,17 @@ use std::time::Duration;
 
 use anyhow::anyhow;
 use parking_lot::Mutex;
-use redis::aio::MultiplexedConnection;
 use tokio::sync::mpsc;
 use tokio::sync::mpsc::error::TrySendError;
 use tokio::task::JoinSet;
+use tokio_util::task::AbortOnDropHandle;
 
-use super::connect::{Fault, Kind, STORE_TIMEOUT};
+use super::connect::{Connection, Kind, STORE_TIMEOUT};
 use super::context::Context;
 use super::exchange::Exchange;
 use super::job::{Job, StoreError};
-use super::probe;
 use super::wire::MAX_BATCH;
+use super::{evictions, probe};
 use crate::net::Address;
 
 /// Calls that wait for one server. Further ones fail at once, which bounds memory when it freezes.
@@ -51,14 +51,16 @@ struct Server {
     slots: Mutex<RangeInclusive<u16>>,
     /// While it is set, jobs fail at once.
     is_down: AtomicBool,
+    can_evict: AtomicBool,
 }
 
 impl Link {
     /// It starts as up, so that calls wait for the first connection attempt.
     pub fn open(context: &Arc<Context>, address: Address, slots: RangeInclusive<u16>) -> Self {
         let (jobs, queue) = mpsc::channel(MAX_QUEUED);
-        let (slots, is_down) = (slots.into(), false.into());
-        let server = Arc::new(Server { context: context.clone(), address, slots, is_down });
+        let (slots, is_down, can_evict) = (slots.into(), false.into(), false.into());
+        let server =
+            Arc::new(Server { context: context.clone(), address, slots, is_down, can_evict });
         context.runtime.spawn(server.clone().maintain(queue));
         Self { jobs, server }
     }
@@ -69,6 +71,10 @@ impl Link {
 
     pub fn is_up(&self) -> bool {
         !self.server.is_down.load(Relaxed)
+    }
+
+    pub fn can_evict(&self) -> bool {
+        self.server.can_evict.load(Relaxed)
     }
 
     pub fn submit(&self, job: Job) {
@@ -82,39 +88,48 @@ impl Link {
 
 impl Server {
     async fn maintain(self: Arc<Self>, mut queue: mpsc::Receiver<Job>) {
-        let mut fault = Fault::default();
+        let faults = &self.context.faults;
         while !queue.is_closed() {
             let started = tokio::time::Instant::now();
             let session = async {
                 let connection = self.connect().await?;
                 self.is_down.store(false, Relaxed);
+                faults.note_reached();
+                let _watching =
+                    AbortOnDropHandle::new(tokio::spawn(self.clone().watch_evictions()));
                 let mut serving = pin!(self.serve(connection, &mut queue));
                 if let Ok(ended) = tokio::time::timeout(PROVEN_AFTER, &mut serving).await {
                     return ended;
                 }
-                fault.clear(&self.address);
+                faults.clear(&self.address);
                 serving.await
             };
-            let Err(error) = session.await else { return };
+            let Err(error) = session.await else { break };
             self.is_down.store(true, Relaxed);
-            fault.report(&self.address, &error);
+            faults.report(&self.address, &error);
             self.context.reroute.notify_one();
             // Dropping a job tells its caller that the server is down.
             let turn_away = async { while queue.recv().await.is_some() {} };
             let _ = tokio::time::timeout_at(started + RECONNECT_EVERY, turn_away).await;
         }
+        faults.forget(&self.address);
     }
 
-    async fn connect(&self) -> anyhow::Result<MultiplexedConnection> {
+    async fn watch_evictions(self: Arc<Self>) {
+        // Not at once, or a server that keeps failing would be asked at every reconnection.
+        tokio::time::sleep(PROVEN_AFTER).await;
+        evictions::watch(&self.context, &self.address, &self.can_evict).await;
+    }
+
+    async fn connect(&self) -> anyhow::Result<Connection> {
         let mut connection = (self.context.dial)(self.address.clone(), Kind::Data).await?;
-        connection.set_response_timeout(STORE_TIMEOUT);
         self.check_writes(&mut connection).await?;
         probe::check_sharding(&self.context, &mut connection).await?;
         connection.set_response_timeout(LATE_REPLY_TIMEOUT);
         Ok(connection)
     }
 
-    async fn check_writes(&self, connection: &mut MultiplexedConnection) -> redis::RedisResult<()> {
+    async fn check_writes(&self, connection: &mut Connection) -> redis::RedisResult<()> {
         let slots = self.slots.lock().clone();
         probe::check_writes(&self.context, connection, slots).await
     }
@@ -122,7 +137,7 @@ impl Server {
     /// Returns when the link is dropped, or with the error that ends the connection.
     async fn serve(
         self: &Arc<Self>,
-        connection: MultiplexedConnection,
+        connection: Connection,
         queue: &mut mpsc::Receiver<Job>,
     ) -> anyhow::Result<()> {
         let (mut exchanges, mut in_flight, mut waiting) = (JoinSet::new(), 0, Vec::new());

@@ -5,7 +5,10 @@
 
 mod connect;
 mod context;
+mod discovery;
+mod evictions;
 mod exchange;
+mod faults;
 mod job;
 mod keys;
 mod link;
@@ -14,6 +17,7 @@ pub mod mock;
 mod notes;
 mod probe;
 mod reply;
+mod sentinel;
 mod spanning;
 mod target;
 mod topology;
@@ -27,20 +31,23 @@ use tokio::sync::{Notify, mpsc, oneshot};
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
+use super::Problem;
 use super::charges::{Charges, States};
 use super::metrics::StoreMetrics;
 use crate::algorithm::{Charge, Micros, Now, Settlement};
 use crate::descriptor::BucketId;
 use crate::runtime::clock::Clock;
-pub use connect::{Fault, STORE_TIMEOUT};
+pub use connect::STORE_TIMEOUT;
+use connect::{Connection, Kind};
 use context::{Context, Dial};
+pub use faults::Faults;
 pub use job::StoreError;
 use job::{Job, JobReply, Work};
 use keys::Keys;
 use reply::found_by;
 pub use reply::{Effect, Reply, Settled};
 use spanning::Parts;
-pub use target::{Login, Servers, Target, Tls};
+pub use target::{Login, ReadPassword, Servers, Target};
 use topology::Topology;
 use wire::Mode;
 
@@ -61,21 +68,14 @@ pub enum Call {
 
 impl Redis {
     pub fn start(target: Target, clock: Arc<Clock>, runtime: Handle) -> anyhow::Result<Self> {
-        let any_address = match &target.servers {
-            Servers::Single(address) => address,
-            Servers::Sentinel { sentinels: addresses, .. } | Servers::Cluster(addresses) => {
-                &addresses[0]
-            }
-        };
-        connect::client(&target, any_address, connect::Kind::Data)?;
+        connect::read_files(&target, Kind::Data)?;
         anyhow::ensure!(
             !(matches!(target.servers, Servers::Cluster(_)) && target.prefix.contains(['{', '}'])),
             "braces in the key prefix would put every key on one Cluster node"
         );
         let shared = Arc::new(target.clone());
         let dial: Dial = Box::new(move |address, kind| {
-            let target = shared.clone();
-            Box::pin(async move { connect::connect(&target, &address, kind).await })
+            Box::pin(Connection::open(shared.clone(), address, kind))
         });
         Ok(Self::over(dial, target, clock, runtime))
     }
@@ -85,10 +85,11 @@ impl Redis {
         let context = Arc::new(Context {
             keys: Keys::new(&target.prefix),
             is_sharding_proxy: matches!(target.servers, Servers::Single(_)).into(),
-            target,
+            target: target.into(),
             dial,
             clock,
             metrics: StoreMetrics::default(),
+            faults: Faults::default(),
             runtime,
             reroute: Notify::new(),
             detours,
@@ -98,6 +99,16 @@ impl Redis {
 
     pub fn metrics(&self) -> &StoreMetrics {
         &self.context.metrics
+    }
+
+    pub fn faults(&self) -> &Faults {
+        &self.context.faults
+    }
+
+    /// Set while a server's eviction policy can drop our keys.
+    pub fn eviction_risk(&self) -> Option<Problem> {
+        let problem = || Problem { cause: evictions::CAUSE.into(), cure: evictions::CURE };
+        self.topology.can_evict().then(problem)
     }
 
     pub fn is_up(&self) -> bool {

@@ -15,8 +15,14 @@ use crate::descriptor::BucketId;
 /// Even with only two shards, this many keys all land on one of them once in two billion times.
 const SCATTERED_KEYS: usize = 32;
 const WRITE: &str = "redis.call('SET', KEYS[1], 1, 'PX', 5001)";
-const WRITE_AND_DELETE: &str =
-    "redis.call('SET', KEYS[1], 1, 'PX', 5001) redis.call('DEL', KEYS[1])";
+/// Makes each call that `settle.lua` makes only now and then, so that an ACL which lacks one, or a
+/// Redis too old for KEEPTTL, shows at once and not halfway through a batch.
+const WRITE_AND_DELETE: &str = "
+    redis.call('SET', KEYS[1], 1, 'PX', 5001)
+    redis.call('SET', KEYS[1], 1, 'KEEPTTL')
+    redis.call('PEXPIRE', KEYS[1], 5001)
+    if not redis.REDIS_VERSION_NUM then redis.call('PTTL', KEYS[1]) end
+    redis.call('DEL', KEYS[1])";
 const DELETE_AND_COUNT: &str = "return redis.call('DEL', unpack(KEYS))";
 
 /// Loads the script by running it on no requests, and fails on a server that cannot write. Every

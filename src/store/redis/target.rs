@@ -1,11 +1,12 @@
 //! Which servers to use and how to log in, from a `--store` URL.
 
-use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
 use percent_encoding::percent_decode_str;
 
 use crate::net::Address;
+use crate::net::tls::ClientFiles;
 
 const FORMS: &str = "expected memory, redis://HOST:PORT, rediss://HOST:PORT, redis+unix:///PATH, \
     redis+sentinel://HOST:PORT,HOST:PORT/NAME or redis+cluster://HOST:PORT,HOST:PORT";
@@ -17,21 +18,22 @@ pub enum Servers {
     Cluster(Vec<Address>),
 }
 
+/// Reads a password that may change while the process runs.
+pub type ReadPassword = Arc<dyn Fn() -> anyhow::Result<Option<String>> + Send + Sync>;
+
 /// Not `Debug`, so that it cannot reach a log.
-#[derive(Clone, Default, PartialEq, Eq)]
+#[derive(Clone, Default)]
 pub struct Login {
     pub user: Option<String>,
     pub password: Option<String>,
+    /// Called for each connection, and used in place of `password`.
+    pub read_password: Option<ReadPassword>,
 }
 
-/// Files are read at each connection, so rotated certificates need no restart.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Tls {
-    /// `None` trusts the system's authorities.
-    pub ca: Option<PathBuf>,
-    /// A client certificate and its key.
-    pub identity: Option<(PathBuf, PathBuf)>,
-    pub any_host_name: bool,
+impl Login {
+    pub fn current_password(&self) -> anyhow::Result<Option<String>> {
+        self.read_password.as_ref().map_or_else(|| Ok(self.password.clone()), |read| read())
+    }
 }
 
 #[derive(Clone)]
@@ -40,7 +42,8 @@ pub struct Target {
     pub database: i64,
     pub login: Login,
     pub sentinel_login: Login,
-    pub tls: Option<Tls>,
+    /// The files are read for each connection, so rotated certificates need no restart.
+    pub tls: Option<ClientFiles>,
     /// Goes before every key.
     pub prefix: String,
 }
@@ -53,7 +56,7 @@ impl Target {
         let (transport, form) = scheme.split_once('+').unwrap_or((&scheme, ""));
         let (tls, form) = match transport {
             "redis" | "valkey" => (None, form),
-            "rediss" | "valkeys" => (Some(Tls::default()), form),
+            "rediss" | "valkeys" => (Some(ClientFiles::default()), form),
             "unix" => (None, "unix"),
             _ => bail!(FORMS),
         };
@@ -113,7 +116,7 @@ fn parse_login(text: &str) -> anyhow::Result<Login> {
         text.contains(':') || text.is_empty(),
         "write the login as USER:PASSWORD@ or :PASSWORD@"
     );
-    Ok(Login { user: present(user)?, password: present(password)? })
+    Ok(Login { user: present(user)?, password: present(password)?, read_password: None })
 }
 
 fn decode(text: &str) -> anyhow::Result<String> {
@@ -142,8 +145,9 @@ mod tests {
             servers("redis+unix:///run/a@b.sock"),
             Servers::Single(Address::Unix("/run/a@b.sock".into()))
         );
+        assert_eq!(servers("redis+unix://\0name"), Servers::Single(Address::Unix("\0name".into())));
         assert_eq!(
-            servers("redis+cluster://a:1, b"),
+            servers("redis+cluster://a:1, b/0"),
             Servers::Cluster(vec![tcp("a", 1), tcp("b", 6379)])
         );
         assert_eq!(

@@ -1,39 +1,32 @@
-//! Finds which server has each slot, by asking the Sentinels or the Cluster, and keeps that current.
+//! Routes each job to the server that has its slot, and keeps the routes current.
 
 use std::collections::HashMap;
 use std::ops::RangeInclusive;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use anyhow::{Context as _, anyhow};
 use arc_swap::ArcSwap;
-use futures_util::future::select_ok;
 use parking_lot::Mutex;
-use redis::aio::MultiplexedConnection;
-use redis::{Cmd, FromRedisValue, Value};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use super::connect::{Fault, Kind};
+use super::connect::Kind;
 use super::context::Context;
+use super::discovery::{Asker, Ranges};
 use super::job::{Detour, Job};
 use super::link::Link;
+use super::sentinel::Sentinels;
 use super::target::Servers;
 use crate::net::Address;
 
 const REFRESH_EVERY: Duration = Duration::from_secs(1);
 /// Redirects and failures prompt a refresh, but no more often than this.
 const SOONEST_REFRESH: Duration = Duration::from_millis(100);
-/// Sentinels or nodes asked at once, so that one frozen server does not hold up the answer.
-const ASKED_AT_ONCE: usize = 3;
 
 /// Long enough for a moving slot's keys to arrive.
 const TRY_AGAIN_AFTER: Duration = Duration::from_millis(1);
 /// Nodes that disagree about a slot would otherwise pass a call back and forth at full speed.
 const REDIRECTS_WITHOUT_PAUSE: u8 = 2;
-
-/// Slot ranges as (first, last, owner), in order.
-type Ranges<Owner> = Vec<(u16, u16, Owner)>;
 
 pub struct Topology {
     context: Arc<Context>,
@@ -52,9 +45,15 @@ impl Topology {
             first_attempt: CancellationToken::new(),
         });
         context.runtime.spawn(resend(Arc::downgrade(&topology), detours));
-        match &context.target.servers {
-            Servers::Single(address) => topology.publish(vec![(0, u16::MAX, address.clone())]),
-            _ => drop(context.runtime.spawn(follow(Arc::downgrade(&topology), context.clone()))),
+        let (follower, shared) = (Arc::downgrade(&topology), context.clone());
+        match context.target.servers.clone() {
+            Servers::Single(address) => topology.publish(&vec![(0, u16::MAX, address)]),
+            Servers::Sentinel { sentinels, primary } => {
+                context.runtime.spawn(follow_sentinels(follower, shared, sentinels, primary));
+            }
+            Servers::Cluster(seeds) => {
+                context.runtime.spawn(follow_cluster(follower, shared, seeds));
+            }
         }
         topology
     }
@@ -84,13 +83,29 @@ impl Topology {
         !routes.is_empty() && routes.iter().all(|(_, _, link)| link.is_up())
     }
 
+    pub fn can_evict(&self) -> bool {
+        self.routes.load().iter().any(|(_, _, link)| link.can_evict())
+    }
+
     pub fn is_up_for(&self, slot: u16) -> bool {
         owner(&self.routes.load(), slot).is_some_and(Link::is_up)
     }
 
-    fn publish(&self, owners: Ranges<Address>) {
+    /// After a failure the known routes stay, as the data servers may be fine.
+    fn update(&self, owners: &mut Ranges<Address>, found: anyhow::Result<Ranges<Address>>) {
+        match found {
+            Ok(found) => {
+                self.context.faults.clear(&"discovery");
+                *owners = found;
+            }
+            Err(error) => self.context.faults.report(&"discovery", &error),
+        }
+        self.publish(owners);
+    }
+
+    fn publish(&self, owners: &Ranges<Address>) {
         self.links.lock().retain(|address, _| owners.iter().any(|(_, _, owner)| owner == address));
-        let routes = owners.into_iter().map(|(first, last, owner)| {
+        let routes = owners.iter().cloned().map(|(first, last, owner)| {
             let link = self.link_to(owner, first..=last);
             link.set_slots(first..=last);
             (first, last, link)
@@ -123,113 +138,34 @@ async fn resend(topology: Weak<Topology>, mut detours: mpsc::UnboundedReceiver<D
     }
 }
 
-async fn follow(topology: Weak<Topology>, context: Arc<Context>) {
-    let (mut asker, mut fault) =
-        (Asker { context: &context, connections: Mutex::default() }, Fault::default());
-    let mut owners = Ranges::new();
-    loop {
-        let found = asker.owners(&owners).await;
-        let Some(topology) = topology.upgrade() else { return };
-        match found {
-            Ok(found) => {
-                fault.clear(&"discovery");
-                owners = found;
-                topology.publish(owners.clone());
-            }
-            // The known routes stay: the data servers may be fine.
-            Err(error) => {
-                fault.report(&"discovery", &error);
-                topology.first_attempt.cancel();
-            }
-        }
-        drop(topology);
-        tokio::time::sleep(SOONEST_REFRESH).await;
-        let _ =
-            tokio::time::timeout(REFRESH_EVERY - SOONEST_REFRESH, context.reroute.notified()).await;
+async fn follow_cluster(topology: Weak<Topology>, context: Arc<Context>, seeds: Vec<Address>) {
+    let (asker, mut owners) = (Asker::new(&context, Kind::Data), Ranges::new());
+    while topology.strong_count() > 0 {
+        let found = asker.slot_owners(&seeds, &owners).await;
+        topology.upgrade().inspect(|topology| topology.update(&mut owners, found));
+        next_refresh(&context).await;
     }
 }
 
-struct Asker<'a> {
-    context: &'a Context,
-    connections: Mutex<HashMap<Address, MultiplexedConnection>>,
-}
-
-impl Asker<'_> {
-    async fn owners(&mut self, known: &Ranges<Address>) -> anyhow::Result<Ranges<Address>> {
-        let (Servers::Sentinel { sentinels: seeds, .. } | Servers::Cluster(seeds)) =
-            &self.context.target.servers
-        else {
-            return Ok(known.clone());
-        };
-        let mut candidates = seeds.clone();
-        if self.context.is_cluster() {
-            for (_, _, owner) in known {
-                if !candidates.contains(owner) {
-                    candidates.push(owner.clone());
-                }
-            }
+async fn follow_sentinels(
+    topology: Weak<Topology>,
+    context: Arc<Context>,
+    addresses: Vec<Address>,
+    name: String,
+) {
+    let (mut sentinels, mut owners) = (Sentinels::start(&context, &addresses, &name), Vec::new());
+    while let Some(is_up) = topology.upgrade().map(|topology| topology.is_up()) {
+        let found = sentinels.primary(owners.first().map(|(_, _, owner)| owner), is_up).await;
+        let found = found.map(|primary| vec![(0, u16::MAX, primary)]);
+        topology.upgrade().inspect(|topology| topology.update(&mut owners, found));
+        tokio::select! {
+            () = next_refresh(&context) => {}
+            () = sentinels.announcement() => {}
         }
-        self.connections.get_mut().retain(|address, _| candidates.contains(address));
-        // Shuffling keeps one server with an outdated view from being believed for long.
-        fastrand::shuffle(&mut candidates);
-        let mut result = Err(anyhow!("no server to ask"));
-        for group in candidates.chunks(ASKED_AT_ONCE) {
-            result = select_ok(group.iter().map(|address| Box::pin(self.ask(address))))
-                .await
-                .map(|won| won.0);
-            if result.is_ok() {
-                break;
-            }
-        }
-        result
-    }
-
-    async fn ask(&self, address: &Address) -> anyhow::Result<Ranges<Address>> {
-        if let Servers::Sentinel { primary, .. } = &self.context.target.servers {
-            let mut command = redis::cmd("SENTINEL");
-            command.arg("GET-MASTER-ADDR-BY-NAME").arg(primary);
-            let found: Option<(String, u16)> =
-                self.query(address, Kind::Sentinel, &command).await?;
-            let (host, port) = found
-                .with_context(|| format!("the Sentinels know no primary named {primary:?}"))?;
-            return Ok(vec![(0, u16::MAX, Address::Tcp { host, port })]);
-        }
-        let ranges: Vec<Vec<Value>> =
-            self.query(address, Kind::Data, redis::cmd("CLUSTER").arg("SLOTS")).await?;
-        let owners = ranges
-            .iter()
-            .map(|range| slot_range(range, address).context("CLUSTER SLOTS is malformed"));
-        let mut owners = owners.collect::<anyhow::Result<Ranges<_>>>()?;
-        anyhow::ensure!(!owners.is_empty(), "the Cluster has no slots assigned");
-        owners.sort_unstable_by_key(|&(first, ..)| first);
-        Ok(owners)
-    }
-
-    async fn query<Reply: FromRedisValue>(
-        &self,
-        address: &Address,
-        kind: Kind,
-        command: &Cmd,
-    ) -> anyhow::Result<Reply> {
-        let kept = self.connections.lock().get(address).cloned();
-        let mut connection = match kept {
-            Some(connection) => connection,
-            None => (self.context.dial)(address.clone(), kind).await?,
-        };
-        self.connections.lock().insert(address.clone(), connection.clone());
-        let reply = command.query_async(&mut connection).await;
-        Ok(reply.inspect_err(|_| drop(self.connections.lock().remove(address)))?)
     }
 }
 
-fn slot_range(range: &[Value], asked: &Address) -> Option<(u16, u16, Address)> {
-    let [first, last, Value::Array(primary), ..] = range else { return None };
-    let number = |value| u16::from_redis_value_ref(value).ok();
-    let host = match (Option::<String>::from_redis_value_ref(primary.first()?).ok()?, asked) {
-        (Some(host), _) if !host.is_empty() => host,
-        // A node that does not know its name means the host that was asked.
-        (_, Address::Tcp { host, .. }) => host.clone(),
-        _ => return None,
-    };
-    Some((number(first)?, number(last)?, Address::Tcp { host, port: number(primary.get(1)?)? }))
+async fn next_refresh(context: &Context) {
+    tokio::time::sleep(SOONEST_REFRESH).await;
+    let _ = tokio::time::timeout(REFRESH_EVERY - SOONEST_REFRESH, context.reroute.notified()).await;
 }

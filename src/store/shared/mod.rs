@@ -25,8 +25,8 @@ use super::charges::{Charges, States};
 use super::memory::Table;
 use super::metrics::{Miss, StoreMetrics};
 use super::note::Note;
-use super::redis::{Call, Effect, Fault, Redis, Reply, STORE_TIMEOUT, Settled, StoreError};
-use super::{Health, Unavailable};
+use super::redis::{Call, Effect, Faults, Redis, Reply, STORE_TIMEOUT, Settled, StoreError};
+use super::{Health, Problem, Unavailable};
 use crate::algorithm::{Action, Charge, Limit, MILLISECOND, Micros, Now, Settlement, settle};
 use crate::runtime::clock::{Clock, micros};
 use crate::telemetry::Exposition;
@@ -49,8 +49,6 @@ pub struct Shared {
     backlog: Arc<Backlog>,
     replicas: Replicas,
     notice: Mutex<Notice>,
-    /// Of the lifts and the heartbeats, which can fail while decisions work.
-    faults: Mutex<[Fault; 2]>,
 }
 
 /// A request whose charges are on their way to the store.
@@ -137,7 +135,6 @@ impl Shared {
             refusals: Refusals::default(),
             replicas: Replicas::new(replicas),
             notice: Mutex::default(),
-            faults: Mutex::default(),
         }
     }
 
@@ -228,21 +225,19 @@ impl Shared {
     }
 
     pub async fn lifts(&self, change: Option<Note>) -> Result<Vec<Note>, Unavailable> {
-        self.noting_fault(0, "lifts", self.redis.notes("lifts", change).await)
+        self.noting_fault("lifts", self.redis.notes("lifts", change).await)
     }
 
     /// Logs the failure of a chore, unless the whole store is down, which its link has logged.
     fn noting_fault<Done>(
         &self,
-        index: usize,
         chore: &str,
         result: anyhow::Result<Done>,
     ) -> Result<Done, Unavailable> {
-        let fault = &mut self.faults.lock()[index];
         match &result {
-            Ok(_) => fault.clear(&chore),
+            Ok(_) => self.faults().clear(&chore),
             Err(error) if matches!(error.downcast_ref(), Some(StoreError::Reply { .. })) => {
-                fault.report(&chore, error);
+                self.faults().report(&chore, error);
             }
             Err(_) => {}
         }
@@ -256,9 +251,9 @@ impl Shared {
     pub async fn upkeep(&self) {
         self.refusals.expire(self.clock.now().steady);
         let (beat, ()) = tokio::join!(self.replicas.beat(&self.redis), self.backlog.upkeep());
-        let _ = self.noting_fault(1, "heartbeats", beat);
+        let _ = self.noting_fault("heartbeats", beat);
         let replicas = (!self.replicas.is_unknown()).then(|| self.replicas.count());
-        self.notice.lock().update(self.metrics(), replicas);
+        self.notice.lock().update(self.metrics(), self.faults(), replicas);
     }
 
     /// Tries once more to correct the store, and waits for replies that are still due.
@@ -276,11 +271,21 @@ impl Shared {
     }
 
     pub fn health(&self) -> Health {
-        match (self.redis.is_up(), self.notice.lock().has_recent_miss()) {
+        match (self.redis.is_up(), self.notice.lock().recent_problem().is_some()) {
             (false, _) => Health::Down,
             (true, true) => Health::Slow,
             (true, false) => Health::Up,
         }
+    }
+
+    /// The gravest one.
+    pub fn problem(&self) -> Option<Problem> {
+        let of_misses = || self.notice.lock().recent_problem().cloned();
+        self.faults().latest().or_else(of_misses).or_else(|| self.redis.eviction_risk())
+    }
+
+    pub fn faults(&self) -> &Faults {
+        self.redis.faults()
     }
 
     pub fn metrics(&self) -> &StoreMetrics {
@@ -290,6 +295,8 @@ impl Shared {
     pub fn write_metrics(&self, page: &mut Exposition) {
         page.gauge("tollbar_store_up", "1 while every store server answers.")
             .value(u8::from(self.redis.is_up()));
+        page.gauge("tollbar_store_can_evict", "1 while a full store would drop our keys.")
+            .value(u8::from(self.redis.eviction_risk().is_some()));
         page.gauge("tollbar_replicas", "The replicas among which limits divide without the store.")
             .value(self.replicas.count());
         self.metrics().write(page);

@@ -36,6 +36,7 @@ fn status(limiter: &Limiter) -> Value {
             "reload_error": limiter.reload_error(),
         },
         "store": limiter.store().health().name(),
+        "store_problem": limiter.store().problem(),
         "table": {
             "keys": table.keys(),
             "max_keys": table.max_keys(),

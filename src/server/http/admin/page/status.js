@@ -15,6 +15,7 @@ import { brief, counted, whole } from "./format.js";
  * @property {number} unmatched
  * @property {{count: number, domains: number, loads: number, reload_error: string | null}} rules
  * @property {"memory" | "up" | "slow" | "down"} store
+ * @property {{cause: string, cure: string} | null} store_problem
  * @property {{keys: number, max_keys: number, evicted: number, evicted_exhausted: number}} table
  * @property {number} held
  * @property {number} max_held
@@ -56,6 +57,8 @@ function tiles({ requests: totals, rules, table, ...status }) {
   const domains = `in ${counted(rules.domains, "domain")}`;
   const unmatched = status.unmatched + status.unknown_domain;
   const evicted = table.evicted ? `, ${brief(table.evicted)} evicted` : "";
+  const problem = status.store_problem;
+  const storeProblem = problem && { detail: `${problem.cause}. To fix it: ${problem.cure}.`, isBad: true };
   return [
     {
       title: "Allowed",
@@ -74,7 +77,7 @@ function tiles({ requests: totals, rules, table, ...status }) {
       detail: unmatched ? `${brief(unmatched)} without a limit` : domains,
       isBad: rules.reload_error !== null || !rules.loads,
     },
-    { title: "Store", ...STORES[status.store] },
+    { title: "Store", ...STORES[status.store], ...storeProblem },
     {
       title: "Buckets in memory",
       figure: brief(table.keys),

@@ -1,0 +1,130 @@
+//! What is wrong with the store and what to do about it, for the log, the page and health checks.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use crate::store::Problem;
+
+/// A fault whose words keep changing is logged no more often than this.
+const LOG_EVERY: Duration = Duration::from_secs(5);
+
+/// Signs in an error's text, and the cure. No wait cures these.
+const WRONG_SETTINGS: [(&[&str], &str); 10] = [
+    (
+        &["NOAUTH", "WRONGPASS", "uthentication"],
+        "the user or password is wrong or missing; correct the login",
+    ),
+    (
+        &["NOPERM", "ACL failure", "user executing the script"],
+        "allow the user the commands and keys that docs/store.md lists",
+    ),
+    (&["version 1"], "give the store a version 3 certificate"),
+    (&["not valid for name"], "use a name on its certificate, or --store-any-host-name"),
+    (&["invalid peer certificate"], "renew the certificate, or give its authority in --store-ca"),
+    (&["fatal alert"], "give a client certificate that it trusts, in --store-cert"),
+    (&["Moved", "MOVED"], "it is a Cluster node, which needs redis+cluster://"),
+    (&["syntax error"], "use Valkey, or Redis 6.0 or later"),
+    (&["know no primary", "switch database"], "correct the name or number in the store's URL"),
+    (
+        &["unknown command", "cluster support disabled", "arse error", "corrupt message"],
+        "it is another kind of server than the URL says; correct the URL's scheme or port",
+    ),
+];
+
+/// The same for faults that may pass.
+const PASSING: [(&[&str], &str); 4] = [
+    (&["READONLY", "ReadOnly"], "it is a replica; point the URL at the primary"),
+    (&["OOM"], "it is out of memory; raise its maxmemory"),
+    (&["NOREPLICAS", "MISCONF"], "it refuses writes; see its own log"),
+    (&["CLUSTERDOWN", "ClusterDown"], "bring back the Cluster's lost nodes"),
+];
+const UNREACHABLE: &str = "check that it runs, its address, and whether it needs rediss://";
+
+struct Fault {
+    problem: Problem,
+    logged_cause: String,
+    logged_at: Instant,
+}
+
+#[derive(Default)]
+pub struct Faults {
+    /// By the part that fails: a server's address, discovery, or a chore.
+    current: Mutex<BTreeMap<String, Fault>>,
+    was_reached: AtomicBool,
+    was_refused: AtomicBool,
+    first_attempt: CancellationToken,
+}
+
+impl Faults {
+    /// Logs a fault once, and again only when it changes or ends.
+    pub fn report(&self, part: &dyn Display, error: &anyhow::Error) {
+        let cause = describe(error);
+        let cure_in = |known: &[(&[&str], &'static str)]| {
+            let found = known.iter().find(|(signs, _)| signs.iter().any(|it| cause.contains(it)));
+            found.map(|&(_, cure)| cure)
+        };
+        let of_settings = cure_in(&WRONG_SETTINGS);
+        let cure = of_settings.or(cure_in(&PASSING)).unwrap_or(UNREACHABLE);
+        self.was_refused.fetch_or(of_settings.is_some(), Relaxed);
+        self.first_attempt.cancel();
+
+        let problem = Problem { cause: format!("{part}: {cause}"), cure };
+        let mut current = self.current.lock();
+        match current.get_mut(&part.to_string()) {
+            Some(known) if known.logged_cause == cause || known.logged_at.elapsed() < LOG_EVERY => {
+                known.problem = problem;
+            }
+            _ => {
+                tracing::error!(%part, %cause, cure, "cannot use the store");
+                let fault = Fault { problem, logged_cause: cause, logged_at: Instant::now() };
+                current.insert(part.to_string(), fault);
+            }
+        }
+    }
+
+    pub fn clear(&self, part: &dyn Display) {
+        if self.forget(part) {
+            tracing::warn!(%part, "the store works again");
+        }
+    }
+
+    /// For a part that is no longer used. Returns whether it had a fault.
+    pub fn forget(&self, part: &dyn Display) -> bool {
+        self.current.lock().remove(&part.to_string()).is_some()
+    }
+
+    /// Call when a server has passed the probe.
+    pub fn note_reached(&self) {
+        self.was_reached.store(true, Relaxed);
+        self.first_attempt.cancel();
+    }
+
+    /// Returns once the store has been reached, or a fault reported.
+    pub async fn first_attempt(&self) {
+        self.first_attempt.cancelled().await;
+    }
+
+    /// Whether the store has never worked, and refused in a way that waiting cannot cure.
+    pub fn is_misconfigured(&self) -> bool {
+        self.was_refused.load(Relaxed) && !self.was_reached.load(Relaxed)
+    }
+
+    /// The fault that was logged last.
+    pub fn latest(&self) -> Option<Problem> {
+        let current = self.current.lock();
+        current.values().max_by_key(|fault| fault.logged_at).map(|fault| fault.problem.clone())
+    }
+}
+
+/// The error and its causes, of which the `redis` crate's errors already quote their own.
+fn describe(error: &anyhow::Error) -> String {
+    error.chain().skip(1).map(ToString::to_string).fold(error.to_string(), |text, cause| {
+        if text.contains(&cause) { text } else { format!("{text}: {cause}") }
+    })
+}
