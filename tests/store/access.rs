@@ -64,6 +64,11 @@ fn a_password_comes_from_the_url_a_variable_or_a_file() {
         "password is wrong or missing",
     );
     assert_reported(replica(&valkey.url()), "password is wrong or missing");
+    let without_logins = Valkey::start_program("valkey-server", "rename-command AUTH \"\"");
+    assert_reported(
+        replica(&format!("redis://:hunter2@{}", without_logins.address())),
+        "unknown command",
+    );
 }
 
 #[test]
@@ -133,6 +138,9 @@ fn the_wrong_kind_of_url_for_a_server_is_named() {
     let mut sentinel = Valkey::stopped("valkey-server", "", &["--sentinel"]);
     sentinel.restart();
     assert_reported(replica(&sentinel.url()), "another kind of server");
+    let web_server = Tollbar::start(super::RULES);
+    let web_url = format!("redis://{}", web_server.address("http"));
+    assert_reported(replica(&web_url), "another kind of server");
     let nameless = format!("redis+sentinel://{}/main", sentinel.address());
     assert_reported(replica(&nameless), "know no primary");
     let cluster = super::groups::Cluster::start();

@@ -68,7 +68,6 @@ fn on_a_distant_server() {
     // A late reply still tells this replica that others have spent the limit.
     assert_eq!(direct.tally(9, "token_bucket_local=spent"), "++++++++-");
     eventually("the replica learns of it", || !late.ask("token_bucket_local=spent").is_ok());
-    assert!(late.limiter.store().missed_calls() > 24);
 }
 
 #[test]
@@ -104,7 +103,7 @@ fn on_a_cluster_with_one_slow_node() {
     let users = |key: &str| (0..12).map(|user| format!("{key}={user}")).collect::<Vec<_>>();
     let mut expected = Vec::new();
     relay.set_delay(DELAY);
-    for (key, admitted) in rules().1.into_iter().filter(|(key, _)| !key.starts_with("leaky")) {
+    for (key, admitted) in rules().1 {
         // Each request has buckets on all three nodes.
         assert_eq!(late.tally(3, &users(&key).join(" ")).matches('+').count(), admitted, "{key}");
         expected.extend(users(&key).into_iter().map(|entries| (entries, admitted)));

@@ -44,6 +44,10 @@ descriptors:
             1.0
         );
         assert_eq!(http::get(&tollbar.http_url("/healthcheck")).status, 200);
+        let notice = tollbar.wait_for_log("limits are not being shared");
+        assert!(notice["cause"].as_str().unwrap().contains("refused"), "{notice}");
+        let stats = http::get(&tollbar.admin_url("/stats")).body;
+        assert!(stats.contains("redis_error: 37\n"), "{stats}");
     }
     let failing = without_store.flag("--on-store-failure", "error").start();
     assert_eq!(
@@ -159,6 +163,5 @@ fn a_charge_that_timed_out_is_not_sent_again() {
     wait_for_store(&tollbar, false);
     valkey.thaw();
     wait_until_counting(&tollbar);
-    let left = tollbar.client().admitted(10, "edge", &["user=a"]);
-    assert!(left == 8 || left == 9, "the store ran the late charge at most once, leaving {left}");
+    assert_eq!(tollbar.client().admitted(10, "edge", &["user=a"]), 8);
 }

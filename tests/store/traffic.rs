@@ -1,13 +1,18 @@
 //! What reaches the store.
 
+use std::io::Write;
+use std::net::TcpStream;
+use std::time::Duration;
+
 use futures_util::future::join_all;
 use tollbar::descriptor::Entry;
 use tollbar::limiter::Request;
+use tollbar::tools::bench::frames::{self, HeaderBlocks};
 
-use super::script_calls;
+use super::{replica, script_calls};
 use crate::behaviour::world::{DOMAIN, Store};
-use crate::support::Valkey;
 use crate::support::grpc::{costing, refunding, runtime};
+use crate::support::{Valkey, eventually, request};
 
 #[test]
 #[ignore = "needs valkey-server"]
@@ -103,4 +108,25 @@ descriptors:
             && (3_500..=3_960).contains(&sliding),
         "{lives:?}"
     );
+}
+
+/// After a pause, Envoy's calls arrive like this. It has let them through.
+#[test]
+#[ignore = "needs valkey-server"]
+fn calls_that_arrive_with_their_resets_are_charged_and_counted() {
+    let valkey = Valkey::start();
+    let tollbar = replica(&valkey.url()).start();
+    let body = frames::grpc_body(&request("edge", &["roomy=a"]));
+    let (mut out, headers) = (Vec::new(), HeaderBlocks::new(Duration::ZERO).tableless);
+    frames::preface(&mut out);
+    for stream in (1..).step_by(2).take(20) {
+        frames::headers(&mut out, stream, &headers);
+        frames::data(&mut out, stream, &body, true);
+        frames::reset(&mut out, stream, frames::INTERNAL_ERROR);
+    }
+    let mut socket = TcpStream::connect(tollbar.grpc_address()).unwrap();
+    socket.write_all(&out).unwrap();
+    eventually("all are counted", || tollbar.metric("tollbar_requests_total", &[]) == 20.0);
+    let elsewhere = replica(&valkey.url()).start().client().ask("edge", &["roomy=a"]);
+    assert_eq!(elsewhere.statuses[0].limit_remaining, 1_000_000 - 21);
 }

@@ -31,7 +31,7 @@ pub fn twemproxy(settings: &str, on_unix_socket: bool) -> Sharded<Process> {
     let proxy = Process::spawn(
         Command::new("nutcracker")
             .args(["--stats-addr", "127.0.0.1", "--stats-port", &free_port().to_string()])
-            .arg("--conf-file")
+            .args(["--output", "/dev/stderr", "--conf-file"])
             .arg(config),
     );
     proxy.wait_for("twemproxy listens", || match on_unix_socket {

@@ -32,17 +32,20 @@ const WRONG_SETTINGS: [(&[&str], &str); 10] = [
     (&["syntax error"], "use Valkey, or Redis 6.0 or later"),
     (&["know no primary", "switch database"], "correct the name or number in the store's URL"),
     (
-        &["unknown command", "cluster support disabled", "arse error", "corrupt message"],
+        &["unknown command", "cluster support disabled", "Parse error", "corrupt message"],
         "it is another kind of server than the URL says; correct the URL's scheme or port",
     ),
 ];
 
-/// The same for faults that may pass.
-const PASSING: [(&[&str], &str); 4] = [
+/// The same for faults that may pass. They come first, as some arrive in answer to a login.
+const PASSING: [(&[&str], &str); 7] = [
     (&["READONLY", "ReadOnly"], "it is a replica; point the URL at the primary"),
     (&["OOM"], "it is out of memory; raise its maxmemory"),
-    (&["NOREPLICAS", "MISCONF"], "it refuses writes; see its own log"),
+    (&["max number of clients"], "raise its maxclients"),
+    (&["NOREPLICAS", "MISCONF", "BUSY", "Loading"], "it takes no writes now; see its own log"),
     (&["CLUSTERDOWN", "ClusterDown"], "bring back the Cluster's lost nodes"),
+    (&["Sentinels name", "Sentinels disagree"], "see the Sentinels' own logs"),
+    (&["cannot read", "is empty"], "put the file back"),
 ];
 const UNREACHABLE: &str = "check that it runs, its address, and whether it needs rediss://";
 
@@ -69,9 +72,10 @@ impl Faults {
             let found = known.iter().find(|(signs, _)| signs.iter().any(|it| cause.contains(it)));
             found.map(|&(_, cure)| cure)
         };
-        let of_settings = cure_in(&WRONG_SETTINGS);
-        let cure = of_settings.or(cure_in(&PASSING)).unwrap_or(UNREACHABLE);
-        self.was_refused.fetch_or(of_settings.is_some(), Relaxed);
+        let cure = cure_in(&PASSING).or_else(|| {
+            cure_in(&WRONG_SETTINGS).inspect(|_| self.was_refused.store(true, Relaxed))
+        });
+        let cure = cure.unwrap_or(UNREACHABLE);
         self.first_attempt.cancel();
 
         let problem = Problem { cause: format!("{part}: {cause}"), cure };
@@ -81,7 +85,7 @@ impl Faults {
                 known.problem = problem;
             }
             _ => {
-                tracing::error!(%part, %cause, cure, "cannot use the store");
+                tracing::error!(%part, cause, cure, "cannot use the store");
                 let fault = Fault { problem, logged_cause: cause, logged_at: Instant::now() };
                 current.insert(part.to_string(), fault);
             }
@@ -122,9 +126,13 @@ impl Faults {
     }
 }
 
-/// The error and its causes, of which the `redis` crate's errors already quote their own.
+/// One line with the error and its causes, of which the `redis` crate's errors already quote their own.
 fn describe(error: &anyhow::Error) -> String {
-    error.chain().skip(1).map(ToString::to_string).fold(error.to_string(), |text, cause| {
+    let causes = error.chain().skip(1).map(ToString::to_string);
+    let text = causes.fold(error.to_string(), |text, cause| {
         if text.contains(&cause) { text } else { format!("{text}: {cause}") }
-    })
+    });
+    // A server that does not know a command quotes its arguments, which may be a password.
+    let text = text.split_once(", with args").map_or(&*text, |(start, _)| start);
+    text.split_whitespace().collect::<Vec<_>>().join(" ")
 }
