@@ -33,7 +33,6 @@ impl HealthMonitor {
         needs: &[HealthNeed],
     ) -> (Arc<Self>, HealthServer<impl health_server::Health + use<>>) {
         // Or a probe could pass a replica that the store is about to refuse.
-        limiter.store().first_attempt().await;
         let (reporter, service) = health_reporter();
         let current = watch::Sender::new(Err("starting"));
         let monitor = Arc::new(Self {

@@ -79,6 +79,8 @@ async fn serve(settings: &Settings) -> anyhow::Result<()> {
     let limiter = Arc::new(Limiter::new(settings.limiter_options(), store));
     let rules = Rules::start(settings, &limiter, &grpc_listener.endpoint)?;
     let state_file = StateFile::open(&settings.store, &limiter)?;
+    limiter.store().first_attempt().await;
+    limiter.clients().upkeep().await;
     upkeep::start(&limiter, tls.clone())?;
     let statsd = settings.stats.statsd().map(|config| Statsd::start(config, limiter.clone()));
 

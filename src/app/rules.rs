@@ -30,9 +30,6 @@ impl Rules {
         limiter: &Arc<Limiter>,
         grpc: &Endpoint,
     ) -> anyhow::Result<Self> {
-        if let Some(path) = &settings.store.state_file {
-            limiter.clients().journal.open_file(path)?;
-        }
         let options = settings.rules.reading.options();
         let sink = Arc::new(Installer(limiter.clone()));
         if let Some(config) = settings.xds.config()? {

@@ -32,6 +32,7 @@ impl StateFile {
         let lock = lock(&path)
             .and_then(|lock| restore(limiter, &path).map(|()| lock))
             .with_context(|| format!("cannot use the state file {}", path.display()))?;
+        limiter.store().journal().open_file(&path)?;
         let (running, stop) = mpsc::channel();
         let (limiter, interval) = (limiter.clone(), settings.snapshot_interval);
         let saver = thread::Builder::new().name("state-file".into()).spawn(move || {

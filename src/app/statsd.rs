@@ -32,7 +32,7 @@ async fn keep_pushing(config: Arc<Config>, limiter: Arc<Limiter>, stop: Cancella
         let is_last = stop.run_until_cancelled(tokio::time::sleep(config.interval)).await.is_none();
         let (limiter, format, before) = (limiter.clone(), config.clone(), sent.clone());
         let (lines, now) = background::run(move || {
-            let now = Totals::read(&limiter);
+            let now = Totals::read(&limiter, format.sanitize_dots);
             (format.lines(&before, &now), now)
         })
         .await;

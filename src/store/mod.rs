@@ -3,6 +3,7 @@
 //! [`Store`] is all that the limiter sees of either.
 
 mod charges;
+pub mod journal;
 pub mod memory;
 mod metrics;
 mod note;
@@ -17,9 +18,9 @@ use crate::algorithm::{Micros, Now, Settlement};
 use crate::runtime::clock::Clock;
 use crate::telemetry::Exposition;
 pub use charges::{Charges, States, Terms};
+use journal::Journal;
 use memory::Table;
 pub use note::Note;
-use note::Notes;
 use redis::{Redis, STORE_TIMEOUT, Target};
 pub use shared::Pending;
 use shared::Shared;
@@ -40,7 +41,6 @@ impl Options {
 pub struct Unavailable;
 
 /// Most calls are settled at once, and so need no future.
-#[expect(clippy::large_enum_variant, reason = "boxing would allocate for every call")]
 pub enum Settling {
     Done(Settlement),
     /// The charges are on their way; [`Pending::finish`] waits for the answer.
@@ -80,18 +80,19 @@ pub struct Store {
     table: Arc<Table>,
     clock: Arc<Clock>,
     backend: Backend,
+    journal: Journal,
 }
 
 enum Backend {
-    Memory { replicas: u32, lifts: Notes },
+    Memory { replicas: u32 },
     Shared(Arc<Shared>),
 }
 
 impl Store {
     pub fn in_memory(options: Options, clock: Arc<Clock>) -> Self {
-        let backend =
-            Backend::Memory { replicas: options.replicas.unwrap_or(1), lifts: Notes::default() };
-        Self { table: Arc::new(Table::new(options.max_keys)), clock, backend }
+        let backend = Backend::Memory { replicas: options.replicas.unwrap_or(1) };
+        let journal = Journal::new(clock.clone(), None);
+        Self { table: Arc::new(Table::new(options.max_keys)), clock, backend, journal }
     }
 
     /// Connects in the background on `runtime`. Only settings that could never work are an error.
@@ -106,8 +107,9 @@ impl Store {
 
     fn over(redis: Redis, options: Options, clock: Arc<Clock>) -> Self {
         let table = Arc::new(Table::new(options.max_keys));
+        let journal = Journal::new(clock.clone(), Some(redis.clone()));
         let shared = Shared::new(redis, table.clone(), clock.clone(), options.replicas);
-        Self { table, clock, backend: Backend::Shared(Arc::new(shared)) }
+        Self { table, clock, backend: Backend::Shared(Arc::new(shared)), journal }
     }
 
     pub fn clock(&self) -> &Arc<Clock> {
@@ -116,6 +118,11 @@ impl Store {
 
     pub fn table(&self) -> &Table {
         &self.table
+    }
+
+    /// Where clients' settings are kept.
+    pub fn journal(&self) -> &Journal {
+        &self.journal
     }
 
     /// Checks all of a request's charges and records those that the verdict allows, as
@@ -127,7 +134,7 @@ impl Store {
     #[inline]
     pub fn settle(&self, charges: &mut Charges, timeout: Option<Micros>) -> Settling {
         match &self.backend {
-            Backend::Memory { replicas, .. } => {
+            Backend::Memory { replicas } => {
                 charges.divide_among(*replicas);
                 Settling::Done(self.table.settle(charges, self.clock.now()))
             }
@@ -141,7 +148,7 @@ impl Store {
     /// The stored states, and the time on their clock. Charges are divided as by `settle`.
     pub async fn read(&self, charges: &mut Charges) -> Result<(States, Now), Unavailable> {
         match &self.backend {
-            Backend::Memory { replicas, .. } => {
+            Backend::Memory { replicas } => {
                 charges.divide_among(*replicas);
                 Ok((self.table.read(&charges.keys), self.clock.now()))
             }
@@ -156,14 +163,6 @@ impl Store {
         }
         charges.keys.iter().for_each(|&key| self.table.write(key, None, self.clock.now()));
         Ok(())
-    }
-
-    /// Applies `change`, if any, and returns every lift in force.
-    pub async fn lifts(&self, change: Option<Note>) -> Result<Vec<Note>, Unavailable> {
-        match &self.backend {
-            Backend::Memory { lifts, .. } => Ok(lifts.update(change, self.clock.now().steady)),
-            Backend::Shared(shared) => shared.lifts(change).await,
-        }
     }
 
     /// Call when the rules change: an answer that was remembered under the old ones may be wrong.

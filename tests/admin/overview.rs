@@ -12,7 +12,7 @@ fn refusals_are_counted_by_rule_and_by_client() {
     assert_eq!((server.admitted(1, "user=2"), server.admitted(1, "other=1")), (1, 1));
 
     let status = server.get("status");
-    assert_eq!(status["requests"], json!({ "ok": 7, "over_limit": 4, "shadow": 0 }));
+    assert_eq!(status["requests"], json!({ "ok": 7, "over_limit": 4, "shadow": 0, "report": 0 }));
     assert_eq!((&status["store"], &status["unmatched"]), (&json!("memory"), &json!(1)));
     assert_eq!(status["table"]["keys"], 4);
 

@@ -6,9 +6,6 @@ use super::world::{Store, World};
 use crate::support::at_once;
 use crate::support::grpc::{costing, overriding, refunding};
 
-#[path = "calendar.rs"]
-mod calendar;
-
 super::on_every_store!(
     the_worked_example,
     a_refused_user_does_not_drain_the_org,

@@ -1,8 +1,10 @@
 //! One suite of scenarios on a manual clock, run on every store.
 
 mod answers;
+mod calendar;
 mod cases;
 mod charging;
+pub mod clients;
 mod equivalence;
 mod in_memory;
 mod pacing;

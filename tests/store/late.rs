@@ -44,7 +44,7 @@ fn replica(url: &str, timeout_ms: Option<u64>) -> World {
 #[track_caller]
 fn assert_store_ends_with(late: &World, direct: &World, entries: &str, admitted: usize) {
     eventually(&format!("the store has {admitted} for {entries}"), || {
-        runtime().block_on(late.limiter.upkeep());
+        runtime().block_on(late.limiter.store().upkeep());
         direct.send([costing(entries, 0)]).remaining() == [8 - admitted as u32]
     });
 }

@@ -5,6 +5,7 @@ mod exactness;
 mod failover;
 mod formats;
 pub mod groups;
+mod journal;
 mod kinds;
 mod late;
 mod outage;

@@ -43,11 +43,7 @@ pub struct Totals {
 }
 
 impl Totals {
-    pub fn read(limiter: &Limiter) -> Self {
-        Self::of(limiter, false)
-    }
-
-    pub fn of(limiter: &Limiter, sanitize_dots: bool) -> Self {
+    pub fn read(limiter: &Limiter, sanitize_dots: bool) -> Self {
         Self {
             counters: counters(limiter, sanitize_dots),
             latencies: limiter.metrics().decision_duration.counts(),

@@ -1,12 +1,10 @@
 //! What operators have set for single clients: lifts, limits, grants and blocks.
 //!
-//! Every change is appended to the store's [`Journal`], and every replica reads what is new there.
+//! Every change is appended to the store's journal, and every replica reads what is new there.
 //! Each version of a setting has a stamp and the newest wins, so reading a change twice or out of
 //! order does no harm. That makes the rest simple: to refill a store that lost its data, or to
 //! shorten the journal, a replica just appends what it knows.
 
-#[path = "../../store/journal/mod.rs"]
-pub mod journal;
 mod lift_notes;
 mod record;
 mod resolve;
@@ -20,7 +18,7 @@ use std::sync::Arc;
 use crate::algorithm::Micros;
 use crate::descriptor::DescriptorId;
 use crate::store::Store;
-use journal::{Journal, JournalError};
+use crate::store::journal::JournalError;
 pub use resolve::{Change, Wanted};
 pub use setting::{Effect, FOREVER, Labels, Setting, SettingId, SettingKind};
 use sync::Reader;
@@ -64,7 +62,6 @@ pub enum Difference {
 
 pub struct Clients {
     store: Arc<Store>,
-    pub journal: Arc<Journal>,
     table: Table,
     /// Whoever holds it is the table's one writer.
     reader: tokio::sync::Mutex<Reader>,
@@ -72,8 +69,7 @@ pub struct Clients {
 
 impl Clients {
     pub fn new(store: Arc<Store>) -> Self {
-        let journal = Journal::new(store.clock().clone());
-        Self { store, journal, table: Table::default(), reader: Default::default() }
+        Self { store, table: Table::default(), reader: Default::default() }
     }
 
     /// The steady clock, on which settings end.

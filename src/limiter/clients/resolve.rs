@@ -132,7 +132,7 @@ impl Clients {
                 )
             }
         };
-        if until == FOREVER && !self.journal.is_durable() {
+        if until == FOREVER && !self.store.journal().is_durable() {
             return Err(ClientError::NotDurable);
         }
 

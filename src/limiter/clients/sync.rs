@@ -1,10 +1,10 @@
 //! Keeps this replica's settings and the journal in step.
 
-use super::journal::{JournalError, Position};
 use super::setting::{FOREVER, Setting, SettingKind};
 use super::{Clients, lift_notes, record};
 use crate::algorithm::SECOND;
 use crate::store::Note;
+use crate::store::journal::{JournalError, Position};
 
 /// About 100 KB, which holds up the store and its connection for well under a millisecond.
 const SETTINGS_PER_CHUNK: usize = 1_000;
@@ -49,7 +49,7 @@ impl Clients {
         if self.catch_up(&mut reader).await.is_ok()
             && reader.records > 2 * self.table.total() + SPARE_RECORDS
             && !reader.has_unreadable
-            && (fastrand::u32(..REWRITE_ONE_IN) == 0 || !self.journal.is_shared())
+            && (fastrand::u32(..REWRITE_ONE_IN) == 0 || !self.store.journal().is_shared())
         {
             let _ = self.rewrite(&mut reader).await;
         }
@@ -79,7 +79,7 @@ impl Clients {
     async fn read_to_end(&self, reader: &mut Reader) -> Result<Option<Vec<Note>>, JournalError> {
         let mut changes = Vec::new();
         loop {
-            let page = self.journal.read(reader.position).await?;
+            let page = self.store.journal().read(reader.position).await?;
             reader.ahead = page.now as i64 - self.now() as i64;
             if page.is_from_the_start && reader.position != Position::default() {
                 (reader.reading, reader.records) = (reader.reading % u8::MAX + 1, 0);
@@ -129,8 +129,11 @@ impl Clients {
                 (setting.stamp, setting.seen_in) = (now.max(after) + at, 0);
             }
             let lifts = chunk.iter().filter_map(|setting| lift_notes::note(setting, self.now()));
-            result =
-                self.journal.append(record::encode(chunk, reader.ahead), lifts.collect()).await;
+            result = self
+                .store
+                .journal()
+                .append(record::encode(chunk, reader.ahead), lifts.collect())
+                .await;
             if result.is_err() {
                 result = result
                     .map_err(|error| if number > 0 { JournalError::OutcomeUnknown } else { error });
@@ -158,7 +161,7 @@ impl Clients {
                 chunk.iter().filter(|setting| with_lifts && setting.is_in_force(self.now()));
             let lifts =
                 in_force.filter_map(|setting| lift_notes::note(setting, self.now())).collect();
-            self.journal.append(record::encode(&chunk, reader.ahead), lifts).await?;
+            self.store.journal().append(record::encode(&chunk, reader.ahead), lifts).await?;
             (appended, after) = (appended + chunk.len(), Some(last.id));
         }
     }
@@ -166,7 +169,7 @@ impl Clients {
     /// Appends every setting, and drops all that came before.
     async fn rewrite(&self, reader: &mut Reader) -> Result<(), JournalError> {
         self.append_all(reader, false, |_| true).await?;
-        self.journal.drop_before(reader.position).await?;
+        self.store.journal().drop_before(reader.position).await?;
         reader.records = 0;
         self.read_to_end(reader).await.map(drop)
     }

@@ -42,6 +42,7 @@ pub fn write(decision: &Decision, request: &Request, options: &AnswerOptions) ->
             .map(header)
             .collect(),
         request_headers_to_add: request_headers,
+        raw_body: decision.message().map(|text| text.to_owned().into()).unwrap_or_default(),
     }
 }
 
@@ -82,6 +83,11 @@ pub(super) fn saturated(number: u64) -> u32 {
 fn status(status: &Status) -> DescriptorStatus {
     let ok = DescriptorStatus { code: code(false), ..DescriptorStatus::default() };
     match status {
+        // A block has no limit to show.
+        Status::Limited(Applied { is_hidden: true, is_over: true, own_wait, .. }) => {
+            let duration_until_reset = own_wait.map(whole_seconds);
+            DescriptorStatus { code: code(true), duration_until_reset, ..ok }
+        }
         Status::Unmatched | Status::Limited(Applied { is_hidden: true, .. }) => ok,
         Status::Unlimited => DescriptorStatus { limit_remaining: u32::MAX, ..ok },
         Status::Limited(applied) => DescriptorStatus {

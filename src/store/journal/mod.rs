@@ -8,9 +8,10 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 
+use super::note::Note;
+use super::redis::Redis;
 use crate::algorithm::Micros;
 use crate::runtime::clock::Clock;
-use crate::store::Note;
 use file::JournalFile;
 
 /// How far a reader has come. The default is before everything.
@@ -43,13 +44,14 @@ pub enum JournalError {
 
 pub struct Journal {
     clock: Arc<Clock>,
+    redis: Option<Redis>,
     /// With neither, nothing is kept.
     file: OnceLock<Arc<Mutex<JournalFile>>>,
 }
 
 impl Journal {
-    pub(super) fn new(clock: Arc<Clock>) -> Arc<Self> {
-        Arc::new(Self { clock, file: OnceLock::new() })
+    pub(super) fn new(clock: Arc<Clock>, redis: Option<Redis>) -> Self {
+        Self { clock, redis, file: OnceLock::new() }
     }
 
     /// Keeps the journal beside this state file, whose lock the caller holds.
@@ -60,14 +62,17 @@ impl Journal {
     }
 
     pub fn is_shared(&self) -> bool {
-        false
+        self.redis.is_some()
     }
 
     pub fn is_durable(&self) -> bool {
         self.is_shared() || self.file.get().is_some()
     }
 
-    pub async fn read(&self, _after: Position) -> Result<Page, JournalError> {
+    pub async fn read(&self, after: Position) -> Result<Page, JournalError> {
+        if let Some(redis) = &self.redis {
+            return redis.read_journal(after).await;
+        }
         let (chunks, number, is_last) =
             self.file.get().map_or((Vec::new(), 0, true), |file| file.lock().read());
         let (now, position) = (self.clock.now().wall, Position { number, mark: 0 });
@@ -76,13 +81,19 @@ impl Journal {
 
     /// The chunk is on disk or in the store when it returns. A shared store applies the changes in
     /// `lifts` to its list of them in the same step.
-    pub async fn append(&self, chunk: Vec<u8>, _lifts: Vec<Note>) -> Result<(), JournalError> {
-        self.on_disk(|file| file.append(chunk)).await
+    pub async fn append(&self, chunk: Vec<u8>, lifts: Vec<Note>) -> Result<(), JournalError> {
+        match &self.redis {
+            Some(redis) => redis.append_to_journal(chunk, lifts).await,
+            None => self.on_disk(|file| file.append(chunk)).await,
+        }
     }
 
     /// Drops what a reader at `position` has read.
     pub async fn drop_before(&self, position: Position) -> Result<(), JournalError> {
-        self.on_disk(move |file| file.drop_before(position.number)).await
+        match &self.redis {
+            Some(redis) => redis.shorten_journal(position).await,
+            None => self.on_disk(move |file| file.drop_before(position.number)).await,
+        }
     }
 
     async fn on_disk(

@@ -191,8 +191,6 @@ fn answer(call: impl ExactSizeIterator<Item = Job>, value: &Value) {
                 reply.as_mut().and_then(|reply| reply.next_request(keys.len())).map(Answer::Charges)
             }
         };
-        let malformed =
-            || StoreError::Reply { text: "a malformed reply".into(), may_have_run: true };
-        let _ = job.reply.send(answer.ok_or_else(malformed));
+        let _ = job.reply.send(answer.ok_or_else(StoreError::malformed));
     }
 }

@@ -39,6 +39,10 @@ pub enum StoreError {
 }
 
 impl StoreError {
+    pub fn malformed() -> Self {
+        Self::Reply { text: "a malformed reply".into(), may_have_run: true }
+    }
+
     /// If so, the work must never be sent again, or it could count twice.
     pub fn may_have_run(&self) -> bool {
         matches!(self, Self::Lost | Self::Reply { may_have_run: true, .. })

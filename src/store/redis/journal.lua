@@ -4,8 +4,9 @@
 -- KEYS[1]:journal holds "FIRST LAST", the numbers of its oldest and newest chunk, and KEYS[1]:journal:N
 -- holds chunk N behind its mark of 16 hex digits.
 --
--- read NUMBER MARK BYTES    returns the time, whether it starts over, the number of the last chunk
---                           returned, the chunks, and if that was the newest, the lifts in a list
+-- read NUMBER MARK BYTES    returns one flat list: the time, whether it starts over, whether it reaches
+--                           the end, the number of its last chunk, how many it has, the chunks, and at
+--                           the end the lifts
 -- append CHUNK [NOTE]...    each note is a name, milliseconds and a text, for the list of lifts
 -- shorten NUMBER MARK       drops up to 100 chunks before that one, and returns how many
 
@@ -18,10 +19,10 @@ local function chunk(number) return redis.call('MGET', key(number))[1] end
 local function set_head() redis.call('SET', head, string.format('%d %d', first, last)) end
 
 if ARGV[1] == 'append' then
+  if #ARGV > 2 then notes({ unpack(ARGV, 3) }) end
   last = last + 1
   redis.call('SET', key(last), ARGV[2])
   set_head()
-  for at = 3, #ARGV, 3 do notes({ ARGV[at], ARGV[at + 1], ARGV[at + 2] }) end
   return 0
 end
 
@@ -36,11 +37,18 @@ if ARGV[1] == 'shorten' then
   return dropped
 end
 
-local chunks, room = {}, tonumber(ARGV[4])
-if not is_known then number = first - 1 end
-while number < last and room > 0 do
-  number = number + 1
-  local found = chunk(number)
-  if found then chunks[#chunks + 1], room = found, room - #found end
+local time, room, at = redis.call('TIME'), tonumber(ARGV[4]), is_known and number or first - 1
+local reply = { time[1] * 1e6 + time[2], is_known and 0 or 1, 0, number, 0 }
+local IS_LAST, NUMBER, CHUNKS = 3, 4, 5
+while at < last and room > 0 do
+  at = at + 1
+  local found = chunk(at) -- a full store may have evicted it
+  if found then
+    reply[NUMBER], reply[CHUNKS], reply[#reply + 1], room = at, reply[CHUNKS] + 1, found, room - #found
+  end
 end
-return { redis.call('TIME'), is_known and 0 or 1, number, chunks, number == last and { notes({}) } or {} }
+if at == last then
+  reply[IS_LAST] = 1
+  for _, field in ipairs(notes({})) do reply[#reply + 1] = field end
+end
+return reply

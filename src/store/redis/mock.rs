@@ -20,9 +20,8 @@ use super::connect::{Connection, Stream};
 use super::context::Dial;
 use super::wire::{Batch, Mode, SCRIPT, encode};
 use super::{Redis, Target};
-use crate::algorithm::{Action, Algorithm, Charge, Limit, Period};
+use crate::algorithm::{Action, Algorithm, Charge, Limit, MILLISECOND, Micros, Period};
 use crate::runtime::clock::Clock;
-use crate::store::note::{Note, Notes};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Condition {
@@ -40,7 +39,8 @@ pub struct Mock {
     /// The reply to INFO. With `None` it hangs up, as twemproxy does.
     pub info: Mutex<Option<String>>,
     used: Mutex<HashMap<Vec<u8>, f64>>,
-    notes: Notes,
+    /// When each note ends.
+    notes: Mutex<HashMap<String, Micros>>,
 }
 
 impl Mock {
@@ -124,15 +124,10 @@ impl Mock {
             let (keys, arguments) = command[3..].split_at(count);
             bulk(self.settle(keys, &arguments[0], &arguments[1]))
         } else if text(1).contains("HGETALL") {
-            let change = (command.len() > 4).then(|| Note {
-                name: text(4).into(),
-                left: Duration::from_millis(text(5).parse().unwrap()),
-                text: text(6).into(),
-            });
-            let notes = self.notes.update(change, self.clock.now().steady);
-            let fields = notes.iter().flat_map(|Note { name, left, text }| {
-                [bulk(name), bulk(left.as_millis().to_string()), bulk(text)].concat()
-            });
+            let (now, mut notes) = (self.clock.now().steady, self.notes.lock());
+            notes.insert(text(4).into(), now + text(5).parse::<u64>().unwrap() * MILLISECOND);
+            notes.retain(|_, until| now < *until);
+            let fields = notes.keys().flat_map(|name| [bulk(name), bulk("1"), bulk("")].concat());
             format!("*{}\r\n", 3 * notes.len()).bytes().chain(fields).collect()
         } else {
             // A probe, which finds all of its keys.

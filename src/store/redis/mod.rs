@@ -3,6 +3,7 @@
 //! The `redis` crate's own Cluster and reconnecting clients send a command again after a dropped
 //! connection, which would charge twice. So this module routes over its plain connections.
 
+mod chore;
 mod connect;
 mod context;
 mod discovery;
@@ -10,6 +11,7 @@ mod evictions;
 mod exchange;
 mod faults;
 mod job;
+mod journal;
 mod keys;
 mod link;
 #[cfg(test)]

@@ -1,16 +1,16 @@
 -- Keeps a list of notes in the hash KEYS[1], timed by the server's clock. A field is a note's name,
--- and its value the end in milliseconds, a space and the text. With ARGV = name, milliseconds, text
--- it sets a note first; 0 milliseconds removes one. It returns name, milliseconds left and text for
--- each, in one flat list, as some proxies cannot pass on a nested one.
+-- and its value the end in milliseconds, a space and the text. ARGV has a name, milliseconds and a
+-- text for each note to set first; 0 milliseconds removes one. It returns name, milliseconds left and
+-- text for each, in one flat list, as some proxies cannot pass on a nested one.
 
 local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
 -- Reading comes first, so that a user who may not read fails before anything is written.
 local stored, values = redis.call('HGETALL', KEYS[1]), {}
 for at = 1, #stored, 2 do values[stored[at]] = stored[at + 1] end
-if ARGV[1] then
-  values[ARGV[1]] = string.format('%d ', now + ARGV[2]) .. ARGV[3]
-  redis.call('HSET', KEYS[1], ARGV[1], values[ARGV[1]])
+for at = 1, #ARGV, 3 do
+  values[ARGV[at]] = string.format('%d ', now + ARGV[at + 1]) .. ARGV[at + 2]
+  redis.call('HSET', KEYS[1], ARGV[at], values[ARGV[at]])
 end
 
 local notes, longest = {}, 0

@@ -24,7 +24,6 @@ use tokio::time::{Instant, timeout, timeout_at};
 use super::charges::{Charges, States};
 use super::memory::Table;
 use super::metrics::{Miss, StoreMetrics};
-use super::note::Note;
 use super::redis::{Call, Effect, Faults, Redis, Reply, STORE_TIMEOUT, Settled, StoreError};
 use super::{Health, Problem, Unavailable};
 use crate::algorithm::{Action, Charge, Limit, MILLISECOND, Micros, Now, Settlement, settle};
@@ -224,34 +223,13 @@ impl Shared {
         Ok(())
     }
 
-    pub async fn lifts(&self, change: Option<Note>) -> Result<Vec<Note>, Unavailable> {
-        self.noting_fault("lifts", self.redis.notes("lifts", change).await)
-    }
-
-    /// Logs the failure of a chore, unless the whole store is down, which its link has logged.
-    fn noting_fault<Done>(
-        &self,
-        chore: &str,
-        result: anyhow::Result<Done>,
-    ) -> Result<Done, Unavailable> {
-        match &result {
-            Ok(_) => self.faults().clear(&chore),
-            Err(error) if matches!(error.downcast_ref(), Some(StoreError::Reply { .. })) => {
-                self.faults().report(&chore, error);
-            }
-            Err(_) => {}
-        }
-        result.map_err(|_| Unavailable)
-    }
-
     pub fn forget_refusals(&self) {
         self.refusals.expire(Micros::MAX);
     }
 
     pub async fn upkeep(&self) {
         self.refusals.expire(self.clock.now().steady);
-        let (beat, ()) = tokio::join!(self.replicas.beat(&self.redis), self.backlog.upkeep());
-        let _ = self.noting_fault("heartbeats", beat);
+        tokio::join!(self.replicas.beat(&self.redis), self.backlog.upkeep());
         let replicas = (!self.replicas.is_unknown()).then(|| self.replicas.count());
         self.notice.lock().update(self.metrics(), self.faults(), replicas);
     }

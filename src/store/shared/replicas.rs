@@ -39,17 +39,16 @@ impl Replicas {
         self.given.is_none() && self.recent.lock().is_empty()
     }
 
-    pub async fn beat(&self, redis: &Redis) -> anyhow::Result<()> {
-        let alive = redis.notes(LIST, Some(self.note(HEARTBEAT_LIFE))).await?.len();
+    pub async fn beat(&self, redis: &Redis) {
+        let Ok(alive) = redis.notes(LIST, self.note(HEARTBEAT_LIFE)).await else { return };
         let mut recent = self.recent.lock();
         recent.truncate(BEATS_REMEMBERED - 1);
-        recent.push_front(alive as u32);
+        recent.push_front(alive.len() as u32);
         self.counted.store(recent.iter().copied().fold(1, u32::max), Relaxed);
-        Ok(())
     }
 
     pub async fn leave(&self, redis: &Redis) {
-        let _ = redis.notes(LIST, Some(self.note(Duration::ZERO))).await;
+        let _ = redis.notes(LIST, self.note(Duration::ZERO)).await;
     }
 
     fn note(&self, left: Duration) -> Note {
