@@ -40,7 +40,6 @@ impl Options {
 pub struct Unavailable;
 
 /// Most calls are settled at once, and so need no future.
-#[expect(clippy::large_enum_variant, reason = "boxing would allocate for every call")]
 pub enum Settling {
     Done(Settlement),
     /// The charges are on their way; [`Pending::finish`] waits for the answer.
