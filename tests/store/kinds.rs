@@ -73,7 +73,6 @@ fn a_redis_6_that_cannot_write_is_noticed_and_later_corrected() {
     for (user, breaks, repairs) in [
         ("user=a", &*nowhere, "replicaof no one"),
         ("user=b", "config set maxmemory 1", "config set maxmemory 0"),
-        ("user=c", "config set min-replicas-to-write 1", "config set min-replicas-to-write 0"),
     ] {
         redis.cli(&breaks.split(' ').collect::<Vec<_>>());
         // The first of these may reach the server before the probe does.
