@@ -159,13 +159,13 @@ tests:
   - name: exhausted buckets are evicted, not only idle ones
     interval: 1m
     input_series:
-      - { series: 'tollbar_evictions_total{instance="bad", bucket="exhausted"}', values: 0x4 3x4 }
+      - { series: 'tollbar_used_evictions_total{instance="bad"}', values: 0x4 3x4 }
       - { series: 'tollbar_evictions_total{instance="good", bucket="other"}', values: 0+500x9 }
     promql_expr_test:
-      - expr: &TollbarForgettingExhaustedClients count by (instance) (ALERTS{alertname="TollbarForgettingExhaustedClients", alertstate="firing"})
+      - expr: &TollbarForgettingUsage count by (instance) (ALERTS{alertname="TollbarForgettingUsage", alertstate="firing"})
         eval_time: 4m
         exp_samples: []
-      - expr: *TollbarForgettingExhaustedClients
+      - expr: *TollbarForgettingUsage
         eval_time: 6m
         exp_samples: [{ labels: '{instance="bad"}', value: 1 }]
 

@@ -18,7 +18,7 @@ groups:
           description: Check the process and its log.
 
       - alert: TollbarFailingCalls
-        expr: rate(tollbar_errors_total{kind=~"invalid_request|no_rules|store"}[5m]) > 0.1
+        expr: rate(tollbar_errors_total{kind=~"invalid_request|no_rules|store|memory"}[5m]) > 0.1
         for: 5m
         labels: { severity: critical }
         annotations:
@@ -91,11 +91,11 @@ groups:
           summary: "{{ $labels.instance }} uses over 90% of --max-keys"
           description: A full table forgets its least used buckets. Raise --max-keys.
 
-      - alert: TollbarForgettingExhaustedClients
-        expr: increase(tollbar_evictions_total{bucket="exhausted"}[10m]) > 0
+      - alert: TollbarForgettingUsage
+        expr: increase(tollbar_used_evictions_total[10m]) > 0
         labels: { severity: warning }
         annotations:
-          summary: "{{ $labels.instance }} evicts the buckets of clients that were over their limit"
+          summary: "{{ $labels.instance }} evicts buckets that were in use"
           description: Those clients get a fresh allowance. Raise --max-keys.
 
       - alert: TollbarCannotHoldCalls

@@ -54,7 +54,7 @@ fn a_lift_outlasts_its_replica_and_holds_no_secret() {
     assert!(!first.stderr().contains(SECRET));
     first.kill();
 
-    let stored = valkey.cli(&["hgetall", &valkey.cli(&["keys", "*lifts*"])]);
+    let stored = valkey.cli(&["hgetall", &valkey.cli(&["keys", "*{lifts}"])]);
     assert!(stored.contains("api_key=#") && !stored.contains(SECRET), "{stored}");
     let second = Server::on(&valkey);
     eventually("the lift is read back", || second.lifts().len() == 1);

@@ -199,8 +199,8 @@ fn a_user_without_hgetall_or_info_loses_lifts_and_heartbeats_but_no_decision() {
         assert!(client.ask("edge", &["roomy=a"]).is_ok());
         let has_logged = |part| tollbar.logs().iter().any(|entry| entry["part"] == part);
         valkey.cli(&["acl", "log"]).contains("info")
-            && has_logged("lifts")
-            && has_logged("heartbeats")
+            && has_logged("lifts and other settings")
+            && has_logged("the list of replicas")
     });
     assert_eq!(degraded(&tollbar), degraded_at_start);
     assert!(!tollbar.logs().iter().any(|entry| entry["part"] == valkey.address().to_string()));

@@ -1,6 +1,7 @@
 //! What earlier releases stored still opens. The fixtures are never rewritten: add one for a new version.
 
 mod damage;
+mod settings;
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -154,12 +155,18 @@ fn buckets(table: &Table) -> Buckets {
 #[test]
 #[ignore = "needs valkey-server"]
 fn store_keys_version_1_open() {
+    let valkey = valkey_with("store-v1.txt");
+    let world = Store(Some(&valkey.url())).replica(Clock::manual(START), RULES);
+    assert_eq!(remaining(world.at(LATER)), REMAINING_LATER);
+}
+
+/// Each line of the fixture is a key, and its value in hex.
+fn valkey_with(fixture: &str) -> Valkey {
     let valkey = Valkey::start();
-    for line in repo_file("tests/fixtures/store-v1.txt").lines() {
+    for line in repo_file(&format!("tests/fixtures/{fixture}")).lines() {
         let (key, hex) = line.split_once(' ').unwrap();
         let unhex = "redis.call('SET', KEYS[1], (ARGV[1]:gsub('..', function(pair) return string.char(tonumber(pair, 16)) end)))";
         valkey.cli(&["eval", unhex, "1", key, hex]);
     }
-    let world = Store(Some(&valkey.url())).replica(Clock::manual(START), RULES);
-    assert_eq!(remaining(world.at(LATER)), REMAINING_LATER);
+    valkey
 }

@@ -20,8 +20,8 @@ const PREFIXES: &[&str] = &[
 const FOREIGN_PREFIXES: &[&str] = &[
     // The test and benchmark scripts.
     "TOLLBAR_TEST_TOOLS", "TOLLBAR_BINARY",
-    // systemd, the OpenTelemetry library, and gRPC for Go.
-    "RUNTIME_DIRECTORY", "OTEL_", "GRPC_GO_", "GRPC_XDS_",
+    // systemd, the OpenTelemetry library, and gRPC's own libraries.
+    "RUNTIME_DIRECTORY", "OTEL_", "GRPC_GO_", "GRPC_XDS_", "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
 ];
 
 /// Upstream reads these, but shells and hosting platforms set them for any program.
