@@ -36,6 +36,10 @@ fn commands_stay_quiet_and_keep_their_exit_status() {
         (&format!("ask --server {grpc} d open=a"), 0),
         (&format!("ask --server {grpc} --json d shut=a"), 3),
         (&format!("lift --admin {admin} --list"), 0),
+        (&format!("block --admin {admin} d open=b --for 1h"), 0),
+        (&format!("usage --admin {admin} --csv d shut=a"), 0),
+        (&format!("clients list --admin {admin}"), 0),
+        (&format!("clients export --admin {admin}"), 0),
         (&format!("bench {grpc} --calls 10"), 0),
     ] {
         let output = tollbar(line).output().unwrap();

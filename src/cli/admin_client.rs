@@ -1,25 +1,34 @@
-//! Calls a server's admin API, for `tollbar explain` and `tollbar lift`.
+//! Calls a server's admin API.
 
 use std::net::{Ipv4Addr, Ipv6Addr};
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow, bail};
 use bytes::Bytes;
 use http::header::{AUTHORIZATION, CONTENT_TYPE, HOST};
 use http::{HeaderValue, Method, Request, Response, StatusCode};
 use http_body_util::{BodyExt, Full, Limited};
+use hyper::client::conn::http1::{self, SendRequest};
 use hyper_util::rt::TokioIo;
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use tokio::runtime::Runtime;
+use tokio::time::timeout;
 
 use crate::descriptor::text::escaped;
 use crate::net::Endpoint;
 use crate::net::dial;
+use crate::server::http::admin::MAX_BODY;
 use crate::settings::Secret;
 
 const REPLY_TIMEOUT: Duration = Duration::from_secs(30);
-const MAX_REPLY: usize = 16 << 20;
+const MAX_REPLY: usize = 64 << 20;
+/// After this the server, or a proxy, may have closed the connection.
+const MAX_IDLE: Duration = Duration::from_secs(2);
+/// Of a call's body. The rest is for the fields around the list.
+const MAX_BATCH_BYTES: usize = MAX_BODY - (64 << 10);
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Server")]
@@ -27,7 +36,7 @@ pub struct AdminClient {
     /// The server's admin listener: HOST:PORT or unix:PATH
     #[arg(long, value_name = "ADDR", env = "TOLLBAR_ADMIN", default_value = "127.0.0.1:6070")]
     admin: String,
-    /// The server's admin token
+    /// The server's admin token, or its read token for a command that only reads
     #[arg(long, value_name = "TOKEN", env = "TOLLBAR_ADMIN_TOKEN", hide_env_values = true)]
     admin_token: Option<Secret>,
     /// Read the admin token from this file instead
@@ -35,57 +44,37 @@ pub struct AdminClient {
     admin_token_file: Option<PathBuf>,
 }
 
+/// Any number of calls, over one connection.
+pub struct Session {
+    admin: String,
+    endpoint: Endpoint,
+    authorization: Option<HeaderValue>,
+    /// With when it was last used.
+    connection: Option<(SendRequest<Full<Bytes>>, Instant)>,
+    runtime: Runtime,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("the outcome is unknown: {0}, so the change may still take effect; repeating it is safe")]
+pub struct OutcomeUnknown(String);
+
+/// The server refused one item of a list.
+#[derive(Debug, thiserror::Error)]
+#[error("{cause}")]
+struct BadItem {
+    index: usize,
+    cause: String,
+}
+
 impl AdminClient {
-    pub fn get<Answer: DeserializeOwned>(&self, path: &str) -> anyhow::Result<Answer> {
-        self.call(Method::GET, path, String::new())
-    }
-
-    pub fn post<Answer: DeserializeOwned>(
-        &self,
-        path: &str,
-        body: &Value,
-    ) -> anyhow::Result<Answer> {
-        self.call(Method::POST, path, body.to_string())
-    }
-
-    fn call<Answer: DeserializeOwned>(
-        &self,
-        method: Method,
-        path: &str,
-        body: String,
-    ) -> anyhow::Result<Answer> {
-        let (admin, endpoint) = (&self.admin, self.endpoint()?);
-        let host = match &endpoint {
-            Endpoint::Tcp(address) => address.to_string(),
-            Endpoint::Unix(_) => "localhost".into(),
-        };
-        let mut head = (Request::builder().method(method).uri(path))
-            .header(HOST, host)
-            .header(CONTENT_TYPE, "application/json");
-        if let Some(authorization) = self.authorization()? {
-            head = head.header(AUTHORIZATION, authorization);
-        }
-        let request = head.body(body.into())?;
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let reply = runtime
-            .block_on(async {
-                tokio::time::timeout(REPLY_TIMEOUT, exchange(endpoint, request)).await
-            })
-            .map_err(|_| anyhow!("{admin} did not answer in time"))?
-            .with_context(|| format!("cannot reach the admin listener at {admin}"))?;
-
-        let status = reply.status();
-        if let (true, Ok(answer)) = (status.is_success(), serde_json::from_slice(reply.body())) {
-            return Ok(answer);
-        }
-        let failure: Value = serde_json::from_slice(reply.body()).unwrap_or_default();
-        match failure["error"].as_str().map(|cause| escaped(cause.as_bytes())) {
-            Some(cause) if status == StatusCode::UNAUTHORIZED => {
-                bail!("{cause}: set --admin-token or --admin-token-file")
-            }
-            Some(cause) => bail!(cause),
-            None => bail!("{admin} answered {status}, and not as tollbar's admin listener does"),
-        }
+    pub fn session(&self) -> anyhow::Result<Session> {
+        Ok(Session {
+            admin: self.admin.clone(),
+            endpoint: self.endpoint()?,
+            authorization: self.authorization()?,
+            connection: None,
+            runtime: tokio::runtime::Builder::new_current_thread().enable_all().build()?,
+        })
     }
 
     fn endpoint(&self) -> anyhow::Result<Endpoint> {
@@ -112,15 +101,142 @@ impl AdminClient {
     }
 }
 
+impl Session {
+    pub fn get<Answer: DeserializeOwned>(&mut self, path: &str) -> anyhow::Result<Answer> {
+        self.call(Method::GET, path, Vec::new(), false)
+    }
+
+    /// For a call that changes nothing.
+    pub fn post<Answer: DeserializeOwned>(
+        &mut self,
+        path: &str,
+        body: &impl Serialize,
+    ) -> anyhow::Result<Answer> {
+        self.call(Method::POST, path, serde_json::to_vec(body)?, false)
+    }
+
+    /// It fails with [`OutcomeUnknown`] if the change was sent and not confirmed.
+    pub fn change<Answer: DeserializeOwned>(
+        &mut self,
+        path: &str,
+        body: &impl Serialize,
+    ) -> anyhow::Result<Answer> {
+        self.call(Method::POST, path, serde_json::to_vec(body)?, true)
+    }
+
+    fn call<Answer: DeserializeOwned>(
+        &mut self,
+        method: Method,
+        path: &str,
+        body: Vec<u8>,
+        is_change: bool,
+    ) -> anyhow::Result<Answer> {
+        let (request, mut sender) = (self.request(method, path, body)?, self.connect()?);
+        let admin = &self.admin;
+        let unconfirmed = |cause: String| match is_change {
+            true => anyhow!(OutcomeUnknown(cause)),
+            false => anyhow!(cause),
+        };
+        let reply = (self.runtime)
+            .block_on(async { timeout(REPLY_TIMEOUT, exchange(&mut sender, request)).await })
+            .map_err(|_| unconfirmed(format!("{admin} did not answer in time")))?
+            .map_err(|error| unconfirmed(format!("the connection to {admin} failed ({error})")))?;
+        self.connection = Some((sender, Instant::now()));
+
+        let status = reply.status();
+        if let (true, Ok(answer)) = (status.is_success(), serde_json::from_slice(reply.body())) {
+            return Ok(answer);
+        }
+        let failure: Value = serde_json::from_slice(reply.body()).unwrap_or_default();
+        let Some(cause) = failure["error"].as_str().map(|cause| escaped(cause.as_bytes())) else {
+            let cause =
+                format!("{admin} answered {status}, and not as tollbar's admin listener does");
+            // A proxy answers in this way when it loses the server.
+            return Err(if status.is_server_error() { unconfirmed(cause) } else { anyhow!(cause) });
+        };
+        match (status, failure["index"].as_u64()) {
+            (StatusCode::UNAUTHORIZED, _) => {
+                bail!("{cause}: set --admin-token or --admin-token-file")
+            }
+            (StatusCode::GATEWAY_TIMEOUT, _) => {
+                Err(unconfirmed("the store did not confirm it".into()))
+            }
+            (_, Some(index)) => bail!(BadItem { index: index as usize, cause }),
+            (_, None) => bail!(cause),
+        }
+    }
+
+    fn request(
+        &self,
+        method: Method,
+        path: &str,
+        body: Vec<u8>,
+    ) -> http::Result<Request<Full<Bytes>>> {
+        let host = match &self.endpoint {
+            Endpoint::Tcp(address) => address.to_string(),
+            Endpoint::Unix(_) => "localhost".into(),
+        };
+        let mut head = (Request::builder().method(method).uri(path))
+            .header(HOST, host)
+            .header(CONTENT_TYPE, "application/json");
+        if let Some(authorization) = &self.authorization {
+            head = head.header(AUTHORIZATION, authorization);
+        }
+        head.body(body.into())
+    }
+
+    fn connect(&mut self) -> anyhow::Result<SendRequest<Full<Bytes>>> {
+        let recent = self.connection.take().filter(|(_, used)| used.elapsed() < MAX_IDLE);
+        let connect = async {
+            if let Some((mut sender, _)) = recent
+                && sender.ready().await.is_ok()
+            {
+                return anyhow::Ok(sender);
+            }
+            let stream = dial::connect(&(&self.endpoint).into()).await?;
+            let (sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
+            tokio::spawn(connection);
+            Ok(sender)
+        };
+        (self.runtime.block_on(async { timeout(REPLY_TIMEOUT, connect).await? }))
+            .with_context(|| format!("cannot reach the admin listener at {}", self.admin))
+    }
+}
+
 async fn exchange(
-    endpoint: Endpoint,
+    sender: &mut SendRequest<Full<Bytes>>,
     request: Request<Full<Bytes>>,
 ) -> anyhow::Result<Response<Bytes>> {
-    let stream = dial::connect(&(&endpoint).into()).await?;
-    let (mut sender, connection) =
-        hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
-    tokio::spawn(connection);
     let (head, body) = sender.send_request(request).await?.into_parts();
     let body = Limited::new(body, MAX_REPLY).collect().await.map_err(|cause| anyhow!(cause))?;
     Ok(Response::from_parts(head, body.to_bytes()))
+}
+
+/// Splits a list into parts that each fit in one call. `size` is an item's length in JSON.
+pub fn batches<Item>(
+    mut items: &[Item],
+    most: usize,
+    size: impl Fn(&Item) -> usize,
+) -> impl Iterator<Item = &[Item]> {
+    std::iter::from_fn(move || {
+        let mut bytes = 0;
+        let fitting = items.iter().take(most).take_while(|item| {
+            bytes += size(item) + 1;
+            bytes <= MAX_BATCH_BYTES
+        });
+        let length = fitting.count().max(1);
+        items.split_off(..length)
+    })
+}
+
+/// Says where the item that the server refused came from, if it refused one of `batch`.
+pub fn locate<Item>(
+    error: anyhow::Error,
+    batch: &[Item],
+    place: impl Fn(&Item) -> String,
+) -> anyhow::Error {
+    match error.downcast_ref().and_then(|bad: &BadItem| batch.get(bad.index)) {
+        Some(item) => error.context(place(item)),
+        None => error,
+    }
 }

@@ -9,13 +9,14 @@ use serde_json::json;
 use super::admin_client::AdminClient;
 use super::output;
 use crate::descriptor::pairs::Pairs;
-use crate::server::http::admin::explanation::{Explanation, RuleSummary};
+use crate::server::http::admin::explanation::Explanation;
+use crate::server::http::admin::rule_summary::RuleSummary;
 use crate::settings::RuleReading;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 With --rules it reads the files and needs no server. Otherwise it asks a running server, which adds \
-the state of the buckets. Secrets are masked in what it prints.
+the client's settings and buckets. Secrets are masked in what it prints.
 
 Examples:
   tollbar explain edge remote_address=192.0.2.7
@@ -57,9 +58,10 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 fn from_server(args: &Args) -> anyhow::Result<Vec<Explanation>> {
+    let mut session = args.server.session()?;
     let ask = |pairs: &Pairs| {
         let subject = json!({ "domain": args.domain, "descriptor": pairs.to_string() });
-        args.server.post("/api/explain", &subject)
+        session.post("/api/explain", &subject)
     };
     args.descriptors.iter().map(ask).collect()
 }
@@ -81,8 +83,8 @@ fn describe(out: &mut impl Write, explanation: &Explanation) -> fmt::Result {
         writeln!(out, "  nearest  {} at {}", nearest.path, nearest.origin)?;
         describe_limits(out, nearest)?;
     }
-    if let Some(lift) = &explanation.lift {
-        writeln!(out, "  lifted   for {} more{}", lift.left, super::lift::because(lift))?;
+    for setting in &explanation.settings {
+        writeln!(out, "  setting  {}", super::change::with_reason(setting))?;
     }
     explanation.notes.iter().try_for_each(|note| writeln!(out, "  note     {note}"))
 }
@@ -91,6 +93,9 @@ fn describe_limits(out: &mut impl Write, rule: &RuleSummary) -> fmt::Result {
     for limit in &rule.limits {
         let name = limit.name.as_ref().map(|name| format!("{name}: ")).unwrap_or_default();
         writeln!(out, "  limit    {name}{}", limit.description)?;
+        if let Some(in_rule) = &limit.in_rule {
+            writeln!(out, "           for this client; the rule has {in_rule}")?;
+        }
         let (most, period) = (limit.most_in_one_period, &limit.period);
         writeln!(out, "           admits at most {most} in any {period}")?;
         if let Some(bucket) = &limit.bucket {

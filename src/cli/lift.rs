@@ -21,7 +21,7 @@ tollbar lift [OPTIONS] DOMAIN DESCRIPTOR --for DURATION
        tollbar lift [OPTIONS] --revoke (ID | DOMAIN DESCRIPTOR)",
     after_help = "\
 A lifted descriptor is still counted, and never refused or delayed. With a shared store, the lift \
-reaches every replica; without one, it holds in the one process until that stops.
+reaches every replica; with a state file, it outlasts a restart.
 
 Examples:
   tollbar lift edge remote_address=192.0.2.7 --for 30m --reason 'load test'
@@ -56,8 +56,9 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let mut session = args.server.session()?;
     if args.list {
-        return args.print(&args.server.get("/api/lifts")?, list_in_words);
+        return args.print(&session.get("/api/lifts")?, list_in_words);
     }
     let mut change = match &args.descriptor {
         Some(pairs) => json!({ "domain": args.domain, "descriptor": pairs.to_string() }),
@@ -68,12 +69,12 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         }
     };
     let Some(duration) = args.duration else {
-        let revoked: Revoked = args.server.post("/api/revoke", &change)?;
+        let revoked: Revoked = session.change("/api/revoke", &change)?;
         return args.print(&revoked, |revoked| format!("revoked {}", revoked.id));
     };
     change["for"] = humantime::format_duration(duration).to_string().into();
     change["reason"] = json!(args.reason);
-    args.print(&args.server.post("/api/lift", &change)?, |lift: &LiftSummary| {
+    args.print(&session.change("/api/lift", &change)?, |lift: &LiftSummary| {
         let (domain, descriptor) = (&lift.note.domain, &lift.note.descriptor);
         format!("lifted {domain} {descriptor} for {} (id {})", lift.left, lift.id)
     })
@@ -104,7 +105,7 @@ fn list_in_words(list: &LiftList) -> String {
     list.lifts.iter().map(line).collect::<Vec<_>>().join("\n")
 }
 
-pub(super) fn because(lift: &LiftSummary) -> String {
+fn because(lift: &LiftSummary) -> String {
     match lift.note.reason.as_str() {
         "" => String::new(),
         reason => format!(" ({reason})"),

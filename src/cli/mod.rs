@@ -3,15 +3,19 @@
 mod admin_client;
 mod ask;
 mod bench;
+mod change;
 mod check;
+mod clients;
 mod compat;
 mod explain;
+mod input;
 mod lift;
 mod output;
 mod schema;
 mod serve;
 mod simulate;
 mod test;
+mod usage;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -35,6 +39,17 @@ enum Command {
     Explain(explain::Args),
     /// Stop refusing a descriptor for a while
     Lift(lift::Args),
+    /// Give one client a limit of its own
+    Set(change::SetArgs),
+    /// Give one client extra calls until its window ends
+    Grant(change::GrantArgs),
+    /// Refuse all of one client's requests
+    Block(change::BlockArgs),
+    /// Show how much of each limit clients have used
+    Usage(usage::Args),
+    /// List, remove, export or import clients' settings
+    #[command(subcommand)]
+    Clients(clients::Command),
     /// Replay traffic through the rules on a virtual clock
     Simulate(simulate::Args),
     /// Run test cases against the rules on a virtual clock
@@ -76,6 +91,11 @@ fn dispatch() -> anyhow::Result<ExitCode> {
         Ok(Command::Ask(args)) => ask::run(args),
         Ok(Command::Explain(args)) => explain::run(args),
         Ok(Command::Lift(args)) => lift::run(args),
+        Ok(Command::Set(args)) => change::set(args),
+        Ok(Command::Grant(args)) => change::grant(args),
+        Ok(Command::Block(args)) => change::block(args),
+        Ok(Command::Usage(args)) => usage::run(args),
+        Ok(Command::Clients(command)) => clients::run(command),
         Ok(Command::Simulate(args)) => simulate::run(args),
         Ok(Command::Test(args)) => test::run(args),
         Ok(Command::Bench(args)) => bench::run(args),

@@ -5,6 +5,8 @@
 use std::fmt::Display;
 use std::io::{self, BufWriter, ErrorKind, Write};
 
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
 pub fn print(text: impl Display) -> io::Result<()> {
     let mut stdout = BufWriter::new(io::stdout().lock());
     match write!(stdout, "{text}").and_then(|()| stdout.flush()) {
@@ -24,4 +26,12 @@ pub fn print_json(value: &impl serde::Serialize) -> io::Result<()> {
 /// A line on standard error. If that fails, there is nowhere left to say so.
 pub fn complain(text: impl Display) {
     let _ = writeln!(io::stderr(), "{text}");
+}
+
+/// Drawn on standard error, if that is a terminal.
+pub fn progress(length: Option<u64>, template: &str) -> anyhow::Result<ProgressBar> {
+    let bar = length.map_or_else(ProgressBar::no_length, ProgressBar::new);
+    Ok(bar
+        .with_style(ProgressStyle::with_template(template)?)
+        .with_finish(ProgressFinish::AndClear))
 }

@@ -1,13 +1,11 @@
 //! `tollbar test`.
 
-use std::fs::File;
-use std::io::{self, Read};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 
-use super::output;
+use super::{input, output};
 use crate::settings::RuleReading;
 use crate::tools::test::{MAX_BYTES, Suite};
 
@@ -37,7 +35,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let piped = args.cases.iter().chain(&args.rules).filter(|path| *path == "-");
     ensure!(piped.count() <= 1, "standard input can be read only once");
     let mut rules = args.reading.load(&args.rules)?;
-    let files: Vec<_> = args.cases.iter().map(|path| read(path)).collect::<Result<_, _>>()?;
+    let files: Vec<_> =
+        args.cases.iter().map(|path| input::read(path, MAX_BYTES)).collect::<Result<_, _>>()?;
     let suites = files.iter().map(|(name, text)| Suite::parse(name, text, &rules));
     let mut verdicts = Vec::new();
     for suite in suites.collect::<Result<Vec<_>, _>>()? {
@@ -54,20 +53,4 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let failed = verdicts.iter().filter(|verdict| verdict.failure.is_some()).count();
     output::print_line(format_args!("{} passed, {failed} failed", verdicts.len() - failed))?;
     Ok(if failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
-}
-
-/// What to call the file, and its text.
-fn read(path: &Path) -> anyhow::Result<(String, String)> {
-    let (name, input): (_, io::Result<Box<dyn Read>>) = if path == "-" {
-        ("standard input".to_owned(), Ok(Box::new(io::stdin())))
-    } else {
-        (path.display().to_string(), File::open(path).map(|file| Box::new(file) as _))
-    };
-    let mut bytes = Vec::new();
-    (input.and_then(|input| input.take(MAX_BYTES + 1).read_to_end(&mut bytes)))
-        .with_context(|| format!("cannot read {name}"))?;
-    ensure!(bytes.len() as u64 <= MAX_BYTES, "{name} is larger than {} MiB", MAX_BYTES >> 20);
-    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
-    ensure!(!is_malformed, "{name} is not UTF-8 text: save it as UTF-8");
-    Ok((name, text.into_owned()))
 }

@@ -2,10 +2,12 @@
 
 use std::path::PathBuf;
 
+use anyhow::ensure;
 use clap::Args;
 
 use super::values::Secret;
 use crate::net::Endpoint;
+use crate::server::http::admin::Tokens;
 
 #[derive(Debug, Args)]
 pub struct AdminSettings {
@@ -18,13 +20,28 @@ pub struct AdminSettings {
     /// Read the admin token from this file
     #[arg(long, value_name = "PATH")]
     pub admin_token_file: Option<PathBuf>,
+    /// A second token, which can read usage and settings but change nothing and see no secret
+    #[arg(long, value_name = "TOKEN", conflicts_with = "admin_read_token_file")]
+    pub admin_read_token: Option<Secret>,
+    /// Read the read token from this file
+    #[arg(long, value_name = "PATH")]
+    pub admin_read_token_file: Option<PathBuf>,
     /// Serve /rlconfig and /stats to anyone, as upstream does; they show rules' values, with secrets masked
     #[arg(long)]
     pub open_stats: bool,
 }
 
 impl AdminSettings {
-    pub fn token(&self) -> anyhow::Result<Option<String>> {
-        Secret::resolve(self.admin_token.as_ref(), self.admin_token_file.as_deref())
+    pub fn token(&self) -> anyhow::Result<Option<Tokens>> {
+        let admin = Secret::resolve(self.admin_token.as_ref(), self.admin_token_file.as_deref())?;
+        let read =
+            Secret::resolve(self.admin_read_token.as_ref(), self.admin_read_token_file.as_deref())?;
+        // In either case, whoever has the read token could change anything.
+        ensure!(
+            read.as_ref()
+                .is_none_or(|read| admin.as_ref().is_some_and(|it| it.trim() != read.trim())),
+            "--admin-read-token needs an --admin-token that differs from it"
+        );
+        Ok(admin.map(|admin| Tokens::new(&admin, read.as_deref())))
     }
 }

@@ -1,8 +1,10 @@
-//! What runs without a server of its own: the load generator, replays, and tests of rules.
+//! What runs without a server of its own: the load generator, replays, tests of rules, and CSV.
 
 mod agenda;
 pub mod bench;
 mod offline;
+pub(crate) mod sheet;
 pub mod simulate;
+mod table;
 pub(crate) mod test;
 mod unmatched;

@@ -5,7 +5,7 @@ use std::net::TcpStream;
 
 use super::*;
 
-const ROUTES: [(&str, &str); 9] = [
+const ROUTES: [(&str, &str); 13] = [
     ("GET", "status"),
     ("GET", "refused"),
     ("GET", "lifts"),
@@ -15,15 +15,22 @@ const ROUTES: [(&str, &str); 9] = [
     ("POST", "reset"),
     ("POST", "lift"),
     ("POST", "revoke"),
+    ("POST", "usage"),
+    ("POST", "clients/list"),
+    ("POST", "clients/set"),
+    ("POST", "clients/remove"),
 ];
 
 /// A valid call to each route, in an order in which all succeed.
-fn call_all(server: &Server, headers: &[(&str, &str)]) -> [Reply; 9] {
+fn call_all(server: &Server, headers: &[(&str, &str)]) -> [Reply; 13] {
     let headers = [headers, &[("content-type", "application/json")]].concat();
     ROUTES.map(|(method, route)| {
         let body = match route {
             _ if method == "GET" => String::new(),
-            "traffic" | "rules" => "{}".into(),
+            "traffic" | "rules" | "clients/list" => "{}".into(),
+            "usage" => json!({ "domain": "edge", "descriptors": ["user=1"] }).to_string(),
+            "clients/set" => json!({ "changes": [] }).to_string(),
+            "clients/remove" => json!({ "ids": [] }).to_string(),
             "lift" => json!({ "domain": "edge", "descriptor": "user=1", "for": "1h" }).to_string(),
             _ => subject("user=1").to_string(),
         };
@@ -51,6 +58,33 @@ fn off_loopback_without_a_token_the_api_names_the_flag() {
     assert_shut(&server, &[], 403, "--admin-token");
     assert_shut(&server, &[("authorization", "Bearer anything")], 403, "--admin-token");
     assert_eq!(http::get(&server.admin_url("/")).status, 200);
+}
+
+#[test]
+fn the_read_token_changes_nothing_and_sees_no_secret() {
+    let builder = || Server::builder().flag("--admin-read-token", "reader");
+    let server = Server(builder().flag("--admin-token", TOKEN).start());
+    let client = format!("api_key={SECRET}");
+    assert_eq!(server.admitted(4, &client), 3);
+    stdout_of(&mut tollbar(
+        &server.listener("admin"),
+        &format!("lift edge {client} --for 1h --admin-token {TOKEN}"),
+    ));
+
+    let replies = call_all(&server, &[("authorization", "Bearer reader")]);
+    for ((_, route), reply) in ROUTES.iter().zip(replies) {
+        if ["refused", "reset", "lift", "revoke", "clients/set", "clients/remove"].contains(route) {
+            assert_fails(&reply, 403, "the read token");
+        } else {
+            assert!(!succeeded(&reply).to_string().contains(SECRET), "{route}");
+        }
+    }
+
+    for unsafe_pair in [builder(), builder().flag("--admin-token", "reader")] {
+        let refused = unsafe_pair.spawn();
+        assert!(!refused.wait_for_exit().success());
+        assert!(refused.stderr().contains("an --admin-token that differs"));
+    }
 }
 
 #[test]

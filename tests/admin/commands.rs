@@ -1,30 +1,9 @@
 //! `tollbar explain` and `tollbar lift`.
 
 use std::fs;
-use std::process::Command;
 
 use super::*;
-use crate::support::{free_address, stdout_of};
-
-fn tollbar(admin: &str, line: &str) -> Command {
-    let mut command = Tollbar::command();
-    command.args(line.split(' ')).env("TOLLBAR_ADMIN", admin);
-    command
-}
-
-fn json_of(command: &mut Command) -> Value {
-    serde_json::from_str(&stdout_of(command.arg("--json"))).unwrap()
-}
-
-#[track_caller]
-fn assert_one_line_error(command: &mut Command, cause: &str) {
-    let finished = run(command);
-    assert!(!finished.status.success() && finished.stdout.is_empty(), "{finished:?}");
-    assert!(
-        finished.stderr.contains(cause) && finished.stderr.lines().count() == 1,
-        "{finished:?}"
-    );
-}
+use crate::support::free_address;
 
 #[test]
 fn explain_reads_rule_files_without_a_server() {

@@ -1,19 +1,23 @@
-//! The admin API, its page, and the two commands that call it.
+//! The admin API, its page, and the commands that call it.
 
 mod access;
 mod browser;
+mod clients;
 mod commands;
 mod explain;
+mod import;
 mod lifts;
 mod overview;
 mod page;
+mod saas;
 
 use std::ops::Deref;
+use std::process::Command;
 
 use serde_json::{Value, json};
 
 use crate::support::http::{self, Reply};
-use crate::support::{Tollbar, TollbarBuilder, Valkey, eventually, run};
+use crate::support::{Tollbar, TollbarBuilder, Valkey, eventually, run, stdout_of};
 
 /// The periods are long, so that no room returns during a test.
 const RULES: &str = "\
@@ -138,4 +142,24 @@ fn assert_fails(reply: &Reply, status: u16, cause: &str) {
 #[track_caller]
 fn assert_mentions(text: &Value, part: &str) {
     assert!(text.to_string().contains(part), "no {part:?} in {text}");
+}
+
+fn tollbar(admin: &str, line: &str) -> Command {
+    let mut command = Tollbar::command();
+    command.args(line.split(' ')).env("TOLLBAR_ADMIN", admin);
+    command
+}
+
+fn json_of(command: &mut Command) -> Value {
+    serde_json::from_str(&stdout_of(command.arg("--json"))).unwrap()
+}
+
+#[track_caller]
+fn assert_one_line_error(command: &mut Command, cause: &str) {
+    let finished = run(command);
+    assert!(!finished.status.success() && finished.stdout.is_empty(), "{finished:?}");
+    assert!(
+        finished.stderr.contains(cause) && finished.stderr.lines().count() == 1,
+        "{finished:?}"
+    );
 }

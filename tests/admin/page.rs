@@ -1,6 +1,7 @@
 //! The page in a real browser.
 
 use super::browser::{Browser, ENTER, REBOUND_NAME};
+use super::saas::{Saas, customers};
 use super::*;
 use crate::support::Backend;
 
@@ -29,18 +30,57 @@ fn a_value_with_markup_is_shown_as_text_and_can_be_explained_reset_and_lifted() 
 
     browser.press("refused", "Lift");
     browser.type_keys(&format!("2h{TAB}<b>why</b>{ENTER}"));
-    browser.wait_for_text("lifts", AWKWARD);
-    browser.wait_for_text("lifts", "<b>why</b>");
+    browser.wait_for_text("settings", AWKWARD);
+    browser.wait_for_text("settings", "<b>why</b>");
     assert!(server.lifts()[0]["left_ms"].as_u64().unwrap() > 3_600_000);
     assert_eq!(server.admitted(3, AWKWARD), 3);
     assert_eq!(browser.evaluate("document.querySelectorAll('main :is(script, img, b)').length"), 0);
-    browser.press("lifts", "Revoke");
-    browser.wait_for_text("lifts-note", "None in force");
+    browser.press("settings", "Remove");
+    browser.wait_for_text("settings-note", "None in force");
     assert_eq!(server.admitted(1, AWKWARD), 0);
 
     browser.command("window/rect", &json!({ "width": 360, "height": 800 }));
     assert_eq!(browser.evaluate("document.body.scrollWidth <= innerWidth"), true);
     assert_eq!(browser.complaints(), json!([]));
+}
+
+#[test]
+#[ignore = "needs chromium and chromedriver"]
+fn each_kind_of_setting_can_be_made_found_and_removed() {
+    let (saas, client) = (Saas::start(), "plan=pro,org=acme,api_key=k");
+    saas.import(customers(30), "");
+    let browser = Browser::open(&saas.admin_url("/"));
+    let wait_for_rows = |count: usize| {
+        let rows = "document.querySelectorAll('#settings li').length";
+        eventually(&format!("{count} settings show"), || browser.evaluate(rows) == count);
+    };
+    browser.wait_for_text("settings-note", "30 limits");
+    for (label, rows) in [("Next", 5), ("Previous", 25)] {
+        browser.press("settings-pages", label);
+        wait_for_rows(rows);
+    }
+
+    browser.type_into("descriptor", &format!("{client}{ENTER}"));
+    browser.press("explanation", "Set limit");
+    browser.type_keys(&format!("5/month{TAB}montly{ENTER}"));
+    browser.wait_for_text("setting-error", "did you mean `monthly`");
+    browser.press("setting-form", "Cancel");
+    for (label, keys, shown) in [
+        ("Set limit", "5/month", "the rule has 3 per month"),
+        ("Grant", "2", "7 of 7 left"),
+        ("Block", "1h", "Blocked"),
+    ] {
+        browser.press("explanation", label);
+        browser.type_keys(&format!("{keys}{ENTER}"));
+        browser.wait_for_text("explanation", shown);
+    }
+    assert_eq!(saas.admitted(1, client), 0);
+
+    browser.type_into("settings-search", "acme block");
+    wait_for_rows(1);
+    browser.press("settings", "Remove");
+    browser.wait_for_text("settings-note", "None found. In force: 1 grant, 31 limits.");
+    assert_eq!(saas.admitted(8, client), 7);
 }
 
 #[test]
@@ -79,7 +119,7 @@ fn the_page_follows_the_rules_and_says_when_the_server_is_gone() {
     let more: String = (0..30).map(|number| format!("  - key: extra{number}\n")).collect();
     server.replace_rules(&format!("{RULES}{more}"));
     browser.wait_for_text("rules-note", "1 to 25 of 36 rules");
-    browser.press("dashboard", "Next");
+    browser.press("rules-pages", "Next");
     browser.wait_for_text("rules", "extra29");
     browser.type_into("rules-search", "spike");
     browser.wait_for_text("rules-note", "1 to 1 of 1 rule");

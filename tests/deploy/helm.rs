@@ -18,7 +18,7 @@ const REQUIRED: [&str; 4] =
 
 const EVERY_OPTION: &str = "replicaCount=3,service.headless=true,listenHost=[::],\
     store.url=rediss://valkey:6379,store.user=app,store.passwordSecret=store,store.caSecret=store-ca,\
-    tls.secret=grpc,tls.verifyClients=true,admin.tokenSecret=admin,\
+    tls.secret=grpc,tls.verifyClients=true,admin.tokenSecret=admin,admin.readTokenSecret=read,\
     serviceMonitor.enabled=true,serviceMonitor.labels.release=monitoring,\
     prometheusRule.enabled=true,prometheusRule.labels.release=monitoring,networkPolicy.enabled=true,\
     networkPolicy.from.grpc[0].podSelector.matchLabels.app=envoy,\
@@ -123,6 +123,7 @@ fn refuses_values_that_would_mislead() {
         ("networkPolicy.enabled=true", "networkPolicy.from.grpc"),
         (&format!("{EVERY_OPTION},networkPolicy.from.http=null"), "networkPolicy.from.http"),
         ("networkPolicy.from.admin[0].ipBlock.cidr=192.0.2.0/24", "admin.tokenSecret"),
+        ("admin.readTokenSecret=read", "admin.tokenSecret"),
     ];
     for (values, advice) in cases {
         let helm = run(&mut template(values));
@@ -241,14 +242,20 @@ fn the_default_pod_serves() {
 fn a_pod_reads_its_secrets() {
     let valkey = Valkey::start_with(&["--requirepass", "sesame"]);
     let release = Release::render(&format!(
-        "replicaCount=2,store.url={},store.passwordSecret=store,admin.tokenSecret=admin",
+        "replicaCount=2,store.url={},store.passwordSecret=store,admin.tokenSecret=admin,\
+         admin.readTokenSecret=read",
         valkey.url()
     ));
-    let secrets = json!({ "store": { "password": "sesame" }, "admin": { "token": "operator" } });
+    let secrets = json!({ "store": { "password": "sesame" }, "admin": { "token": "operator" }, "read": { "token": "dashboard" } });
     let root = TempDir::new().unwrap();
 
     let tollbar = release.start(root.path(), &secrets);
     release.assert_probes_pass(&tollbar);
     assert_enforces_the_shipped_rules(&tollbar);
     assert_ne!(valkey.cli(&["-a", "sesame", "dbsize"]), "0");
+    let status = |path| {
+        let headers = [("authorization", "Bearer dashboard")];
+        crate::support::http::send("GET", &tollbar.admin_url(path), &headers, "").status
+    };
+    assert_eq!(["/api/status", "/api/refused"].map(status), [200, 403]);
 }

@@ -36,6 +36,8 @@ admin:
   # A Secret with the key `token` adds the admin port to the Service. Without one, the admin page
   # is reached only through kubectl port-forward.
   tokenSecret: ""
+  # A Secret with the key `token`, for a second token that only reads, such as a dashboard's.
+  readTokenSecret: ""
 
 service:
   # Give DNS a record for each pod, so that Envoy balances calls and checks each pod's health.

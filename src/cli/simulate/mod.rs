@@ -8,9 +8,8 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-use super::output;
+use super::output::{self, progress};
 use crate::algorithm::Algorithm;
 use crate::rules;
 use crate::runtime::clock::micros;
@@ -167,12 +166,4 @@ fn read(path: &Path, mapping: &Mapping) -> anyhow::Result<Rows<'static>> {
         None => "{spinner} {bytes} read",
     };
     simulate::read_rows(progress(length, template)?.wrap_read(input), mapping)
-}
-
-/// Drawn on standard error, if that is a terminal.
-fn progress(length: Option<u64>, template: &str) -> anyhow::Result<ProgressBar> {
-    let bar = length.map_or_else(ProgressBar::no_length, ProgressBar::new);
-    Ok(bar
-        .with_style(ProgressStyle::with_template(template)?)
-        .with_finish(ProgressFinish::AndClear))
 }

@@ -7,11 +7,11 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde_saphyr::{Location, Spanned};
 
-use super::file::Span;
 use super::problem::Problem;
+use super::span::Span;
 use crate::algorithm::Micros;
 use crate::limiter::{Decision, Status};
-use crate::rules::durations::{in_words, rounded_up};
+use crate::rules::durations::in_words;
 
 type Expected<T> = Option<Spanned<T>>;
 
@@ -107,20 +107,6 @@ impl Differences {
             self.first.get_or_insert(expected.referenced);
             self.texts.push(format!("expected {field}: {}, got {actual}", expected.value));
         }
-    }
-}
-
-impl Display for Span {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        formatter.write_str(&in_words(self.0))
-    }
-}
-
-impl Span {
-    /// As a person would write `actual`: as it is shown, or as Retry-After rounds it.
-    fn describes(self, actual: Micros) -> bool {
-        let shown = Self::try_from(in_words(actual)).map_or(actual, |shown| shown.0);
-        [actual, shown, rounded_up(actual)].contains(&self.0)
     }
 }
 

@@ -9,10 +9,9 @@ use serde_saphyr::{Spanned, UserMessageFormatter};
 
 use super::expect::Expect;
 use super::problem::Problem;
+use super::span::Span;
 use crate::algorithm::Micros;
 use crate::descriptor::pairs::Pairs;
-use crate::rules::durations;
-use crate::runtime::clock::micros;
 use crate::tools::offline::MAX_TIME;
 
 pub const MAX_BYTES: u64 = 4 << 20;
@@ -61,10 +60,6 @@ pub struct SentDescriptor {
     pub refund: Option<bool>,
 }
 
-#[derive(Clone, Copy, Deserialize, PartialEq)]
-#[serde(try_from = "String")]
-pub struct Span(pub Micros);
-
 #[derive(Clone, Copy, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Instant(pub Micros);
@@ -84,14 +79,6 @@ pub fn parse(text: &str) -> Result<Vec<Document>, Problem> {
         }
         Problem::new(error.location().unwrap_or(serde_saphyr::Location::UNKNOWN), message)
     })
-}
-
-impl TryFrom<String> for Span {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        durations::parse(&text).map(micros).map(Self)
-    }
 }
 
 impl TryFrom<String> for Instant {

@@ -7,6 +7,7 @@ mod expect;
 mod file;
 mod problem;
 mod schema;
+mod span;
 mod suite;
 
 pub use file::MAX_BYTES;

@@ -31,4 +31,7 @@ tls: {{ quote . }}
 {{- with .Values.admin.tokenSecret }}
 admin: {{ quote . }}
 {{- end }}
+{{- with .Values.admin.readTokenSecret }}
+admin-read: {{ quote . }}
+{{- end }}
 {{- end -}}

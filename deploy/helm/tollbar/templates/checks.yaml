@@ -24,4 +24,7 @@
 {{- if and .networkPolicy.from.admin (not .admin.tokenSecret) }}
 {{- fail "networkPolicy.from.admin needs admin.tokenSecret" }}
 {{- end }}
+{{- if and .admin.readTokenSecret (not .admin.tokenSecret) }}
+{{- fail "admin.readTokenSecret needs admin.tokenSecret" }}
+{{- end }}
 {{- end }}

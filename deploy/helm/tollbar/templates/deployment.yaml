@@ -78,6 +78,9 @@ spec:
             - --admin={{ .listenHost }}:6070
             - --admin-token-file=/etc/tollbar/admin/token
             {{- end }}
+            {{- if .admin.readTokenSecret }}
+            - --admin-read-token-file=/etc/tollbar/admin-read/token
+            {{- end }}
             {{- range .extraArgs }}
             - {{ quote . }}
             {{- end }}

@@ -17,7 +17,7 @@ use crate::limiter::{self, Active, Descriptor, Limiter, clients::ClientError};
 use crate::server::messages::request::BODY_TIMEOUT;
 
 /// Room for the largest header that Envoy passes on, with every byte escaped.
-const MAX_BODY: usize = 1 << 20;
+pub const MAX_BODY: usize = 1 << 20;
 /// Each word is looked for in every rule.
 const MAX_SEARCH_WORDS: usize = 8;
 
@@ -27,11 +27,17 @@ pub type Reply<Content> = Result<Json<Content>, Failure>;
 pub struct Failure {
     status: StatusCode,
     cause: String,
+    /// Of the item at fault, in a call that has a list.
+    index: Option<usize>,
 }
 
 impl Failure {
     pub fn new(status: StatusCode, cause: impl Display) -> Self {
-        Self { status, cause: cause.to_string() }
+        Self { status, cause: cause.to_string(), index: None }
+    }
+
+    pub fn at(self, index: usize) -> Self {
+        Self { index: Some(index), ..self }
     }
 
     pub fn bad_request(cause: impl Display) -> Self {
@@ -73,7 +79,11 @@ impl From<ClientError> for Failure {
 
 impl IntoResponse for Failure {
     fn into_response(self) -> Response {
-        let mut response = (self.status, Json(json!({ "error": self.cause }))).into_response();
+        let mut body = json!({ "error": self.cause });
+        if let Some(index) = self.index {
+            body["index"] = index.into();
+        }
+        let mut response = (self.status, Json(body)).into_response();
         if self.status == StatusCode::UNAUTHORIZED {
             response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
         }
@@ -112,7 +122,7 @@ pub struct Subject {
 }
 
 impl Subject {
-    /// For a change. A mask would name some other client, and the change would seem to work.
+    /// A mask would name some other client, and the call would seem to work.
     pub fn descriptor(&self, limiter: &Limiter) -> Result<Descriptor, Failure> {
         if rules_in_force(limiter)?.rules.holds_a_mask(self.domain.as_bytes(), &self.pairs.0) {
             return Err(Failure::bad_request(
@@ -135,13 +145,19 @@ impl From<String> for Search {
 }
 
 impl Search {
-    pub fn finds<'a>(&self, fields: impl IntoIterator<Item = &'a Arc<str>>) -> bool {
+    pub fn finds(&self, fields: impl IntoIterator<Item: AsRef<str>>) -> bool {
         if self.0.is_empty() {
             return true;
         }
-        let fields: Vec<_> = fields.into_iter().map(|field| field.to_lowercase()).collect();
+        let fields: Vec<_> =
+            fields.into_iter().map(|field| field.as_ref().to_lowercase()).collect();
         self.0.iter().all(|word| fields.iter().any(|field| field.contains(word)))
     }
+}
+
+pub fn at_most<Item>(most: usize, items: &[Item], noun: &str) -> Result<(), Failure> {
+    let too_many = || Failure::bad_request(format!("a call takes at most {most} {noun}"));
+    (items.len() <= most).then_some(()).ok_or_else(too_many)
 }
 
 pub fn rules_in_force(limiter: &Limiter) -> Result<Arc<Active>, Failure> {

@@ -3,14 +3,15 @@
 use serde::{Deserialize, Serialize};
 
 use super::exchange::Subject;
+use super::fields::SettingSummary;
 use super::lifts::LiftSummary;
-use crate::algorithm::{MILLISECOND, Micros};
+use super::rule_summary::{LimitSummary, RuleSummary};
 use crate::descriptor::pairs::Pairs;
 use crate::descriptor::text::escaped;
 use crate::descriptor::{DescriptorId, Entry};
-use crate::limiter::{BucketUsage, Limiter};
-use crate::rules::durations::{in_words, rounded_up};
-use crate::rules::{Ending, MatchKind, Policy, Rule, RuleLimit, RuleSet, Trace};
+use crate::limiter::Limiter;
+use crate::limiter::clients::Effect;
+use crate::rules::{Ending, MatchKind, Policy, Rule, RuleSet, Trace};
 
 /// Secrets are masked throughout.
 #[derive(Debug, Serialize, Deserialize)]
@@ -26,6 +27,10 @@ pub struct Explanation {
     pub nearest: Option<RuleSummary>,
     /// What else bears on the answer.
     pub notes: Vec<String>,
+    /// What operators have set for this client. Only a server knows.
+    #[serde(default)]
+    pub settings: Vec<SettingSummary>,
+    /// The lift among those.
     pub lift: Option<LiftSummary>,
 }
 
@@ -47,44 +52,6 @@ pub struct MatchedEntry {
     pub entry: String,
     pub by: String,
     pub origin: String,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct RuleSummary {
-    pub domain: String,
-    pub path: String,
-    /// `edge.yaml:12`, or the xDS resource.
-    pub origin: String,
-    pub unlimited: bool,
-    pub shadow_mode: bool,
-    pub quota_mode: bool,
-    pub limits: Vec<LimitSummary>,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct LimitSummary {
-    pub name: Option<String>,
-    pub description: String,
-    pub period: String,
-    pub most_in_one_period: u64,
-    /// Only from a server, for the rule that matched.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub bucket: Option<BucketState>,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct BucketState {
-    pub summary: String,
-    /// What a fresh bucket admits at once.
-    pub room: u64,
-    pub in_use: u64,
-    pub remaining: u64,
-    pub fresh_in_ms: u64,
-    /// Until a call of cost 1 fits; `None` if it never does.
-    pub wait_ms: Option<u64>,
-    /// Admitted looks that wait for their report.
-    #[serde(default)]
-    pub open_reports: u64,
 }
 
 impl Explanation {
@@ -114,6 +81,7 @@ impl Explanation {
             rule: rule.map(RuleSummary::from),
             nearest: nearest.map(RuleSummary::from),
             notes: rule.map(|rule| notes(rules, rule, pairs)).unwrap_or_default(),
+            settings: Vec::new(),
             lift: None,
         }
     }
@@ -125,6 +93,15 @@ impl Explanation {
         rules: &RuleSet,
         subject: &Subject,
     ) {
+        let (descriptor, now) = (subject.pairs.0.clone().into(), limiter.clock().now());
+        let settings = limiter.settings_for(subject.domain.as_bytes(), &descriptor);
+        let settings = settings.unwrap_or_default();
+        let find = |effect| settings.iter().find(|setting| setting.effect == Some(effect));
+        self.settings = settings.iter().map(|it| SettingSummary::new(it, now)).collect();
+        self.lift = find(Effect::Lift).map(|lift| LiftSummary::new(lift, now.steady));
+        if find(Effect::Block).is_some() {
+            self.summary = format!("Blocked. Without the block: {}", self.summary);
+        }
         if self.outcome != Finding::Limited {
             return;
         }
@@ -133,11 +110,14 @@ impl Explanation {
         let (Some(rule), Some(summary)) = (rule, &mut self.rule) else {
             return;
         };
-        match limiter.inspect(rule.domain.as_bytes(), &pairs.0.clone().into()).await {
+        match limiter.inspect(rule.domain.as_bytes(), &descriptor).await {
             Ok(readings) => {
-                for (at, shown) in summary.limits.iter_mut().enumerate() {
-                    let reading = readings.iter().find(|usage| usage.position == at);
-                    shown.bucket = reading.map(BucketState::from);
+                for (at, (shown, configured)) in
+                    summary.limits.iter_mut().zip(rule.limits()).enumerate()
+                {
+                    if let Some(usage) = readings.iter().find(|usage| usage.position == at) {
+                        *shown = LimitSummary::for_client(configured, usage);
+                    }
                 }
                 if let Some(replicas @ 2..) = readings.first().map(|read| read.limit.replicas) {
                     self.notes.push(format!("This replica enforces 1/{replicas} of each limit."));
@@ -148,9 +128,6 @@ impl Explanation {
         if limiter.options().shadow {
             self.notes.push("The server runs with --shadow, so it refuses nothing.".into());
         }
-        let id = rules.identity(rule, &pairs.0);
-        let lift = limiter.clients().lifts().into_iter().find(|lift| lift.id.client == id);
-        self.lift = lift.map(|lift| LiftSummary::new(&lift, limiter.clients().now()));
     }
 }
 
@@ -224,50 +201,5 @@ fn match_in_words(kind: MatchKind) -> &'static str {
         MatchKind::Regex => "regex",
         MatchKind::Cidr => "subnet",
         MatchKind::AnyValue => "key alone",
-    }
-}
-
-impl From<&Rule> for RuleSummary {
-    fn from(rule: &Rule) -> Self {
-        let limit = |limit: &RuleLimit| LimitSummary {
-            name: limit.name.as_deref().map(str::to_owned),
-            description: limit.description(),
-            period: limit.limit.period.to_string(),
-            most_in_one_period: limit.most_in_one_period(),
-            bucket: None,
-        };
-        Self {
-            domain: rule.domain.to_string(),
-            path: rule.path.to_string(),
-            origin: rule.origin.to_string(),
-            unlimited: matches!(rule.policy, Policy::Unlimited { .. }),
-            shadow_mode: rule.shadow,
-            quota_mode: rule.quota,
-            limits: rule.limits().iter().map(limit).collect(),
-        }
-    }
-}
-
-impl From<&BucketUsage> for BucketState {
-    fn from(
-        &BucketUsage { limit, in_use, remaining, fresh_in, wait, open_reports, .. }: &BucketUsage,
-    ) -> Self {
-        let in_millis = |span: Micros| span.div_ceil(MILLISECOND);
-        let (room, fresh_in_ms, wait_ms) = (limit.room(), in_millis(fresh_in), wait.map(in_millis));
-        let mut parts = vec![format!("{remaining} of {room} left")];
-        if in_use > room {
-            parts.push(format!("{} in debt", in_use - room));
-        }
-        if let Some(wait @ 1..) = wait_ms {
-            parts.push(format!("next call in {}", in_words(rounded_up(wait * MILLISECOND))));
-        }
-        if fresh_in_ms > 0 {
-            parts.push(format!("fresh in {}", in_words(rounded_up(fresh_in_ms * MILLISECOND))));
-        }
-        if open_reports > 0 {
-            parts.push(format!("{open_reports} waiting for a report"));
-        }
-        let summary = parts.join(", ");
-        Self { summary, room, in_use, remaining, fresh_in_ms, wait_ms, open_reports }
     }
 }

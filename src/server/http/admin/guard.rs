@@ -27,10 +27,34 @@ const CONFINEMENT: [(&str, &str); 7] = [
     ("cache-control", "no-store"),
 ];
 
-#[derive(Clone, Copy)]
+/// Kept as hashes, so that comparing gives away not even a token's length.
+#[derive(Clone)]
+pub struct Tokens {
+    admin: blake3::Hash,
+    read: Option<blake3::Hash>,
+}
+
+impl Tokens {
+    pub fn new(admin: &str, read: Option<&str>) -> Self {
+        Self { admin: hash(admin), read: read.map(hash) }
+    }
+}
+
+fn hash(token: &str) -> blake3::Hash {
+    blake3::hash(token.trim().as_bytes())
+}
+
+/// What a route lets its caller do.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Need {
+    Read,
+    /// Change something, or see secrets.
+    Operate,
+}
+
+#[derive(Clone)]
 pub enum Access {
-    /// The token's hash, so that comparing gives away not even its length.
-    Token(blake3::Hash),
+    Tokens(Tokens),
     /// No token, and only this machine can connect.
     Local,
     /// No token, and others can connect.
@@ -38,9 +62,9 @@ pub enum Access {
 }
 
 impl Access {
-    pub fn new(endpoint: &Endpoint, token: Option<String>) -> Self {
-        match (token, endpoint) {
-            (Some(token), _) => Self::Token(blake3::hash(token.trim().as_bytes())),
+    pub fn new(endpoint: &Endpoint, tokens: Option<Tokens>) -> Self {
+        match (tokens, endpoint) {
+            (Some(tokens), _) => Self::Tokens(tokens),
             (None, Endpoint::Tcp(address)) if !address.ip().to_canonical().is_loopback() => {
                 Self::Closed
             }
@@ -48,11 +72,11 @@ impl Access {
         }
     }
 
-    fn check(self, headers: &HeaderMap) -> Result<(), Failure> {
+    fn check(&self, headers: &HeaderMap, need: Need) -> Result<(), Failure> {
         let forbidden = |cause| Err(Failure::new(StatusCode::FORBIDDEN, cause));
         match self {
             // A browser never adds a bearer token by itself, so another site has none to send.
-            Self::Token(expected) => check_token(expected, headers),
+            Self::Tokens(tokens) => check_token(tokens, headers, need),
             Self::Closed => forbidden(
                 "the admin listener is not on loopback, so it needs a token: \
                  start the server with --admin-token or --admin-token-file",
@@ -70,11 +94,11 @@ impl Access {
 }
 
 pub async fn admit(
-    State(access): State<Access>,
+    State((access, need)): State<(Access, Need)>,
     request: Request,
     next: Next,
 ) -> Result<Response, Failure> {
-    access.check(request.headers())?;
+    access.check(request.headers(), need)?;
     Ok(next.run(request).await)
 }
 
@@ -90,14 +114,22 @@ fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
     headers.get(name).map(|value| std::str::from_utf8(value.as_bytes()).unwrap_or_default())
 }
 
-fn check_token(expected: blake3::Hash, headers: &HeaderMap) -> Result<(), Failure> {
+fn check_token(tokens: &Tokens, headers: &HeaderMap, need: Need) -> Result<(), Failure> {
     let unauthorized = |cause| Failure::new(StatusCode::UNAUTHORIZED, cause);
     let (_, given) = text(headers, "authorization")
         .and_then(|value| value.split_once(' '))
         .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
         .ok_or_else(|| unauthorized("the admin token is required"))?;
-    let is_right = blake3::hash(given.trim().as_bytes()).as_bytes().ct_eq(expected.as_bytes());
-    bool::from(is_right).then_some(()).ok_or_else(|| unauthorized("the admin token is wrong"))
+    let given = hash(given);
+    let is_given = |token: &blake3::Hash| bool::from(given.as_bytes().ct_eq(token.as_bytes()));
+    match (is_given(&tokens.admin), tokens.read.as_ref().is_some_and(is_given), need) {
+        (true, ..) | (_, true, Need::Read) => Ok(()),
+        (_, true, Need::Operate) => Err(Failure::new(
+            StatusCode::FORBIDDEN,
+            "the read token changes nothing and shows no secrets: use the admin token",
+        )),
+        (false, false, _) => Err(unauthorized("the admin token is wrong")),
+    }
 }
 
 /// A website can point its own name at loopback, but it cannot be served from these.

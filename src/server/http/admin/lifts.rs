@@ -1,6 +1,7 @@
 //! `/api/lifts`, `/api/lift` and `/api/revoke`.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::Json;
 use axum::extract::State;
@@ -71,23 +72,38 @@ pub(super) struct Change {
     reason: Option<String>,
 }
 
+enum Target {
+    Id(DescriptorId),
+    Named(Subject),
+}
+
 impl Change {
-    /// The descriptor comes too, if it was named.
-    fn target(&self, limiter: &Limiter) -> Result<(DescriptorId, Option<Subject>), Failure> {
+    fn target(&self) -> Result<Target, Failure> {
         match (&self.id, self.domain.clone(), self.descriptor.clone()) {
-            (Some(id), None, None) => {
-                let id = id.parse().map_err(|_| Failure::bad_request("an id is 32 hex digits"))?;
-                Ok((id, None))
-            }
-            (None, Some(domain), Some(pairs)) => {
-                let subject = Subject { domain, pairs };
-                let id =
-                    limiter.identify(subject.domain.as_bytes(), &subject.descriptor(limiter)?)?;
-                Ok((id.ok_or_else(Failure::no_limit)?, Some(subject)))
-            }
+            (Some(id), None, None) => id
+                .parse()
+                .map(Target::Id)
+                .map_err(|_| Failure::bad_request("an id is 32 hex digits")),
+            (None, Some(domain), Some(pairs)) => Ok(Target::Named(Subject { domain, pairs })),
             _ => Err(Failure::bad_request("give either `domain` and `descriptor`, or `id`")),
         }
     }
+}
+
+async fn resolve(
+    limiter: &Limiter,
+    target: Target,
+    lasts: Duration,
+    reason: String,
+) -> Result<Setting, Failure> {
+    let (client, Subject { domain, pairs: Pairs(entries) }) = match target {
+        Target::Id(id) => (Some(id), refused_client(limiter, id)?),
+        Target::Named(subject) => (None, subject),
+    };
+    let (wanted, lasts) = (Wanted::Lift, Some(lasts));
+    let change =
+        clients::Change { domain, entries, client, wanted, lasts, reason, is_imported: false };
+    Ok(limiter.clients().resolve(&rules_in_force(limiter)?.rules, &change).await?)
 }
 
 pub(super) async fn list(State(limiter): State<Arc<Limiter>>) -> Json<LiftList> {
@@ -101,20 +117,7 @@ pub(super) async fn lift(
 ) -> Reply<LiftSummary> {
     let left = durations::parse(change.duration.as_deref().unwrap_or_default())
         .map_err(|cause| Failure::bad_request(format!("`for`: {cause}")))?;
-    let (id, subject) = change.target(&limiter)?;
-    let Subject { domain, pairs } = subject.map_or_else(|| refused_client(&limiter, id), Ok)?;
-    let reason = change.reason.unwrap_or_default();
-    let (entries, client, lasts) = (pairs.0, Some(id), Some(left));
-    let change = clients::Change {
-        domain,
-        entries,
-        client,
-        wanted: Wanted::Lift,
-        lasts,
-        reason,
-        is_imported: false,
-    };
-    let lift = limiter.clients().resolve(&rules_in_force(&limiter)?.rules, &change).await?;
+    let lift = resolve(&limiter, change.target()?, left, change.reason.unwrap_or_default()).await?;
     limiter.clients().set(vec![lift.clone()]).await?;
     Ok(Json(LiftSummary::new(&lift, limiter.clients().now())))
 }
@@ -130,8 +133,12 @@ pub(super) async fn revoke(
     State(limiter): State<Arc<Limiter>>,
     JsonBody(change): JsonBody<Change>,
 ) -> Reply<Revoked> {
-    let (id, _) = change.target(&limiter)?;
-    if !limiter.clients().remove(&[SettingId::of_lift(id)]).await?.is_empty() {
+    let id = match change.target()? {
+        Target::Id(client) => SettingId::of_lift(client),
+        // A lift has the same id however long it lasts.
+        named => resolve(&limiter, named, Duration::from_secs(1), String::new()).await?.id,
+    };
+    if !limiter.clients().remove(&[id]).await?.is_empty() {
         Ok(Json(Revoked { id: id.to_string() }))
     } else {
         Err(Failure::not_found("no such lift is in force"))

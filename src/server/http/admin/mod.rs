@@ -1,15 +1,20 @@
 //! The routes of `--admin`: the page, and the JSON API that it and the command line call.
 
 mod buckets;
+pub mod changes;
 mod exchange;
 pub mod explanation;
+pub mod fields;
 mod guard;
 pub mod lifts;
+pub mod listing;
 mod page;
 mod refused;
+pub mod rule_summary;
 mod rules;
 mod status;
 mod traffic;
+pub mod usage;
 
 use std::sync::Arc;
 
@@ -19,29 +24,44 @@ use axum::routing::{get, post};
 
 use crate::limiter::Limiter;
 use crate::net::Endpoint;
-use guard::Access;
-pub use guard::is_from_another_site;
+pub use exchange::MAX_BODY;
+use guard::{Access, Need};
+pub use guard::{Tokens, is_from_another_site};
 use traffic::Traffic;
 
 /// `endpoint` is where the listener is bound.
-pub fn routes(limiter: Arc<Limiter>, endpoint: &Endpoint, token: Option<String>) -> Router {
+pub fn routes(limiter: Arc<Limiter>, endpoint: &Endpoint, tokens: Option<Tokens>) -> Router {
     let traffic = Arc::new(Traffic::new(limiter.clone()));
     // Whatever takes a value or a search is a POST, because URLs end up in histories and logs.
-    let api = Router::new()
+    let reading = Router::new()
         .route("/api/status", get(status::report))
         .route("/api/traffic", post(traffic::busiest).with_state(traffic))
         .route("/api/rules", post(rules::search))
-        .route("/api/refused", get(refused::list))
         .route("/api/explain", post(buckets::explain))
-        .route("/api/reset", post(buckets::reset))
+        .route("/api/usage", post(usage::read))
         .route("/api/lifts", get(lifts::list))
+        .route("/api/clients/list", post(listing::list))
+        .with_state(limiter.clone());
+    let operating = Router::new()
+        // It only reads, but it shows secrets unmasked.
+        .route("/api/refused", get(refused::list))
+        .route("/api/reset", post(buckets::reset))
         .route("/api/lift", post(lifts::lift))
         .route("/api/revoke", post(lifts::revoke))
+        .route("/api/clients/set", post(changes::set))
+        .route("/api/clients/remove", post(changes::remove))
         .with_state(limiter);
-    guarded(api, endpoint, token).merge(page::routes()).route_layer(map_response(guard::confine))
+    (behind(operating, Access::new(endpoint, tokens.clone()), Need::Operate))
+        .merge(guarded(reading, endpoint, tokens))
+        .merge(page::routes())
+        .route_layer(map_response(guard::confine))
 }
 
-/// Keeps `routes` for those who may see descriptor values.
-pub fn guarded(routes: Router, endpoint: &Endpoint, token: Option<String>) -> Router {
-    routes.route_layer(from_fn_with_state(Access::new(endpoint, token), guard::admit))
+/// Keeps `routes` for those who may read. They must change nothing, and mask secrets.
+pub fn guarded(routes: Router, endpoint: &Endpoint, tokens: Option<Tokens>) -> Router {
+    behind(routes, Access::new(endpoint, tokens), Need::Read)
+}
+
+fn behind(routes: Router, access: Access, need: Need) -> Router {
+    routes.route_layer(from_fn_with_state((access, need), guard::admit))
 }

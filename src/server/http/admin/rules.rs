@@ -7,7 +7,7 @@ use axum::extract::State;
 use serde::{Deserialize, Serialize};
 
 use super::exchange::{JsonBody, Search};
-use super::explanation::RuleSummary;
+use super::rule_summary::RuleSummary;
 use crate::limiter::Limiter;
 use crate::rules::Rule;
 use crate::runtime::background;

@@ -8,13 +8,11 @@ use super::builder::RowBuilder;
 use super::json::JsonFormat;
 use super::lines::{MAX_LINE, read_line};
 use super::log::LogFormat;
-use super::table::Header;
 use super::template::Template;
 use super::text::TextFormat;
 use super::wrapping::Wrapping;
+use crate::tools::table::{Header, MAX_TITLE_LINES};
 
-/// How far down a header may be, below titles and export details.
-const MAX_TITLE_LINES: u64 = 50;
 /// How far down a log's first request may be, below start-up messages.
 const MAX_START_UP_LINES: u64 = 10_000;
 

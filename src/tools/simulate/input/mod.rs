@@ -2,11 +2,9 @@
 
 mod address;
 mod builder;
-mod columns;
 mod detect;
 mod json;
 mod layout;
-mod lines;
 mod log;
 mod table;
 mod template;
@@ -18,6 +16,7 @@ use std::io::{BufReader, Cursor, Read};
 use flate2::read::MultiGzDecoder;
 
 use super::{Mapping, Row};
+use crate::tools::table::{columns, lines};
 use builder::RowBuilder;
 use detect::Format;
 use lines::UnixLines;

@@ -3,14 +3,23 @@
 /**
  * @typedef {{ok: number, over_limit: number, shadow: number, lifted?: number}} Counts
  * @typedef {{domain: string, descriptor: string}} Subject
- * @typedef {{id: string, domain: string, descriptor: string, reason: string, left: string}} Lift
  * @typedef {{summary: string, room: number, in_use: number, remaining: number}} Bucket
+ *
+ * @typedef {object} Setting
+ * @property {string} id
+ * @property {string} kind
+ * @property {string} domain
+ * @property {string} descriptor
+ * @property {string} summary
+ * @property {string | null} reason
+ * @property {boolean} is_imported
  *
  * @typedef {object} Limit
  * @property {string | null} name
  * @property {string} description
  * @property {string} period
  * @property {number} most_in_one_period
+ * @property {string} [in_rule]
  * @property {Bucket} [bucket]
  *
  * @typedef {object} Rule
@@ -67,6 +76,18 @@ export async function call(route, body) {
   if (response.ok) return response.json();
   const failure = await response.json().catch(() => ({}));
   throw new ApiError(response.status, failure.error ?? `the server answered ${response.status}`);
+}
+
+/**
+ * A `call` that changes something, and may have done so even if no answer comes.
+ * @param {string} route
+ * @param {object} body
+ */
+export function change(route, body) {
+  return call(route, body).catch((error) => {
+    if (error instanceof ApiError && ![0, 502, 504].includes(error.status)) throw error;
+    throw new Error("the outcome is unknown, as the change was not confirmed; repeating it is safe");
+  });
 }
 
 /**

@@ -2,9 +2,9 @@
 
 import { ApiError, causeOf, hasToken, setToken } from "./api.js";
 import { byId, input, onSubmit, setText } from "./dom.js";
-import { refreshLifts } from "./lifts.js";
 import { refreshRefused } from "./refused.js";
 import { refreshRules } from "./rules.js";
+import { refreshSettings } from "./settings.js";
 import { refreshStatus } from "./status.js";
 import { refreshTraffic } from "./traffic.js";
 
@@ -36,10 +36,11 @@ function showFailure(error) {
   const status = error instanceof ApiError ? error.status : 0;
   // The server that answers next may be a new one.
   shownLoads = undefined;
-  if (status === 401) {
+  // The read token is not enough for the page, which can reveal secrets.
+  if (status === 401 || (status === 403 && hasToken())) {
     show("sign-in");
     showConnection("Locked");
-    setText(byId("sign-in-error"), hasToken() ? "The server refused that token." : "");
+    setText(byId("sign-in-error"), hasToken() ? `That token is refused, because ${causeOf(error)}.` : "");
     input("token").focus();
   } else if (status === 403) {
     show("nothing", `Access is refused, because ${causeOf(error)}.`);
@@ -55,7 +56,7 @@ async function refresh() {
   try {
     const { rules } = await refreshStatus();
     const ifReloaded = rules.loads === shownLoads ? undefined : refreshRules();
-    await Promise.all([refreshTraffic(), refreshRefused(), refreshLifts(), ifReloaded]);
+    await Promise.all([refreshTraffic(), refreshRefused(), refreshSettings(), ifReloaded]);
     shownLoads = rules.loads;
     show("dashboard");
     if (!isPaused) showConnection("Live", "good");

@@ -1,10 +1,11 @@
-// Explains one descriptor, shows its buckets, and resets them.
+// Explains one descriptor, shows its buckets, and offers what can be done about it.
 
 import { call, causeOf, latestOnly } from "./api.js";
+import { offerButton } from "./dialog.js";
 import { button, byId, element, input, onSubmit, revealable, setText, toast } from "./dom.js";
 import { whole } from "./format.js";
-import { offerLift } from "./lifts.js";
 import { limitInWords } from "./rules.js";
+import { settingRow } from "./settings.js";
 
 /**
  * @typedef {import("./api.js").Subject} Subject
@@ -19,7 +20,7 @@ import { limitInWords } from "./rules.js";
  * @property {Rule | null} rule
  * @property {Rule | null} nearest
  * @property {string[]} notes
- * @property {import("./api.js").Lift | null} lift
+ * @property {import("./api.js").Setting[]} settings
  */
 
 const panel = byId("explanation");
@@ -29,6 +30,7 @@ const fetchExplanation = latestOnly("explain");
 function limitCard(limit) {
   const most = `Admits at most ${whole(limit.most_in_one_period)} in any ${limit.period}`;
   const card = element("div", "limit", limitInWords(limit), element("div", "quiet", most));
+  if (limit.in_rule) card.append(element("div", "quiet", `For this client; the rule has ${limit.in_rule}`));
   if (limit.bucket) {
     const { in_use: used, room, remaining, summary } = limit.bucket;
     const fill = element("div");
@@ -42,8 +44,9 @@ function limitCard(limit) {
 /**
  * @param {Subject} subject
  * @param {string} masked
+ * @param {boolean} hasBuckets
  */
-function actions(subject, masked) {
+function actions(subject, masked, hasBuckets) {
   const again = () => explain(subject);
   const question = "Really reset?";
   const reset = button("Reset buckets", async () => {
@@ -53,16 +56,20 @@ function actions(subject, masked) {
     toast("Buckets reset");
     return again();
   });
-  const lift = button("Lift", () => offerLift(subject, `${subject.domain} ${masked}`, again));
-  return element("footer", "", button("Look again", again), reset, lift);
+  reset.hidden = !hasBuckets;
+  // Entries that match no rule may still be those that a limit is counted per.
+  const kinds = /** @type {const} */ (["limit", "grant", "block", "lift"]);
+  const offers = kinds.map((kind) => offerButton(kind, subject, masked, again));
+  return element("footer", "", button("Look again", again), reset, ...offers);
 }
 
 /**
  * @param {Subject} subject
  * @param {Explanation} explanation
  */
-function describe(subject, { descriptor, outcome, summary, steps, rule, nearest, notes, lift }) {
+function describe(subject, { descriptor, outcome, summary, steps, rule, nearest, notes, settings }) {
   const line = (/** @type {string} */ text) => element("p", "quiet", text);
+  /** @type {HTMLElement[]} */
   const parts = [
     element("div", "subject", ...revealable(descriptor, subject.descriptor)),
     element("p", "", element("strong", "", summary)),
@@ -74,8 +81,9 @@ function describe(subject, { descriptor, outcome, summary, steps, rule, nearest,
   }
   if (nearest) parts.push(element("p", "", `The nearest rule is ${nearest.path} at ${nearest.origin}.`));
   parts.push(...((rule ?? nearest)?.limits ?? []).map(limitCard), ...notes.map(line));
-  if (lift) parts.push(element("p", "", element("span", "badge good", `lifted for ${lift.left} more`)));
-  return outcome === "limited" ? [...parts, actions(subject, descriptor)] : parts;
+  const rows = settings.map((setting) => settingRow(setting, () => explain(subject)).node);
+  if (rows.length) parts.push(element("ul", "rows", ...rows));
+  return outcome === "unknown_domain" ? parts : [...parts, actions(subject, descriptor, outcome === "limited")];
 }
 
 /** @param {Subject} subject */

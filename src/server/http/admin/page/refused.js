@@ -1,10 +1,10 @@
 // The clients that are refused most.
 
 import { latestOnly } from "./api.js";
+import { offerButton } from "./dialog.js";
 import { button, byId, element, liveList, revealable, setText } from "./dom.js";
 import { explainClient } from "./explain.js";
 import { ago, brief } from "./format.js";
-import { offerLift } from "./lifts.js";
 
 /**
  * @typedef {object} Client
@@ -28,12 +28,13 @@ const showClients = liveList(
     const [detail, count] = [element("div", "quiet"), element("span", "count")];
     const lifted = element("span", "badge good", "lifted");
     const explain = button("Explain", () => explainClient({ domain, descriptor }, masked));
-    const lift = button("Lift", () => offerLift({ id }, `${domain} ${masked}`, refreshRefused));
+    const offer = (/** @type {"lift" | "block"} */ kind) =>
+      offerButton(kind, { domain, descriptor, identity: id }, masked, refreshRefused);
     const subject = element("div", "subject", ...revealable(masked, descriptor), lifted, detail);
     explain.disabled = isCut;
     count.title = "Refusals";
     return {
-      node: element("li", "", subject, count, explain, lift),
+      node: element("li", "", subject, count, explain, offer("lift"), offer("block")),
       update(client) {
         const facts = [domain, client.rule, ago(client.last_refused_ms_ago)];
         setText(detail, [...facts, ...(isCut ? ["too long to keep whole"] : [])].join(" · "));

@@ -1,4 +1,4 @@
-//! Finds the columns that a mapping names.
+//! Finds the columns that a reader needs.
 
 #[derive(Clone)]
 pub struct Column {
@@ -20,6 +20,11 @@ impl Column {
         let others = if names.len() > 1 { " or the like" } else { "" };
         let wanted = format!("`{}`{others} (name another with {option})", names[0]);
         Self { wanted: Some(wanted), ..Self::optional(names) }
+    }
+
+    /// A required column that has only one name.
+    pub fn named(name: &str) -> Self {
+        Self { wanted: Some(format!("`{name}`")), ..Self::optional(&[name]) }
     }
 
     pub fn optional(names: &[&str]) -> Self {

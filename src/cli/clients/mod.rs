@@ -1,0 +1,178 @@
+//! `tollbar clients`: all the settings in force.
+
+mod import;
+mod pages;
+
+use std::process::ExitCode;
+
+use anyhow::{bail, ensure};
+use serde_json::{Value, json};
+
+use super::admin_client::AdminClient;
+use super::change::in_words;
+use super::output;
+use crate::descriptor::pairs::Pairs;
+use crate::limiter::clients::SettingKind;
+use crate::tools::sheet::{self, COLUMNS};
+
+#[derive(Debug, clap::Subcommand)]
+pub enum Command {
+    /// Show the lifts, blocks, set limits and grants in force
+    List {
+        #[command(flatten)]
+        client: Client,
+        #[command(flatten)]
+        filter: Filter,
+        /// Print a JSON list
+        #[arg(long)]
+        json: bool,
+        #[command(flatten)]
+        server: AdminClient,
+    },
+    /// End settings now
+    Remove(RemoveArgs),
+    /// Print the settings as CSV that `import` reads
+    Export {
+        #[command(flatten)]
+        client: Client,
+        #[command(flatten)]
+        filter: Filter,
+        #[command(flatten)]
+        server: AdminClient,
+    },
+    /// Make the settings of a CSV file; a bad row changes nothing
+    Import(import::Args),
+}
+
+#[derive(Debug, Default, clap::Args)]
+pub struct Client {
+    /// Only this domain's
+    domain: Option<String>,
+    /// Only those that bear on this key=value[,key=value]
+    descriptor: Option<Pairs>,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Filter {
+    /// Only this kind
+    #[arg(long, value_parser = SettingKind::ALL.map(SettingKind::name))]
+    kind: Option<String>,
+    /// Only set limits and grants for the limit with this name
+    #[arg(long, value_name = "NAME")]
+    limit: Option<String>,
+    /// Only those that show all of these words
+    #[arg(long, value_name = "WORDS")]
+    search: Option<String>,
+}
+
+#[derive(Debug, clap::Args)]
+#[command(override_usage = "\
+tollbar clients remove [OPTIONS] ID...
+       tollbar clients remove [OPTIONS] DOMAIN DESCRIPTOR")]
+pub struct RemoveArgs {
+    /// Ids from `tollbar clients list`, or a domain and a descriptor
+    #[arg(required = true, value_name = "WHICH")]
+    which: Vec<String>,
+    #[command(flatten)]
+    filter: Filter,
+    /// Remove every setting that bears on the descriptor, if there are several
+    #[arg(long)]
+    all: bool,
+    /// Print what was removed as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    server: AdminClient,
+}
+
+pub fn run(command: Command) -> anyhow::Result<ExitCode> {
+    match command {
+        Command::List { client, filter, json, server } => list(&server, filter.on(client), json)?,
+        Command::Remove(args) => remove(args)?,
+        Command::Export { client, filter, server } => export(&server, filter.on(client))?,
+        Command::Import(args) => import::run(&args)?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+impl Filter {
+    fn on(&self, Client { domain, descriptor }: Client) -> Value {
+        json!({
+            "domain": domain,
+            "descriptor": descriptor.map(|pairs| pairs.to_string()),
+            "kind": self.kind,
+            "limit": self.limit,
+            "search": self.search.as_deref().unwrap_or_default(),
+        })
+    }
+}
+
+fn list(server: &AdminClient, query: Value, as_json: bool) -> anyhow::Result<()> {
+    let mut is_first = true;
+    pages::each(&mut server.session()?, query, |settings| {
+        let mut text = String::new();
+        for setting in settings {
+            let opening = if std::mem::take(&mut is_first) { "[" } else { "," };
+            text += &match as_json {
+                true => format!("{opening}\n  {}", serde_json::to_string(&setting)?),
+                false => format!("{:49}  {}\n", setting.id, in_words(&setting)),
+            };
+        }
+        Ok(output::print(text)?)
+    })?;
+    Ok(output::print(match (as_json, is_first) {
+        (true, true) => "[]\n",
+        (true, false) => "\n]\n",
+        (false, true) => "no settings found\n",
+        (false, false) => "",
+    })?)
+}
+
+fn export(server: &AdminClient, query: Value) -> anyhow::Result<()> {
+    // It waits for the first page, so that a failure does not leave what looks like an empty list.
+    let mut header = COLUMNS.join(",") + "\n";
+    pages::each(&mut server.session()?, query, |settings| {
+        let rows = sheet::write(&COLUMNS, settings.iter().map(|setting| json!(setting.fields)))?;
+        Ok(output::print(std::mem::take(&mut header) + &rows)?)
+    })
+}
+
+fn remove(RemoveArgs { which, filter, all, json, server }: RemoveArgs) -> anyhow::Result<()> {
+    let mut session = server.session()?;
+    let mut ids = match &which[..] {
+        [domain, descriptor] if descriptor.contains('=') => {
+            let descriptor = Some(descriptor.parse().map_err(anyhow::Error::msg)?);
+            let query = filter.on(Client { domain: Some(domain.clone()), descriptor });
+            let mut ids = Vec::new();
+            pages::each(&mut session, query, |settings| {
+                ids.extend(settings.into_iter().map(|setting| setting.id));
+                Ok(())
+            })?;
+            ensure!(
+                all || ids.len() <= 1,
+                "{} settings bear on this descriptor: choose with --kind or --limit, give an id \
+                 from `tollbar clients list`, or add --all",
+                ids.len()
+            );
+            ids
+        }
+        _ if filter.kind.or(filter.limit).or(filter.search).is_some() => {
+            bail!("--kind, --limit and --search go with DOMAIN DESCRIPTOR")
+        }
+        _ => which,
+    };
+    ids.sort_unstable();
+    ids.dedup();
+    let mut removed = Vec::new();
+    pages::remove(&mut session, &ids, |settings| removed.extend(settings))?;
+    ensure!(!removed.is_empty(), "no such setting is in force");
+    if json {
+        output::print_json(&removed)?;
+    } else {
+        let lines = removed.iter().map(|setting| format!("removed {}\n", in_words(setting)));
+        output::print(lines.collect::<String>())?;
+    }
+    let missing = ids.len() - removed.len();
+    ensure!(missing == 0, "{missing} of the {} settings were not in force", ids.len());
+    Ok(())
+}

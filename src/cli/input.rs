@@ -1,0 +1,23 @@
+//! Reading the text files that commands are given.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+use anyhow::{Context, ensure};
+
+/// What to call the file, and its text. `-` is standard input.
+pub fn read(path: &Path, max_bytes: u64) -> anyhow::Result<(String, String)> {
+    let (name, input): (_, io::Result<Box<dyn Read>>) = if path == "-" {
+        ("standard input".to_owned(), Ok(Box::new(io::stdin())))
+    } else {
+        (path.display().to_string(), File::open(path).map(|file| Box::new(file) as _))
+    };
+    let mut bytes = Vec::new();
+    (input.and_then(|input| input.take(max_bytes + 1).read_to_end(&mut bytes)))
+        .with_context(|| format!("cannot read {name}"))?;
+    ensure!(bytes.len() as u64 <= max_bytes, "{name} is larger than {} MiB", max_bytes >> 20);
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+    ensure!(!is_malformed, "{name} is not UTF-8 text: save it as UTF-8");
+    Ok((name, text.into_owned()))
+}

@@ -1,0 +1,110 @@
+//! `/api/usage`: how much of each limit some clients have used. It changes nothing.
+
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::State;
+use futures_util::future::try_join_all;
+use serde::{Deserialize, Serialize};
+
+use super::exchange::{Failure, JsonBody, Reply, Subject, at_most, rules_in_force};
+use super::fields::timestamp;
+use crate::descriptor::text::escaped;
+use crate::limiter::clients::Effect;
+use crate::limiter::{BucketUsage, Limiter};
+use crate::rules::Ending;
+
+/// In one call.
+pub const MAX_DESCRIPTORS: usize = 1_000;
+/// Few enough that decisions do not queue behind them in the store, nor health checks here.
+const READS_AT_ONCE: usize = 25;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Query {
+    domain: String,
+    descriptors: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct UsageList {
+    /// In the order of the descriptors.
+    pub usage: Vec<ClientUsage>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct ClientUsage {
+    /// With secrets masked.
+    pub descriptor: String,
+    pub is_blocked: bool,
+    pub is_lifted: bool,
+    pub limits: Vec<LimitUsage>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct LimitUsage {
+    pub name: Option<String>,
+    /// For each period, with this client's set limit and grants.
+    pub limit: u64,
+    pub period: String,
+    pub algorithm: String,
+    pub used: u64,
+    pub remaining: u64,
+    pub resets_at: String,
+}
+
+pub(super) async fn read(
+    State(limiter): State<Arc<Limiter>>,
+    JsonBody(Query { domain, descriptors }): JsonBody<Query>,
+) -> Reply<UsageList> {
+    at_most(MAX_DESCRIPTORS, &descriptors, "descriptors")?;
+    let active = rules_in_force(&limiter)?;
+    if active.rules.domain(domain.as_bytes()).is_none()
+        && let Ending::UnknownDomain { nearest } = active.rules.trace(domain.as_bytes(), &[]).ending
+    {
+        let hint = nearest.map(|it| format!("; the nearest is {}", it.name)).unwrap_or_default();
+        let domain = escaped(domain.as_bytes());
+        return Err(Failure::not_found(format!("there is no domain {domain}{hint}")));
+    }
+    let mut usage = Vec::new();
+    for chunk in descriptors.chunks(READS_AT_ONCE) {
+        let reads = (usage.len()..).zip(chunk).map(|(at, text)| of(&limiter, &domain, text, at));
+        usage.extend(try_join_all(reads.collect::<Vec<_>>()).await?);
+        tokio::task::yield_now().await;
+    }
+    Ok(Json(UsageList { usage }))
+}
+
+async fn of(
+    limiter: &Limiter,
+    domain: &str,
+    text: &str,
+    index: usize,
+) -> Result<ClientUsage, Failure> {
+    let pairs = text.parse().map_err(|cause| Failure::bad_request(cause).at(index))?;
+    let subject = Subject { domain: domain.into(), pairs };
+    let descriptor = subject.descriptor(limiter).map_err(|failure| failure.at(index))?;
+    let buckets = limiter.inspect(domain.as_bytes(), &descriptor).await?;
+    let settings = limiter.settings_for(domain.as_bytes(), &descriptor)?;
+    let has = |effect| settings.iter().any(|setting| setting.effect == Some(effect));
+    Ok(ClientUsage {
+        descriptor: limiter.mask(domain.as_bytes(), &descriptor.entries).to_string(),
+        is_blocked: has(Effect::Block),
+        is_lifted: has(Effect::Lift),
+        limits: buckets.iter().map(LimitUsage::from).collect(),
+    })
+}
+
+impl From<&BucketUsage> for LimitUsage {
+    fn from(bucket: &BucketUsage) -> Self {
+        Self {
+            name: bucket.name.as_deref().map(Into::into),
+            limit: bucket.limit.share_of(bucket.limit.count),
+            period: bucket.limit.period.to_string(),
+            algorithm: bucket.limit.algorithm.name().into(),
+            used: bucket.in_use,
+            remaining: bucket.remaining,
+            resets_at: timestamp(bucket.resets_at),
+        }
+    }
+}

@@ -1,0 +1,163 @@
+//! CSV and its relatives, with a header that names the columns.
+
+pub mod columns;
+pub mod lines;
+
+use std::io::{Chain, Read};
+
+use anyhow::{anyhow, ensure};
+use csv::{ByteRecord, ReaderBuilder};
+
+use crate::descriptor::text::escaped;
+use columns::Column;
+
+/// How far down a header may be, below titles and export details.
+pub const MAX_TITLE_LINES: u64 = 50;
+/// Of those that fit equally well, the last is taken.
+const SEPARATORS: [u8; 4] = *b"|\t;,";
+
+fn reader<R: Read>(input: R, separator: u8) -> csv::Reader<R> {
+    ReaderBuilder::new().delimiter(separator).has_headers(false).flexible(true).from_reader(input)
+}
+
+fn is_blank(cell: &[u8]) -> bool {
+    cell.trim_ascii().is_empty()
+}
+
+/// A line that may be the header.
+pub struct Header {
+    line: u64,
+    separator: u8,
+    names: ByteRecord,
+    /// Where each needed column is.
+    positions: Vec<Option<usize>>,
+}
+
+impl Header {
+    /// Splits `text` by the separator that finds the most columns.
+    pub fn parse(text: &[u8], line: u64, columns: &[Column]) -> Self {
+        let [first, others @ ..] = SEPARATORS.map(|separator| {
+            let names = reader(text, separator).into_byte_records().flatten().next();
+            let names = names.unwrap_or_default();
+            Self { line, separator, positions: columns::locate(columns, names.iter()), names }
+        });
+        others.into_iter().fold(first, |best, next| std::cmp::max_by_key(best, next, Self::fit))
+    }
+
+    pub fn fit(&self) -> (usize, usize) {
+        (self.positions.iter().flatten().count(), self.width())
+    }
+
+    pub fn is_complete(&self, columns: &[Column]) -> bool {
+        columns::missing(columns, &self.positions).is_none()
+    }
+
+    /// Whether it reads as names, and not as a line of a log, which has a time in it.
+    pub fn is_plausible(&self) -> bool {
+        let has_time = |text: &[u8]| matches!(text, [b'0'..=b'9', b':', b'0'..=b'9']);
+        self.fit().0 > 0 || !self.names.as_slice().windows(3).any(has_time)
+    }
+
+    pub fn complaint(&self, columns: &[Column]) -> anyhow::Error {
+        let missing = columns::missing(columns, &self.positions).unwrap_or_default();
+        let names: Vec<_> = self.names.iter().take(30).map(escaped).collect();
+        anyhow!("{missing}; line {} has: {}", self.line, names.join(", "))
+    }
+
+    /// Fails if one of the columns that pass `matters` is there twice.
+    pub fn check_unique(
+        &self,
+        columns: &[Column],
+        matters: fn(&Column) -> bool,
+    ) -> anyhow::Result<()> {
+        for (column, at) in columns.iter().zip(&self.positions) {
+            let Some(at) = at.filter(|_| matters(column)) else { continue };
+            let name = &self.names[at];
+            ensure!(
+                self.names.iter().filter(|it| column.rank(it) == column.rank(name)).count() == 1,
+                "line {}: two columns are called `{}`: rename one",
+                self.line,
+                escaped(name)
+            );
+        }
+        Ok(())
+    }
+
+    pub fn unused_names(&self) -> Vec<String> {
+        let is_unused =
+            |&(at, name): &(usize, &[u8])| !is_blank(name) && !self.positions.contains(&Some(at));
+        self.names.iter().enumerate().filter(is_unused).map(|(_, name)| escaped(name)).collect()
+    }
+
+    /// Spreadsheets separate with semicolons where a comma marks decimals.
+    pub fn has_decimal_commas(&self) -> bool {
+        self.separator == b';'
+    }
+
+    /// Without unnamed columns at the end.
+    fn width(&self) -> usize {
+        self.names.len() - self.names.iter().rev().take_while(|name| is_blank(name)).count()
+    }
+}
+
+/// The rows below a header, one at a time.
+pub struct Records<R> {
+    /// A spare line end follows the input. Every line has its own, so only an open quote reaches it.
+    reader: csv::Reader<Chain<R, &'static [u8]>>,
+    record: ByteRecord,
+    positions: Vec<Option<usize>>,
+    header_line: u64,
+    /// The named columns, and all of them.
+    widths: (usize, usize),
+}
+
+impl<R: Read> Records<R> {
+    /// `input` is what follows the header's line, through [`lines::UnixLines`].
+    pub fn new(input: R, header: &Header) -> Self {
+        Self {
+            reader: reader(input.chain(&b"\n"[..]), header.separator),
+            record: ByteRecord::new(),
+            positions: header.positions.clone(),
+            header_line: header.line,
+            widths: (header.width(), header.names.len()),
+        }
+    }
+
+    /// Moves to the next row that is not blank, and says whether there is one.
+    pub fn advance(&mut self) -> csv::Result<bool> {
+        while self.reader.read_byte_record(&mut self.record)? {
+            if !is_blank(self.record.as_slice()) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Fails if the row does not fit the header.
+    pub fn check(&self) -> anyhow::Result<()> {
+        ensure!(!self.has_open_quote(), "a quote is never closed");
+        let Self { record, widths: (named, all), .. } = self;
+        ensure!(
+            record.len() >= *named && record.iter().skip(*all).all(is_blank),
+            "the header has {named} columns, and this row has {}",
+            record.len()
+        );
+        Ok(())
+    }
+
+    /// `None` if it is blank, or the table lacks the column.
+    pub fn cell(&self, column: usize) -> Option<&[u8]> {
+        self.record.get(self.positions[column]?).filter(|cell| !is_blank(cell))
+    }
+
+    /// Where the row begins.
+    pub fn line(&self) -> u64 {
+        let inner_ends = memchr::memchr_iter(b'\n', self.record.as_slice()).count() as u64;
+        let own_end = u64::from(!self.has_open_quote());
+        self.header_line + self.reader.position().line() - inner_ends - own_end
+    }
+
+    fn has_open_quote(&self) -> bool {
+        self.reader.get_ref().get_ref().1.is_empty()
+    }
+}

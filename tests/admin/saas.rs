@@ -1,0 +1,87 @@
+//! A server with plans and a state file, and shorthand for the commands that call it.
+
+use tempfile::TempDir;
+
+use super::*;
+
+const RULES: &str = "\
+domain: edge
+descriptors:
+  - key: user
+    rate_limit: { rate: 2/day }
+  - key: api_key
+    rate_limit: { rate: 2/day }
+  - key: plan
+    value: pro
+    descriptors:
+      - key: org
+        descriptors:
+          - key: api_key
+            rate_limit:
+              - { name: spike, rate: 100/day }
+              - { name: monthly, rate: 3/month, algorithm: fixed_window, per: [org] }
+";
+
+pub(super) struct Saas {
+    server: Server,
+    folder: TempDir,
+}
+
+impl Saas {
+    pub fn start() -> Self {
+        Self::in_folder(TempDir::new().unwrap())
+    }
+
+    fn in_folder(folder: TempDir) -> Self {
+        let builder =
+            Tollbar::builder().rules(RULES).flag("--state-file", folder.path().join("state"));
+        Self { server: Server(builder.start()), folder }
+    }
+
+    pub fn kill_and_restart(self) -> Self {
+        self.kill();
+        Self::in_folder(self.folder)
+    }
+
+    /// Writes the one scratch file, and returns its path.
+    pub fn file(&self, content: impl AsRef<[u8]>) -> String {
+        let path = self.folder.path().join("clients.csv");
+        std::fs::write(&path, content).unwrap();
+        path.display().to_string()
+    }
+
+    #[track_caller]
+    pub fn output(&self, line: &str) -> String {
+        stdout_of(&mut tollbar(&self.listener("admin"), line))
+    }
+
+    #[track_caller]
+    pub fn json(&self, line: &str) -> Value {
+        json_of(&mut tollbar(&self.listener("admin"), line))
+    }
+
+    #[track_caller]
+    pub fn fails(&self, line: &str, cause: &str) {
+        assert_one_line_error(&mut tollbar(&self.listener("admin"), line), cause);
+    }
+
+    /// What `clients import` prints for a file with this content.
+    #[track_caller]
+    pub fn import(&self, content: impl AsRef<[u8]>, flags: &str) -> String {
+        self.output(format!("clients import {} {flags}", self.file(content)).trim())
+    }
+}
+
+impl Deref for Saas {
+    type Target = Server;
+
+    fn deref(&self) -> &Server {
+        &self.server
+    }
+}
+
+/// A file that gives this many organisations a monthly limit.
+pub fn customers(count: usize) -> String {
+    let rows = (0..count).map(|org| format!("edge,org=org{org},monthly,{}/month\n", org + 10));
+    format!("domain,descriptor,limit,rate\n{}", rows.collect::<String>())
+}
