@@ -101,6 +101,7 @@ fn change(records: &Records<impl Read>, has_decimal_commas: bool) -> anyhow::Res
                 continue;
             }
             "rate" => ungrouped(cell, has_decimal_commas)?.into(),
+            "starts_on" if let Some(day) = whole_number(cell) => day.to_string().into(),
             _ if NUMBER_COLUMNS.contains(&name) => {
                 whole_number(&ungrouped(cell, has_decimal_commas)?)
                     .with_context(|| {

@@ -50,7 +50,7 @@ fn a_file_reads_the_same_however_a_spreadsheet_saved_it() {
     let saas = Saas::start();
     saas.import("domain,descriptor,rate,starts_on\nedge,org=é,1000000/month,3\n", "");
     let semicolons = "\u{feff}Plans;;;\r\n\r\n Rate ;DOMAIN;Descriptor;Starts On\r\n;;;\r\n\
-                      1.000.000/month;edge ;org=é;3\r\n";
+                      1.000.000/month;edge ;org=é;3,00\r\n";
     let tabs = "\u{feff}domain\tdescriptor\trate\tstarts_on\redge\torg=é\t1,000,000/month\t3";
     let utf16: Vec<_> = tabs.encode_utf16().flat_map(u16::to_le_bytes).collect();
     let quoted = "domain,descriptor,rate,starts_on,name\nedge,org=é,\"1,000,000/month\",3,Acme\n";
@@ -65,7 +65,7 @@ fn what_export_writes_imports_as_unchanged_and_restores_another_server() {
     let long = format!("user={}", "x".repeat(3_000));
     for line in [
         "set edge org=acme --rate 9/month --timezone Asia/Tokyo --starts-on 3 --reason ==1+1",
-        "set edge org=utc --rate 9/month --starts-on 3 --reason '=quoted",
+        "set edge org=other --rate 9/month --reason '=quoted",
         &format!("set edge api_key={SECRET} --rate 4/day --burst 5 --for 7d"),
         &format!("block edge {long}"),
         &format!("block edge {} --for 1h", AWKWARD.replace(' ', ";")),
@@ -93,10 +93,23 @@ fn what_export_writes_imports_as_unchanged_and_restores_another_server() {
 }
 
 #[test]
-fn a_row_whose_end_has_passed_is_left_out() {
+fn a_first_day_without_a_time_zone_is_unchanged_after_a_restart() {
+    let (saas, file) = (Saas::start(), "domain,descriptor,rate,starts_on\nedge,org=a,9/month,3");
+    saas.import(file, "");
+    let printed = saas.kill_and_restart().import(file, "");
+    assert_totals(&printed, "0 added, 0 changed, 0 removed, 1 unchanged");
+}
+
+#[test]
+fn a_row_keeps_its_end_and_is_left_out_once_that_has_passed() {
     let saas = Saas::start();
     let old =
         "kind,domain,descriptor,units,grant_id,until\ngrant,edge,org=a,5,g,2020-02-01T00:00:00Z";
     assert!(saas.import(old, "").ends_with("0 unchanged, 1 left out as expired\n"));
     assert_eq!(saas.json("clients list"), json!([]));
+
+    let timed = "domain,descriptor,rate,until\nedge,user=1,5/d,2100-01-01T09:00:00+09:00";
+    saas.import(timed, "");
+    assert_totals(&saas.import(timed, ""), "0 added, 0 changed, 0 removed, 1 unchanged");
+    assert_eq!(saas.json("clients list")[0]["until"], "2100-01-01T00:00:00Z");
 }

@@ -7,7 +7,7 @@ use axum::extract::State;
 use serde::{Deserialize, Serialize};
 
 use super::exchange::{Failure, JsonBody, Reply, at_most, rules_in_force};
-use super::fields::{Fields, SettingSummary};
+use super::fields::{Fields, MAX_END_DRIFT, SettingSummary};
 use crate::descriptor::text::{escaped, is_a_mask};
 use crate::limiter::Limiter;
 use crate::limiter::clients::{Change, Difference, Labels, Setting, SettingId};
@@ -114,8 +114,7 @@ async fn resolve(
     is_imported: bool,
 ) -> Result<Option<Setting>, Failure> {
     let (clients, now) = (limiter.clients(), limiter.clock().now());
-    // A listed setting that comes back is the same one, though its end was rounded and its
-    // descriptor may no longer lead to its rule.
+    // A descriptor that is masked or cut short may no longer lead to its rule.
     let as_listed = |client| {
         let mut same = clients.of(client).into_iter().find(|it| fields.describe(it, now))?;
         same.is_imported = is_imported;
@@ -127,12 +126,14 @@ async fn resolve(
     let Some(change) = fields.change(now, is_imported).map_err(Failure::bad_request)? else {
         return Ok(None);
     };
-    let setting = clients.resolve(rules, &change).await?;
-    Ok(Some(match (change.client, &fields.until) {
-        (Some(_), _) => masked_once(rules, &change, &setting),
-        (None, Some(_)) => as_listed(setting.id.client).unwrap_or(setting),
-        (None, None) => setting,
-    }))
+    let mut setting = clients.resolve(rules, &change).await?;
+    if fields.until.is_some()
+        && let Some(old) = clients.of(setting.id.client).iter().find(|old| old.id == setting.id)
+        && old.until.abs_diff(setting.until) <= MAX_END_DRIFT
+    {
+        setting.until = old.until;
+    }
+    Ok(Some(if change.client.is_some() { masked_once(rules, &change, &setting) } else { setting }))
 }
 
 /// Masking a mask would make a restored setting look like another client's.

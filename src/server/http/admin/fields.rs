@@ -15,7 +15,7 @@ use crate::rules::suggestion;
 /// A stored descriptor is cut at 1 KB, between characters.
 const MAX_SURELY_WHOLE: usize = 1_020;
 /// `until` is written in whole seconds, and replicas' clocks differ a little.
-const MAX_END_DRIFT: Duration = Duration::from_secs(2);
+pub(super) const MAX_END_DRIFT: Micros = 2 * SECOND;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -103,7 +103,7 @@ impl Fields {
         let listed = Self::of(setting, now);
         let ends_alike = match (self.end(), listed.end()) {
             (Ok(Some(one)), Ok(Some(other))) => {
-                one.duration_since(other).unsigned_abs() <= MAX_END_DRIFT
+                one.as_microsecond().abs_diff(other.as_microsecond()) <= MAX_END_DRIFT
             }
             (one, other) => one == other,
         };

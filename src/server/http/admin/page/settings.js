@@ -52,6 +52,7 @@ export async function loadSettings(wanted = cursors) {
     await loadSettings(wanted.slice(0, -1));
     return;
   }
+  if (wanted !== cursors) byId("settings").scrollTop = 0;
   [cursors, next] = [wanted, page.next];
   showSettings(page.settings);
   const totals = Object.entries(page.totals).flatMap(([kind, count]) => (count ? counted(count, kind) : []));
