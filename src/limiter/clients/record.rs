@@ -71,7 +71,7 @@ pub fn encode(settings: &[Setting], ahead: i64) -> Vec<u8> {
             Some(Effect::Limit { of, count, burst, calendar }) => {
                 (record.limit, record.count, record.burst) =
                     (of.0, count, burst.map_or(0, u64::from));
-                record.timezone = calendar.map(|it| it.timezone().unwrap_or("UTC").into());
+                record.timezone = calendar.map(|it| it.timezone().unwrap_or_default().into());
                 record.starts_on = calendar.and_then(|it| it.starts_on());
             }
             Some(Effect::Grant { to, units }) => (record.limit, record.count) = (to.0, units),
