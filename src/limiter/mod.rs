@@ -9,11 +9,11 @@ mod decide;
 mod denial;
 mod holds;
 mod inspect;
-mod most_refused;
 mod options;
 mod pacing;
 mod plan;
 mod planner;
+pub mod recent;
 mod record;
 mod request;
 
@@ -35,11 +35,10 @@ pub use active::Active;
 use clients::{Clients, SettingKind};
 use holds::Holds;
 pub use inspect::BucketUsage;
-use most_refused::MostRefused;
-pub use most_refused::RefusedClient;
 pub use options::Options;
 use plan::Plan;
 use planner::Planner;
+use recent::Recent;
 use record::Recorder;
 pub use request::{
     Applied, Decision, Descriptor, Error, MAX_DESCRIPTORS, Override, Request, Status,
@@ -53,7 +52,7 @@ pub struct Limiter {
     reload_error: Mutex<Option<String>>,
     holds: Arc<Holds>,
     clients: Clients,
-    most_refused: MostRefused,
+    recent: Recent,
 }
 
 /// Most requests are decided at once, and building a future for them would cost a tenth of their time.
@@ -81,7 +80,7 @@ impl Limiter {
             metrics: Arc::default(),
             active: ArcSwapOption::empty(),
             reload_error: Mutex::default(),
-            most_refused: MostRefused::default(),
+            recent: Recent::default(),
         }
     }
 
@@ -152,9 +151,8 @@ impl Limiter {
         self.reload_error.lock().clone()
     }
 
-    /// The `most` clients that this process refused most.
-    pub fn most_refused(&self, most: usize) -> Vec<RefusedClient> {
-        self.most_refused.top(most, self.clock().now().steady)
+    pub fn recent(&self) -> &Recent {
+        &self.recent
     }
 
     pub async fn decide(&self, request: &Request) -> Result<Decision, Error> {
@@ -231,8 +229,8 @@ impl Limiter {
 
     #[inline]
     fn recorder(&self) -> Recorder<'_> {
-        let Self { options, metrics, most_refused, .. } = self;
-        Recorder { options, metrics, most_refused, clock: self.clock() }
+        let Self { options, metrics, recent, .. } = self;
+        Recorder { options, metrics, recent, clock: self.clock() }
     }
 
     /// The Prometheus text. It takes a while with many rules, so keep it off the workers.

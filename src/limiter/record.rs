@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use super::active::{Active, SeriesId};
-use super::most_refused::MostRefused;
 use super::options::Options;
 use super::pacing::{HOLD_MARGIN, latest_slot};
 use super::plan::{Match, Plan, severity};
+use super::recent::Recent;
 use super::request::{Decision, Error, Request, Status};
 use crate::algorithm::{Limit, Micros, SECOND, Settlement};
 use crate::rules::Pacing;
@@ -18,7 +18,7 @@ use crate::telemetry::series::{Reason, Ruling, Series};
 pub struct Recorder<'a> {
     pub options: &'a Options,
     pub metrics: &'a Metrics,
-    pub most_refused: &'a MostRefused,
+    pub recent: &'a Recent,
     pub clock: &'a Clock,
 }
 
@@ -53,7 +53,7 @@ impl Recorder<'_> {
                 (Status::Limited(applied), _) => {
                     self.limits(active, plan, settlement, matched, detailed());
                     if applied.is_over && decision.is_refused() && !applied.is_report {
-                        self.most_refused.record(
+                        self.recent.refused.record(
                             matched.id,
                             &applied.series,
                             &descriptor.entries,

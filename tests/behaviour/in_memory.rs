@@ -88,13 +88,13 @@ fn the_most_refused_outlast_a_flood_of_others() {
     for value in 0..50_000 {
         ask_quickly(&world, DOMAIN, "user", if value % 50 == 0 { 0 } else { value });
     }
-    let clients = world.limiter.most_refused(usize::MAX);
+    let clients = world.most_refused();
     assert_eq!(
         (&clients[0].entries[..], clients[0].refusals),
         (&[Entry::new("user", "0")][..], 1_000)
     );
     assert!(clients.len() <= 1_024);
-    assert!(world.at(601.0).limiter.most_refused(10).is_empty());
+    assert!(world.at(601.0).most_refused().is_empty());
 }
 
 #[test]

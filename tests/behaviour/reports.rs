@@ -69,7 +69,7 @@ fn a_report_is_no_refusal_in_either_spelling(store: Store) {
         let world = store.world(&format!("[{{key: user, rate_limit: {{{limit}}}}}]"));
         assert!((0..40).all(|_| look(&world, "user=a")));
         (0..40).for_each(|_| drop(world.send([costing("user=a", 7)])));
-        assert!(world.limiter.most_refused(10).is_empty());
+        assert!(world.most_refused().is_empty());
         assert!(!look(&world, "user=a") && !world.send([costing("user=a", 7)]).is_ok());
         let metrics = world.metrics();
         assert_eq!(metrics.sum("tollbar_refusals_total", &[]), 2.0, "{limit}");

@@ -66,6 +66,10 @@ pub struct Reply {
 }
 
 impl World {
+    pub fn most_refused(&self) -> Vec<tollbar::limiter::recent::RefusedClient> {
+        self.limiter.recent().refused.top(usize::MAX, self.limiter.clock().now().steady)
+    }
+
     fn new(store: Store, prefix: &str, options: Options, clock: Clock, rules: &str) -> Self {
         let (sizes, clock) = (store::Options { max_keys: 10_000, replicas: None }, Arc::new(clock));
         let store = match store.0 {

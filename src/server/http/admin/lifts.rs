@@ -124,7 +124,12 @@ pub(super) async fn lift(
 
 /// An id reaches clients that a descriptor cannot: very long ones, and those with their own limit.
 fn refused_client(limiter: &Limiter, id: DescriptorId) -> Result<Subject, Failure> {
-    let client = limiter.most_refused(usize::MAX).into_iter().find(|client| client.id == id);
+    let client = limiter
+        .recent()
+        .refused
+        .top(usize::MAX, limiter.clock().now().steady)
+        .into_iter()
+        .find(|client| client.id == id);
     let client = client.ok_or(Failure::not_found("no recently refused client has this id"))?;
     Ok(Subject { domain: client.series.name.domain.to_string(), pairs: Pairs(client.entries) })
 }

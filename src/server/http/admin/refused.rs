@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 
 use crate::algorithm::MILLISECOND;
 use crate::descriptor::pairs::Pairs;
-use crate::limiter::{Limiter, RefusedClient};
+use crate::limiter::Limiter;
+use crate::limiter::recent::RefusedClient;
 use crate::runtime::background;
 
 const MAX_CLIENTS: usize = 50;
@@ -33,6 +34,12 @@ fn clients(limiter: &Limiter) -> Value {
             "last_refused_ms_ago": now.saturating_sub(client.last_refused) / MILLISECOND,
         })
     };
-    let clients: Value = limiter.most_refused(MAX_CLIENTS).into_iter().map(describe).collect();
+    let clients: Value = limiter
+        .recent()
+        .refused
+        .top(MAX_CLIENTS, limiter.clock().now().steady)
+        .into_iter()
+        .map(describe)
+        .collect();
     json!({ "clients": clients })
 }
