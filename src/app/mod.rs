@@ -39,7 +39,7 @@ use statsd::Statsd;
 /// Serves until a signal ends it.
 pub fn run(settings: &Settings) -> anyhow::Result<()> {
     settings.check()?;
-    logs::start(settings.process.log_format, settings.process.log_level);
+    let _flush = logs::start(settings.log.log_format, settings.log.log_level)?;
     for notice in &settings.notices {
         tracing::warn!("{notice}");
     }
@@ -81,10 +81,10 @@ async fn serve(settings: &Settings) -> anyhow::Result<()> {
     let state_file = StateFile::open(&settings.store, &limiter)?;
     limiter.store().first_attempt().await;
     limiter.clients().upkeep().await;
-    upkeep::start(&limiter, tls.clone())?;
+    let connections = Connections::new(limiter.metrics().clone());
+    upkeep::start(&limiter, &connections, tls.clone())?;
     let statsd = settings.stats.statsd().map(|config| Statsd::start(config, limiter.clone()));
 
-    let connections = Connections::new(limiter.metrics().clone());
     let service = Arc::new(Service { limiter: limiter.clone(), tracer: tracer.clone() });
     let responder = Arc::new(Responder { service, options: settings.answers.options() });
     let (health, health_service) =
@@ -144,6 +144,7 @@ async fn serve(settings: &Settings) -> anyhow::Result<()> {
         () = until_drained => {}
         _ = interrupt.recv() => {}
     }
+    upkeep::sum_up_log(&limiter, &connections);
     // The buckets come first: a collector that is away holds up the rest for seconds.
     let saved = state_file.map_or(Ok(()), StateFile::close);
     tokio::join!(

@@ -7,6 +7,8 @@ use std::time::Duration;
 use crate::limiter::Limiter;
 use crate::net::tls;
 use crate::runtime::clock::wall_time;
+use crate::server::connections::Connections;
+use crate::telemetry::logs::SUM_UP_EVERY;
 
 /// A sweep visits every shard in this time, one at a time.
 const SWEEP_EVERY: Duration = Duration::from_secs(10);
@@ -15,7 +17,11 @@ const READ_SETTINGS_EVERY: Duration = Duration::from_millis(400);
 const CHORES_EVERY: Duration = Duration::from_secs(1);
 
 /// The chores last until the process exits.
-pub fn start(limiter: &Arc<Limiter>, tls: Option<Arc<tls::Acceptor>>) -> std::io::Result<()> {
+pub fn start(
+    limiter: &Arc<Limiter>,
+    connections: &Arc<Connections>,
+    tls: Option<Arc<tls::Acceptor>>,
+) -> std::io::Result<()> {
     // At normal priority: a sweeper that was set aside while holding a shard would stall calls.
     let sweeper = limiter.clone();
     thread::Builder::new().name("sweeper".into()).spawn(move || {
@@ -34,6 +40,13 @@ pub fn start(limiter: &Arc<Limiter>, tls: Option<Arc<tls::Acceptor>>) -> std::io
             tls.iter().for_each(|tls| tls.reload());
         }
     });
+    let (for_log, connections) = (limiter.clone(), connections.clone());
+    tokio::spawn(async move {
+        loop {
+            tokio::time::sleep(SUM_UP_EVERY).await;
+            sum_up_log(&for_log, &connections);
+        }
+    });
     // Tasks of their own, because they wait for the store.
     let (for_store, for_clients) = (limiter.clone(), limiter.clone());
     tokio::spawn(async move {
@@ -49,4 +62,9 @@ pub fn start(limiter: &Arc<Limiter>, tls: Option<Arc<tls::Acceptor>>) -> std::io
         }
     });
     Ok(())
+}
+
+pub fn sum_up_log(limiter: &Limiter, connections: &Connections) {
+    limiter.sum_up_log();
+    connections.sum_up_log();
 }

@@ -9,6 +9,7 @@ mod decide;
 mod denial;
 mod holds;
 mod inspect;
+pub mod log;
 mod options;
 mod pacing;
 mod plan;
@@ -53,6 +54,7 @@ pub struct Limiter {
     holds: Arc<Holds>,
     clients: Clients,
     recent: Recent,
+    log: log::DecisionLog,
 }
 
 /// Most requests are decided at once, and building a future for them would cost a tenth of their time.
@@ -81,6 +83,7 @@ impl Limiter {
             active: ArcSwapOption::empty(),
             reload_error: Mutex::default(),
             recent: Recent::default(),
+            log: log::DecisionLog::default(),
         }
     }
 
@@ -213,6 +216,7 @@ impl Limiter {
         denial::fill_in_waits(plan, settlement);
         let decision = decide::decision(active, plan, settlement, self.options.shadow);
         self.recorder().request(active, request, plan, settlement, &decision);
+        self.log(active, request, plan, settlement, &decision);
         decision
     }
 

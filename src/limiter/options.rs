@@ -1,5 +1,6 @@
 //! The settings that bear on every decision.
 
+use super::log::Events;
 use crate::algorithm::Algorithm;
 use crate::rules::{self, OnStoreFailure};
 
@@ -12,6 +13,7 @@ pub struct Options {
     pub quota: bool,
     pub near_limit_ratio: f64,
     pub on_store_failure: OnStoreFailure,
+    pub log_decisions: Events,
 }
 
 impl Options {
@@ -22,5 +24,6 @@ impl Options {
         quota: false,
         near_limit_ratio: 0.8,
         on_store_failure: OnStoreFailure::Local,
+        log_decisions: Events::NONE,
     };
 }

@@ -1,7 +1,7 @@
 //! Binds sockets, and accepts connections on them.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
 use std::time::Duration;
@@ -24,7 +24,11 @@ const MAX_UNSENT: u32 = 256 << 10;
 pub type Stream = Either<TcpStream, UnixStream>;
 
 /// A connection that belongs to no runtime yet.
-pub struct Accepted(Either<std::net::TcpStream, std::os::unix::net::UnixStream>);
+pub struct Accepted {
+    stream: Either<std::net::TcpStream, std::os::unix::net::UnixStream>,
+    /// `None` on a unix socket.
+    pub caller: Option<IpAddr>,
+}
 
 pub struct Listener {
     pub name: &'static str,
@@ -54,17 +58,25 @@ impl Listener {
     }
 
     pub async fn accept(&self) -> io::Result<Accepted> {
-        Ok(Accepted(match &self.socket {
-            Either::Left(tcp) => Either::Left(tcp.accept().await?.0.into_std()?),
-            Either::Right(unix) => Either::Right(unix.accept().await?.0.into_std()?),
-        }))
+        Ok(match &self.socket {
+            Either::Left(tcp) => {
+                let (stream, address) = tcp.accept().await?;
+                Accepted {
+                    stream: Either::Left(stream.into_std()?),
+                    caller: Some(address.ip().to_canonical()),
+                }
+            }
+            Either::Right(unix) => {
+                Accepted { stream: Either::Right(unix.accept().await?.0.into_std()?), caller: None }
+            }
+        })
     }
 }
 
 impl Accepted {
     /// Call it on the worker, because a stream belongs to the runtime that registers it.
     pub fn into_stream(self) -> io::Result<Stream> {
-        match self.0 {
+        match self.stream {
             Either::Left(tcp) => {
                 tcp.set_nodelay(true)?;
                 SockRef::from(&tcp).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE))?;

@@ -1,29 +1,34 @@
 //! Hands accepted connections to the workers, and keeps track of them until they end.
 
 use std::io;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use futures_util::future::{AbortHandle, Abortable};
-use parking_lot::Mutex;
 use rustix::io::Errno;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::memory::{Account, Budget, Socket};
+use crate::descriptor::text::escaped;
 use crate::net::Endpoint;
 use crate::net::listener::{Accepted, Listener};
 use crate::runtime::workers::{Balancer, Load};
+use crate::telemetry::logs::{Floods, Line};
 use crate::telemetry::metrics::Metrics;
 
 const PAUSE_AFTER_ACCEPT_ERROR: Duration = Duration::from_millis(50);
-const LOG_EVERY: Duration = Duration::from_secs(10);
 /// Out of file descriptors, connections are closed that have been silent this long from the start,
 const SHED_UNUSED_AFTER: Duration = Duration::from_millis(250);
 /// or idle this long since their last call.
 const SHED_IDLE_AFTER: Duration = Duration::from_secs(5);
+
+const CANNOT_ACCEPT: &str = "cannot accept a connection";
+const EVICTED: &str =
+    "closed a connection whose unfinished requests or unread answers held too much memory";
 
 /// What all connections of the process share.
 pub struct Connections {
@@ -33,7 +38,8 @@ pub struct Connections {
     pub tasks: TaskTracker,
     shed: Notify,
     budget: Arc<Budget>,
-    eviction_logged: Mutex<Option<Instant>>,
+    /// By listener and message.
+    problems: Floods<(&'static str, &'static str), Problem>,
 }
 
 impl Connections {
@@ -44,8 +50,17 @@ impl Connections {
             tasks: TaskTracker::new(),
             shed: Notify::new(),
             budget: Arc::default(),
-            eviction_logged: Mutex::default(),
+            problems: Floods::new(1),
         })
+    }
+
+    /// Writes the sums of the problems that got no line of their own.
+    pub fn sum_up_log(&self) {
+        self.problems.sum_up();
+    }
+
+    fn log(&self, problem: Problem) {
+        self.problems.note((problem.listener, problem.message), || problem);
     }
 }
 
@@ -53,6 +68,8 @@ impl Connections {
 pub struct Peer {
     pub all: Arc<Connections>,
     pub account: Account,
+    listener: &'static str,
+    caller: Option<IpAddr>,
     opened: Instant,
     /// Milliseconds after `opened`, plus one; 0 before the first call.
     last_call: AtomicU64,
@@ -61,6 +78,14 @@ pub struct Peer {
 impl Peer {
     pub fn note_call(&self) {
         self.last_call.store(self.opened.elapsed().as_millis() as u64 + 1, Relaxed);
+    }
+
+    /// A flood of one `message` is summed up.
+    #[cold]
+    pub fn warn(&self, message: &'static str, error: Option<&anyhow::Error>) {
+        // An error may quote what the caller sent.
+        let error = error.map(|error| escaped(error.to_string().as_bytes()));
+        self.all.log(Problem { message, listener: self.listener, caller: self.caller, error });
     }
 
     /// Ends when file descriptors run out while this connection is doing nothing.
@@ -93,15 +118,16 @@ impl Connections {
         tracing::info!(listener = listener.name, address = %listener.endpoint, "listening");
         let (all, name) = (self.clone(), listener.name);
         all.tasks.clone().spawn(async move {
-            let mut last_logged = None;
             while let Some(socket) =
-                all.closing.run_until_cancelled(all.accept(&listener, &mut last_logged)).await
+                all.closing.run_until_cancelled(all.accept(&listener)).await
             {
                 let (runtime, load) = balancer.least_loaded();
                 let (evict, eviction) = AbortHandle::new_pair();
                 let peer = Arc::new(Peer {
                     all: all.clone(),
                     account: all.budget.account(evict),
+                    listener: name,
+                    caller: socket.caller,
                     opened: Instant::now(),
                     last_call: 0.into(),
                 });
@@ -114,7 +140,8 @@ impl Connections {
                         biased;
                         served = Abortable::new(serve(socket, peer.clone(), load), eviction) => {
                             if served.is_err() {
-                                peer.all.note_eviction(name);
+                                peer.all.metrics.errors.memory.add(1);
+peer.warn(EVICTED, None);
                             }
                         }
                         () = peer.until_shed() => {}
@@ -129,17 +156,7 @@ impl Connections {
         });
     }
 
-    fn note_eviction(&self, listener: &str) {
-        self.metrics.errors.memory.add(1);
-        if is_time_to_log(&mut self.eviction_logged.lock()) {
-            tracing::warn!(
-                listener,
-                "closed a connection whose unfinished requests or unread answers held too much memory"
-            );
-        }
-    }
-
-    async fn accept(&self, listener: &Listener, last_logged: &mut Option<Instant>) -> Accepted {
+    async fn accept(&self, listener: &Listener) -> Accepted {
         loop {
             let error = match listener.accept().await {
                 Ok(socket) => return socket,
@@ -150,18 +167,27 @@ impl Connections {
             if matches!(Errno::from_io_error(&error), Some(Errno::MFILE | Errno::NFILE)) {
                 self.shed.notify_waiters();
             }
-            if is_time_to_log(last_logged) {
-                tracing::error!(listener = listener.name, %error, "cannot accept a connection");
-            }
+            let (listener, error) = (listener.name, Some(error.to_string()));
+            self.log(Problem { message: CANNOT_ACCEPT, listener, caller: None, error });
             tokio::time::sleep(PAUSE_AFTER_ACCEPT_ERROR).await;
         }
     }
 }
 
-fn is_time_to_log(last_logged: &mut Option<Instant>) -> bool {
-    let is_time = last_logged.is_none_or(|at| at.elapsed() > LOG_EVERY);
-    if is_time {
-        *last_logged = Some(Instant::now());
+struct Problem {
+    message: &'static str,
+    listener: &'static str,
+    caller: Option<IpAddr>,
+    error: Option<String>,
+}
+
+impl Line for Problem {
+    fn write(&self, count: u64) {
+        let Self { message, listener, caller, error } = self;
+        let caller = caller.map(tracing::field::display);
+        match *message {
+            CANNOT_ACCEPT => tracing::error!(listener, error, count, "{message}"),
+            _ => tracing::warn!(listener, caller, error, count, "{message}"),
+        }
     }
-    is_time
 }

@@ -2,6 +2,7 @@
 
 mod admin;
 mod answers;
+mod log;
 mod stats;
 mod store;
 mod traces;
@@ -15,7 +16,6 @@ use anyhow::{Context, ensure};
 use clap::builder::BoolishValueParser;
 use clap::{ArgAction, Args, ValueEnum, value_parser};
 use rustls::pki_types::ServerName;
-use tracing::level_filters::LevelFilter;
 
 use crate::algorithm::Algorithm;
 use crate::compat::variables::{unread_by_serve, variable_of};
@@ -26,9 +26,9 @@ use crate::rules::durations;
 use crate::rules::{self, RuleSet};
 use crate::source::files::{self, Scan};
 use crate::store::Options as StoreOptions;
-use crate::telemetry::logs;
 pub use admin::AdminSettings;
 pub use answers::AnswerSettings;
+pub use log::LogSettings;
 pub use stats::StatsSettings;
 pub use store::StoreSettings;
 pub use traces::TraceSettings;
@@ -58,6 +58,8 @@ pub struct Settings {
     pub traces: TraceSettings,
     #[command(flatten, next_help_heading = "Process")]
     pub process: ProcessSettings,
+    #[command(flatten, next_help_heading = "Log")]
+    pub log: LogSettings,
     /// Warnings about how these settings came about, for when the log has started.
     #[arg(skip = unread_variables())]
     pub notices: Vec<String>,
@@ -222,17 +224,6 @@ pub struct ProcessSettings {
     /// Also fail health checks without this; never use it behind a liveness probe
     #[arg(long, value_name = "WHAT", value_delimiter = ',')]
     pub health_needs: Vec<HealthNeed>,
-    /// off, error, warn, info or debug
-    #[arg(long, value_name = "LEVEL", default_value = "info")]
-    pub log_level: LevelFilter,
-    #[arg(
-        long,
-        value_name = "FORMAT",
-        default_value = "text",
-        ignore_case = true,
-        help = "How log lines are written"
-    )]
-    pub log_format: logs::Format,
 }
 
 impl ProcessSettings {
@@ -280,6 +271,7 @@ impl Settings {
             quota: limits.quota,
             near_limit_ratio: limits.near_limit_ratio,
             on_store_failure: self.store.on_store_failure,
+            log_decisions: self.log.decisions(),
         }
     }
 }

@@ -85,7 +85,7 @@ pub fn one_of<Choice: Copy + Send + Sync + 'static, const COUNT: usize>(
 
 /// In any letter case, and with `-` or a space for `_`.
 fn is_spelling_of(name: &str, given: &str) -> bool {
-    name.replace('-', "_").eq_ignore_ascii_case(&given.replace(['-', ' '], "_"))
+    name.replace('-', "_").eq_ignore_ascii_case(&given.trim().replace(['-', ' '], "_"))
 }
 
 /// Takes any spelling of a name, whether or not the flag has `ignore_case`.

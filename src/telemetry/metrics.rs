@@ -1,7 +1,7 @@
 //! The metrics of the whole process.
 
 use super::series::Ruling;
-use super::{Counter, Exposition, Histogram, LATENCY_BOUNDS, labels, process};
+use super::{Counter, Exposition, Histogram, LATENCY_BOUNDS, labels, logs, process};
 
 const PACING_BOUNDS: &[f64] = &[0.0, 0.005, 0.02, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 60.0];
 
@@ -82,6 +82,8 @@ impl Metrics {
         ] {
             page.counter(name, help).by("result", [("ok", ok.get()), ("error", failed.get())]);
         }
+        page.counter("tollbar_log_lines_lost_total", "Log lines that standard error did not take.")
+            .value(logs::lost_lines());
         let closed = self.connections_closed.get();
         page.gauge("tollbar_connections", "Open connections on all listeners.")
             .value(self.connections_opened.get().saturating_sub(closed));

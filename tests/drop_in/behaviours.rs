@@ -179,3 +179,14 @@ fn any_address_means_every_family_that_the_host_has() {
         }
     }
 }
+
+#[test]
+fn the_debug_level_logs_decisions() {
+    let mut setup = Ratelimit::with("LOG_LEVEL=debug");
+    let server = setup.start();
+    server.client().admitted(3, "edge", &["user=ann", "trial=a", "other=a"]);
+    for event in ["near", "shadow", "unmatched", "refused"] {
+        let is_logged = || server.logs().iter().any(|line| line["event"] == event);
+        server.wait_for(event, || is_logged().then_some(()));
+    }
+}

@@ -5,6 +5,7 @@ mod grpc;
 mod hostile;
 mod json;
 mod lifecycle;
+mod logs;
 mod memory;
 mod paths;
 mod raw;

@@ -23,10 +23,17 @@ pub struct Process {
 impl Process {
     #[track_caller]
     pub fn spawn(command: &mut Command) -> Self {
+        Self::spawn_with_stderr(command, None)
+    }
+
+    /// Standard error is captured unless `stderr` takes it.
+    #[track_caller]
+    pub fn spawn_with_stderr(command: &mut Command, stderr: Option<Stdio>) -> Self {
         let name = command.get_program().to_string_lossy().into_owned();
         let output = TempDir::new().unwrap();
         let file = |stream| File::create(output.path().join(stream)).unwrap();
-        match command.stdin(Stdio::null()).stdout(file("stdout")).stderr(file("stderr")).spawn() {
+        let stderr = stderr.unwrap_or_else(|| file("stderr").into());
+        match command.stdin(Stdio::null()).stdout(file("stdout")).stderr(stderr).spawn() {
             Ok(child) => Self { name, child: Mutex::new(child), output },
             Err(error) => {
                 panic!("cannot start {name} (tests/run installs what is missing): {error}")

@@ -53,6 +53,8 @@ shutdownTimeoutSeconds: 10
 # Envoy reconnects this often, which brings traffic to new pods behind a ClusterIP.
 maxConnectionAge: 5m
 logFormat: json
+# The decisions that get a line in the log: any of refused, shadow, unmatched, near and blocked.
+logDecisions: []
 
 # More flags of `tollbar serve`, and more of the container's variables.
 extraArgs: []

@@ -20,6 +20,7 @@ use tokio::time::{sleep, timeout};
 
 use super::body::Chunks;
 use super::coalesce::Unvectored;
+use super::mistakes::{self, FirstBytes};
 use super::router::Router;
 use super::shortcut::{self, Waiting};
 use super::unsent::{Piece, Unsent};
@@ -60,11 +61,7 @@ impl Http2 {
         let (all, allowance) = (peer.all.clone(), stream.allowance.clone());
         let result = match &self.tls {
             None => self.speak(stream, allowance, peer, load).await,
-            Some(tls) => match timeout(HANDSHAKE_TIMEOUT, tls.accept(stream)).await {
-                Ok(Ok(stream)) => Box::pin(self.speak(stream, allowance, peer, load)).await,
-                Ok(Err(error)) => Err(error),
-                Err(_) => return,
-            },
+            Some(tls) => Box::pin(self.speak_tls(tls, stream, peer, load)).await,
         };
         // A peer that just hangs up, as TCP probes do, is not an error of ours.
         if let Err(error) = result
@@ -75,6 +72,26 @@ impl Http2 {
         }
     }
 
+    async fn speak_tls(
+        &self,
+        tls: &tls::Acceptor,
+        stream: Socket,
+        peer: Arc<Peer>,
+        load: Load,
+    ) -> anyhow::Result<()> {
+        let (allowance, first_bytes) = (stream.allowance.clone(), FirstBytes::default());
+        let handshake = timeout(HANDSHAKE_TIMEOUT, tls.accept(first_bytes.watch(stream))).await;
+        match handshake.unwrap_or_else(|elapsed| Err(elapsed.into())) {
+            Ok(stream) => self.speak(stream, allowance, peer, load).await,
+            // TCP probes send nothing.
+            Err(_) if !first_bytes.have_arrived() => Ok(()),
+            Err(error) => {
+                peer.warn(mistakes::in_tls_handshake(&error), Some(&error));
+                Err(error)
+            }
+        }
+    }
+
     async fn speak(
         &self,
         io: impl AsyncRead + AsyncWrite + Unpin,
@@ -82,19 +99,23 @@ impl Http2 {
         peer: Arc<Peer>,
         load: Load,
     ) -> anyhow::Result<()> {
+        let first_bytes = FirstBytes::default();
         let handshake = Builder::new()
             .max_concurrent_streams(MAX_STREAMS)
             .max_pending_accept_reset_streams(MAX_UNACCEPTED_RESETS)
             .initial_window_size(STREAM_WINDOW)
             .initial_connection_window_size(CONNECTION_WINDOW)
             .max_header_list_size(MAX_HEADERS)
-            .handshake(Unvectored(io));
+            .handshake(Unvectored(first_bytes.watch(io)));
         let closing = peer.all.closing.clone();
         let Some(Ok(connection)) =
             closing.run_until_cancelled(timeout(HANDSHAKE_TIMEOUT, handshake)).await
         else {
             return Ok(());
         };
+        if let (Err(_), Some(mistake)) = (&connection, first_bytes.mistake()) {
+            peer.warn(mistake, None);
+        }
         allowance.set(MAX_READ_AHEAD);
         let mut pump = Pump {
             connection: connection?,
@@ -202,6 +223,9 @@ impl<Io: AsyncRead + AsyncWrite + Unpin> Pump<Io> {
                 }
                 Err(start) => start,
             };
+            if let Some(mistake) = mistakes::in_path(request.uri().path()) {
+                self.peer.warn(mistake, None);
+            }
             let request = Chunks::of(request, start, &self.peer.account);
             let call = self.router.clone().call(request, respond, pieces.clone());
             let closing = self.peer.all.closing.clone();

@@ -7,6 +7,7 @@ mod body;
 mod coalesce;
 mod codec;
 pub mod connection;
+mod mistakes;
 pub mod router;
 mod shortcut;
 mod unsent;

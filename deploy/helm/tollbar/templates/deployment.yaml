@@ -51,6 +51,9 @@ spec:
             - --shutdown-timeout={{ .shutdownTimeoutSeconds }}s
             - --max-connection-age={{ .maxConnectionAge }}
             - --log-format={{ .logFormat }}
+            {{- range .logDecisions }}
+            - --log-decisions={{ . }}
+            {{- end }}
             {{- if and .divideLimits (not .store.url) }}
             - --replicas={{ .replicaCount }}
             {{- end }}

@@ -1,0 +1,55 @@
+//! Tells when a charge takes its bucket above the near-limit ratio.
+//!
+//! A store settles a bucket's charges one after another, so only one of them crosses, whichever
+//! replica sent it. But a bucket that refills, or gets refunds, can cross again at every call. So a
+//! bucket that has crossed stays quiet until it has had the time to become fresh.
+
+use dashmap::DashMap;
+use foldhash::fast::RandomState;
+
+use crate::algorithm::{Action, Charge, Micros, Outcome};
+use crate::descriptor::BucketId;
+
+/// They take about 4 MB.
+const MAX_QUIET_BUCKETS: usize = 100_000;
+
+#[derive(Default)]
+pub struct Crossings {
+    /// The key holds the bucket's room, because a larger limit has its own threshold to cross.
+    quiet_until: DashMap<(BucketId, u64), Micros, RandomState>,
+}
+
+impl Crossings {
+    pub fn is_new(
+        &self,
+        bucket: BucketId,
+        charge: &Charge,
+        outcome: &Outcome,
+        ratio: f64,
+        now: impl FnOnce() -> Micros,
+    ) -> bool {
+        let room = charge.limit.room();
+        let (used, threshold) =
+            (room.saturating_sub(outcome.remaining), (room as f64 * ratio) as u64);
+        if !outcome.applied || charge.action == Action::Refund || used <= threshold {
+            return false;
+        }
+        let (key, now) = ((bucket, room), now());
+        let fresh_at = now.saturating_add(outcome.fresh_in);
+        if let Some(mut until) = self.quiet_until.get_mut(&key).filter(|until| now < **until) {
+            *until = fresh_at;
+            return false;
+        }
+        // `used` leaves out any debt, so a charge that overdraws counts if it may have crossed.
+        let has_crossed = used.saturating_sub(charge.need) <= threshold;
+        if has_crossed && self.quiet_until.len() >= MAX_QUIET_BUCKETS {
+            // Starting over repeats a line at most, while a map that stayed full would stop none.
+            self.quiet_until.clear();
+        }
+        has_crossed && self.quiet_until.insert(key, fresh_at).is_none_or(|until| until <= now)
+    }
+
+    pub fn forget_fresh(&self, now: Micros) {
+        self.quiet_until.retain(|_, until| now < *until);
+    }
+}
