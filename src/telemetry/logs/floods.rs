@@ -13,11 +13,13 @@ pub trait Line {
     fn write(&self, count: u64);
 }
 
+/// The number of a subject's events since the last sums, and the first of them that got no line.
+type Seen<Summary> = (u64, Option<Box<Summary>>);
+
 pub struct Floods<Subject, Summary> {
     max_lines_each: u64,
     max_subjects: usize,
-    /// Each subject's events since the last sums, and the first of them that got no line.
-    seen: Mutex<HashMap<Subject, (u64, Option<Box<Summary>>)>>,
+    seen: Mutex<HashMap<Subject, Seen<Summary>>>,
 }
 
 impl<Subject: Hash + Eq, Summary: Line> Floods<Subject, Summary> {
