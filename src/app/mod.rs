@@ -31,6 +31,8 @@ use crate::settings::Settings;
 use crate::store::Store;
 use crate::telemetry::logs;
 use crate::telemetry::traces::Tracer;
+#[doc(hidden)]
+pub use crate::tools::{sheet::read as read_sheet, test::Suite};
 use health::HealthMonitor;
 use rules::Rules;
 use state_file::StateFile;

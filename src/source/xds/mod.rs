@@ -16,6 +16,9 @@ use tokio_rustls::TlsConnector;
 
 use super::{Background, Sink};
 use crate::rules::Options;
+pub use count::resource as count_resource;
+pub use response::decode as decode_response;
+pub use snapshot::compile;
 use subscription::Subscription;
 
 /// Called for each connection, so that rotated certificates are used.

@@ -1,7 +1,7 @@
 //! Decodes a `DiscoveryResponse` that cannot hold millions of resources.
 
-use bytes::Buf;
-use prost::Message;
+use bytes::{Buf, Bytes};
+use prost::{DecodeError, Message};
 use tonic::Status;
 use tonic::codec::{Codec, DecodeBuf, Decoder};
 use tonic_prost::ProstEncoder;
@@ -34,15 +34,18 @@ impl Decoder for BoundedCodec {
     type Error = Status;
 
     fn decode(&mut self, buffer: &mut DecodeBuf) -> Result<Option<DiscoveryResponse>, Status> {
-        let mut response = DiscoveryResponse::default();
-        let mut bytes = buffer.copy_to_bytes(buffer.remaining());
-        while !bytes.is_empty() {
-            let mut rest = &bytes[..];
-            let unread = next_delimited_field(&mut rest).map_or(0, |_| rest.len());
-            let field = bytes.split_to(bytes.len() - unread);
-            response.merge(field).map_err(|error| Status::internal(error.to_string()))?;
-            response.resources.truncate(MAX_RESOURCES + 1);
-        }
-        Ok(Some(response))
+        let response = decode(buffer.copy_to_bytes(buffer.remaining()));
+        response.map(Some).map_err(|error| Status::internal(error.to_string()))
     }
+}
+
+pub fn decode(mut bytes: Bytes) -> Result<DiscoveryResponse, DecodeError> {
+    let mut response = DiscoveryResponse::default();
+    while !bytes.is_empty() {
+        let mut rest = &bytes[..];
+        let unread = next_delimited_field(&mut rest).map_or(0, |_| rest.len());
+        response.merge(bytes.split_to(bytes.len() - unread))?;
+        response.resources.truncate(MAX_RESOURCES + 1);
+    }
+    Ok(response)
 }

@@ -1,9 +1,14 @@
-//! What must hold for any input. libFuzzer searches with these, and `mod.rs` replays its seeds and findings.
+//! What must hold for any input. libFuzzer searches with these, and `cargo test` replays its seeds.
+
+mod settings;
+mod traffic;
+mod xds;
 
 use std::sync::Arc;
 
 use prost::Message;
 use tollbar::algorithm::{Micros, Now, SECOND};
+use tollbar::app::Suite;
 use tollbar::descriptor::pairs::Pairs;
 use tollbar::limiter::{Error, Limiter, Options, Request};
 use tollbar::proto::rls::RateLimitRequest;
@@ -14,21 +19,26 @@ use tollbar::server::messages;
 use tollbar::server::messages::response::{self, AnswerOptions};
 use tollbar::store::memory::state_file;
 use tollbar::store::{self, Store};
-use tollbar::tools::simulate::{Mapping, read_rows};
 
 pub type Check = fn(&[u8]);
 
-pub const ALL: [(&str, Check); 6] = [
+pub const ALL: [(&str, Check); 12] = [
     ("rules", rule_file),
     ("rate", rate),
     ("descriptor", typed_descriptor),
     ("state", state_file),
-    ("traffic", traffic),
+    ("journal", settings::journal),
+    ("import", settings::import),
+    ("traffic", traffic::table),
+    ("log", traffic::log),
+    ("template", traffic::template),
+    ("cases", test_cases),
+    ("xds", xds::wire),
     ("decision", decision),
 ];
 
 const START: Micros = 1_798_761_600 * SECOND;
-const RULES: &str = include_str!("seeds/rules/every-field.yaml");
+const RULES: &str = include_str!("../seeds/rules/every-field.yaml");
 
 fn load(text: &str) -> Result<RuleSet, rules::Diagnostics> {
     rules::load(&[SourceFile { name: "fuzz".into(), text: text.into() }], rules::Options::default())
@@ -52,6 +62,7 @@ fn ask_every_rule(limiter: &Limiter) {
         "subnet=::1",
         "path=/files/a",
         "a=b,c=d",
+        "org=a,user=b",
     ] {
         let descriptors = vec![entries.parse::<Pairs>().unwrap().0.into()];
         let request = Request { domain: "edge".into(), descriptors, ..Request::default() };
@@ -60,6 +71,7 @@ fn ask_every_rule(limiter: &Limiter) {
     }
 }
 
+/// A rule file, or a Kubernetes manifest that holds some.
 fn rule_file(input: &[u8]) {
     match load(&String::from_utf8_lossy(input)) {
         Ok(rules) => {
@@ -84,14 +96,16 @@ fn typed_descriptor(input: &[u8]) {
     }
 }
 
+fn block(content: &[u8], checksum_mask: u32) -> Vec<u8> {
+    let framed = [&(content.len() as u32).to_le_bytes(), content].concat();
+    [&framed[..], &(crc32fast::hash(&framed) ^ checksum_mask).to_le_bytes()].concat()
+}
+
 /// Reads the input as a file, and as one block of records with a right checksum in each version.
 fn state_file(input: &[u8]) {
     let (times, records) = input.split_at(input.len().min(16));
     let wrapped = |version: u32, checksum_mask: u32| {
-        let block = |content: &[u8]| {
-            let framed = [&(content.len() as u32).to_le_bytes(), content].concat();
-            [&framed[..], &(crc32fast::hash(&framed) ^ checksum_mask).to_le_bytes()].concat()
-        };
+        let block = |content| block(content, checksum_mask);
         let header = [&b"tollbar\n"[..], &version.to_le_bytes()].concat();
         [header, block(times), block(records), block(&[])].concat()
     };
@@ -104,13 +118,16 @@ fn state_file(input: &[u8]) {
     }
 }
 
-fn traffic(input: &[u8]) {
-    let descriptors = ["user", "remote_address"].map(|key| key.parse().unwrap()).into();
-    let mapping = Mapping { descriptors, cost_column: Some("cost".into()), ..Mapping::default() };
-    let rows = read_rows(input, &mapping).into_iter().flatten();
-    // Each of the four columns may add an error at the end.
-    let most = input.len() + 4;
-    assert!(rows.take(most + 1).count() <= most, "reading ends");
+fn test_cases(input: &[u8]) {
+    let (text, rules) = (String::from_utf8_lossy(input), load(RULES).unwrap());
+    let Ok(suite) = Suite::parse("fuzz", &text, &rules) else { return };
+    // A step that is sent millions of times is valid, and only slow.
+    let mut words = text.split(|character: char| !character.is_ascii_alphanumeric());
+    if !words
+        .any(|word| word.parse().is_ok_and(|times: u64| (9_999..=100_000_000).contains(&times)))
+    {
+        suite.run(rules, &mut Vec::new()).unwrap();
+    }
 }
 
 /// Sends the input as a request several times over, as JSON if it is not protobuf.
