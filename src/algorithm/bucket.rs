@@ -1,7 +1,7 @@
 //! One bucket at one instant: what it admits, what is left, and how long to wait.
 
 use super::level::drops;
-use super::{Algorithm, Level, Limit, Micros, Now, Slices};
+use super::{ASK_AGAIN_IN, Algorithm, Level, Limit, Micros, Now, Slices};
 
 /// What a store keeps for a bucket. A bucket with no state is fresh.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,6 +28,10 @@ pub enum Shortfall {
     QueueFull,
     /// The slot lies further off than the caller can wait.
     TooLate,
+    /// All places for requests in flight are held.
+    Concurrent,
+    /// The client is blocked for an offence.
+    Blocked,
     /// The shared store cannot be asked.
     Store,
 }
@@ -77,16 +81,21 @@ impl<'a> Bucket<'a> {
             State::Level(level) => level.ahead(self.limit, self.now) <= drops(self.limit, most),
             State::Slices(slices) => slices.total() <= self.limit.in_whole_limit(most),
         };
-        match (fits, self.is_leaky()) {
+        match (fits, self.limit.algorithm) {
             (true, _) => (self.slot_in() > max_delay).then_some(Shortfall::TooLate),
-            (false, true) => Some(Shortfall::QueueFull),
-            (false, false) => Some(Shortfall::Limit),
+            (false, Algorithm::LeakyBucket) => Some(Shortfall::QueueFull),
+            (false, Algorithm::Concurrent) => Some(Shortfall::Concurrent),
+            (false, _) => Some(Shortfall::Limit),
         }
     }
 
-    /// The exact time until [`Bucket::shortfall`] finds none, or `None` if no wait could help.
+    /// The exact time until [`Bucket::shortfall`] finds none, or `None` if no wait could help. For
+    /// requests in flight it is a guess, since any of them may end at any moment.
     pub fn wait(&self, need: u64, max_delay: Micros) -> Option<Micros> {
         let until_room = self.until_in_use(self.limit.most_in_use(need)?);
+        if self.limit.algorithm == Algorithm::Concurrent && until_room > 0 {
+            return Some(ASK_AGAIN_IN);
+        }
         Some(until_room.max(self.slot_in().saturating_sub(max_delay)))
     }
 

@@ -2,7 +2,10 @@
 
 use smallvec::SmallVec;
 
-use super::{Limit, MAX_COUNT, MAX_WAIT, Micros, Now, State, bucket};
+use super::level::drops;
+use super::{
+    Algorithm, Escalation, Kind, Leasing, Limit, MAX_COUNT, MAX_WAIT, Micros, Now, State, bucket,
+};
 
 /// Larger than any ceiling, so a larger cost behaves the same.
 const SATURATED_COST: u64 = 4 * MAX_COUNT;
@@ -43,6 +46,18 @@ pub enum Assumed {
     NoRoom,
 }
 
+/// What a charge involves beyond its bucket. That has a state of its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Extra {
+    None,
+    Lease(Leasing),
+    /// A blocked client finds no room. With `may_start`, a refusal blocks it.
+    Blocks {
+        escalation: &'static Escalation,
+        may_start: bool,
+    },
+}
+
 /// One limit's part in a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Charge {
@@ -58,10 +73,13 @@ pub struct Charge {
     pub paces: bool,
     pub reporting: Reporting,
     pub assumed: Option<Assumed>,
+    pub extra: Extra,
     /// The index of the bucket's state: that of the request's first charge on the same bucket.
     pub first: usize,
     /// The index of the state that holds the bucket's open reports, if `reporting` needs it.
     pub reports_at: u32,
+    /// The index of the state that `extra` needs, if any.
+    pub extra_at: u32,
 }
 
 impl Charge {
@@ -79,9 +97,43 @@ impl Charge {
             paces: true,
             reporting: Reporting::None,
             assumed: None,
+            extra: Extra::None,
             first: 0,
             reports_at: 0,
+            extra_at: 0,
         }
+    }
+
+    /// The index and the kind of each state that it needs.
+    pub fn states(&self) -> impl Iterator<Item = (usize, Kind)> + use<> {
+        let reports = (self.reporting != Reporting::None).then_some(Kind::OpenReports);
+        let extra = match self.extra {
+            Extra::None => None,
+            Extra::Lease(_) => Some(Kind::Lease),
+            Extra::Blocks { .. } => Some(Kind::Offences),
+        };
+        [
+            Some((self.first, Kind::Bucket(self.limit.algorithm))),
+            reports.map(|kind| (self.reports_at as usize, kind)),
+            extra.map(|kind| (self.extra_at as usize, kind)),
+        ]
+        .into_iter()
+        .flatten()
+    }
+
+    /// The highest level at which a leaky bucket's slot is near enough, if that is below a full queue.
+    pub fn highest_timely_level(&self) -> Option<u128> {
+        let is_bounded =
+            self.limit.algorithm == Algorithm::LeakyBucket && self.max_delay < MAX_WAIT;
+        let most = is_bounded.then(|| self.limit.most_in_use(self.need)).flatten()?;
+        let timely = u128::from(self.max_delay) * u128::from(self.limit.count);
+        (timely < drops(&self.limit, most)).then_some(timely)
+    }
+
+    /// Whether a lack of room blocks the client. A caller's short timeout is not the client's fault.
+    pub fn blocks_if_refused(&self) -> bool {
+        matches!(self.extra, Extra::Blocks { may_start: true, .. })
+            && self.highest_timely_level().is_none()
     }
 
     /// Records or refunds the cost, without checking for room.
@@ -106,7 +158,8 @@ pub fn link_twins<Key: Ord>(charges: &mut [Charge], key_of: impl Fn(usize) -> Ke
         for &(_, at) in twins {
             let charge = &mut charges[at];
             charge.first = twins[0].1;
-            if charge.action != Action::Refund {
+            // A request holds one place, however many of its descriptors name the bucket.
+            if charge.action != Action::Refund && charge.limit.algorithm != Algorithm::Concurrent {
                 charge.need = (charge.need + asked).min(SATURATED_COST);
                 asked = (asked + charge.cost).min(SATURATED_COST);
             }

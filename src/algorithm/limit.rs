@@ -14,9 +14,12 @@ pub enum Algorithm {
     LeakyBucket = 1,
     FixedWindow = 2,
     SlidingWindow = 3,
+    /// Requests in flight. The limit's count is the places, and its period the lease.
+    Concurrent = 4,
 }
 
 impl Algorithm {
+    /// Those that limit a rate, among which a rule chooses with `algorithm`.
     pub const ALL: [Self; 4] =
         [Self::TokenBucket, Self::LeakyBucket, Self::FixedWindow, Self::SlidingWindow];
 
@@ -26,11 +29,18 @@ impl Algorithm {
             Self::LeakyBucket => "leaky_bucket",
             Self::FixedWindow => "fixed_window",
             Self::SlidingWindow => "sliding_window",
+            Self::Concurrent => "concurrent",
         }
     }
 
+    /// Whether it counts in [`Slices`](super::Slices), and so has no burst or queue.
     pub const fn is_window(self) -> bool {
-        matches!(self, Self::FixedWindow | Self::SlidingWindow)
+        matches!(self, Self::FixedWindow | Self::SlidingWindow | Self::Concurrent)
+    }
+
+    /// Whether its counts lapse a slice at a time.
+    pub const fn slides(self) -> bool {
+        matches!(self, Self::SlidingWindow | Self::Concurrent)
     }
 }
 
@@ -48,6 +58,10 @@ pub enum Kind {
     Bucket(Algorithm),
     /// The looks at one bucket that wait for their report.
     OpenReports,
+    /// One request's place in a bucket.
+    Lease,
+    /// How often a bucket has refused its client, and until when that is blocked.
+    Offences,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

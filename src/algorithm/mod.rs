@@ -1,15 +1,18 @@
-//! The four algorithms as pure functions of a limit, a state, the time and a cost.
+//! The algorithms as pure functions of a limit, a state, the time and a cost.
 //!
 //! Two primitives cover them: a [`Level`] that drains at the rate (both buckets), and counts in
-//! [`Slices`] of time (both windows). [`settle`] decides one request across all of its buckets.
+//! [`Slices`] of time (both windows, and requests in flight). [`settle`] decides one request
+//! across all of its buckets.
 
 #![deny(clippy::disallowed_methods, clippy::disallowed_types)]
 
 mod bucket;
 mod calendar;
 mod charge;
+mod lease;
 mod level;
 mod limit;
+mod offences;
 mod period;
 mod reports;
 mod settle;
@@ -20,12 +23,16 @@ mod zone;
 
 pub use bucket::{Bucket, Shortfall, State};
 pub use calendar::{Calendar, Grid};
-pub use charge::{Action, Assumed, Charge, Reporting, Role, link_twins};
+pub use charge::{Action, Assumed, Charge, Extra, Reporting, Role, link_twins};
+pub use lease::{LAPSED_LIFE, Lease, Leasing};
 pub use level::Level;
 pub use limit::{Algorithm, Kind, Limit, MAX_COUNT};
+pub use offences::{Escalation, MAX_BLOCK_STEPS, Offences};
 pub use period::{Period, Unit};
 pub use reports::{OpenReports, REPORT_STEP};
-pub use settle::{ASK_AGAIN_IN, Outcome, Settlement, USUAL_CHARGES, settle};
+pub use settle::{
+    ASK_AGAIN_IN, Outcome, Settlement, USUAL_CHARGES, offences, settle, settle_refused,
+};
 pub use slices::{SLIDING_SLICES, Slices, sliding_step};
 
 /// A span of time, or an instant counted from the Unix epoch. Lua's doubles hold either exactly.

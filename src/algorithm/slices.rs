@@ -28,6 +28,8 @@ impl Slices {
     pub(super) fn empty(limit: &Limit, now: Now) -> Self {
         let open_for = match limit.algorithm {
             Algorithm::SlidingWindow => sliding_step(limit) - now.steady % sliding_step(limit),
+            // A lone lease then lapses at its exact time.
+            Algorithm::Concurrent => 1,
             _ => limit.grid(now.wall).until_boundary(now.wall),
         };
         Self::single(now.steady + open_for, 0)
@@ -37,7 +39,7 @@ impl Slices {
         if now.steady < self.end {
             return self;
         }
-        let slides = limit.algorithm == Algorithm::SlidingWindow;
+        let slides = limit.algorithm.slides();
         let shifted = slides.then(|| self.shifted(sliding_step(limit), now.steady)).flatten();
         shifted.unwrap_or_else(|| Self::empty(limit, now))
     }
@@ -65,9 +67,9 @@ impl Slices {
         }) else {
             return 0;
         };
-        let lingers = match limit.algorithm {
-            Algorithm::SlidingWindow => (SLIDING_SLICES - 1 - age) as u64 * sliding_step(limit),
-            _ => 0,
+        let lingers = match limit.algorithm.slides() {
+            true => (SLIDING_SLICES - 1 - age) as u64 * sliding_step(limit),
+            false => 0,
         };
         self.end + lingers - now
     }

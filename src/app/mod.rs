@@ -31,8 +31,6 @@ use crate::settings::Settings;
 use crate::store::Store;
 use crate::telemetry::logs;
 use crate::telemetry::traces::Tracer;
-#[doc(hidden)]
-pub use crate::tools::{sheet::read as read_sheet, test::Suite};
 use health::HealthMonitor;
 use rules::Rules;
 use state_file::StateFile;
@@ -75,7 +73,7 @@ async fn serve(settings: &Settings) -> anyhow::Result<()> {
     let workers = Workers::start(settings.process.workers())?;
     let (options, clock) = (settings.store_options(), Arc::new(Clock::system()));
     let store = match settings.store.target()? {
-        Some(target) => Store::shared(options, clock, target, workers.first())?,
+        Some(target) => Store::shared(options, clock, target, workers.runtimes())?,
         None => Store::in_memory(options, clock),
     };
     let limiter = Arc::new(Limiter::new(settings.limiter_options(), store));

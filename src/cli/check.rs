@@ -7,6 +7,7 @@ use std::process::ExitCode;
 use serde_json::{Value, json};
 
 use super::output;
+use crate::rules::durations::in_words;
 use crate::rules::{Diagnostics, Policy, Rule, RuleLimit, RuleSet};
 use crate::settings::RuleReading;
 
@@ -131,6 +132,8 @@ fn limit_json(limit: &RuleLimit) -> Value {
         "timezone": limit.limit.calendar.timezone(),
         "starts_on": limit.limit.calendar.starts_on(),
         "message": limit.message,
+        "block_for": limit.escalation.map(|it| it.blocks.iter().map(|&block| in_words(block)).collect::<Value>()),
+        "forget_after": limit.escalation.map(|it| in_words(it.forget_after)),
         "shadow_mode": limit.shadow,
         "description": limit.description(),
         "most_in_one_period": limit.most_in_one_period(),

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::Entry;
-use crate::algorithm::Limit;
+use crate::algorithm::{Algorithm, Kind, Limit};
 
 /// What stands for an entry's value in a bucket's identity. The numbers are part of stored keys.
 #[derive(Clone, Copy, Debug)]
@@ -36,7 +36,11 @@ impl DescriptorId {
     pub fn bucket(self, limit: &Limit) -> BucketId {
         let (head, tail) = self.0.split_at(8);
         let word = |bytes: &[u8]| bytes.try_into().map_or(0, u64::from_le_bytes);
-        BucketId([word(head), word(tail) ^ (limit.period.code() << 2 | limit.algorithm as u64)])
+        let algorithm = match limit.algorithm {
+            Algorithm::Concurrent => PLACES,
+            of_a_rate => of_a_rate as u64,
+        };
+        BucketId([word(head), word(tail) ^ (limit.period.code() << 2 | algorithm)])
     }
 }
 
@@ -54,6 +58,13 @@ impl std::str::FromStr for DescriptorId {
     }
 }
 
+// An algorithm and period take the low 49 bits of a key's second word, and a name or a lease's id
+// the low 56. These go in its top byte, and are part of stored keys.
+const OPEN_REPORTS: u64 = 1 << 56;
+const PLACES: u64 = 2 << 56;
+const OFFENCES: u64 = 3 << 56;
+const LEASE: u64 = 4 << 56;
+
 /// A descriptor under one algorithm and period. All buckets of a descriptor share the first word.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct BucketId(pub [u64; 2]);
@@ -64,12 +75,25 @@ impl BucketId {
         Self([self.0[0], self.0[1] ^ tag.0])
     }
 
-    /// The key of this bucket's [`Kind::OpenReports`](crate::algorithm::Kind).
-    ///
-    /// The algorithm and period take the low 49 bits of the second word, and a name the low 56. Its
-    /// top byte is for the kinds of state that are not buckets.
-    pub fn open_reports(self) -> Self {
-        Self([self.0[0], self.0[1] ^ 1 << 56])
+    /// The key of one of this bucket's states. Only a lease's depends on `lease`.
+    pub fn key_of(self, kind: Kind, lease: LeaseId) -> Self {
+        let mark = match kind {
+            Kind::Bucket(_) => 0,
+            Kind::OpenReports => OPEN_REPORTS,
+            Kind::Offences => OFFENCES,
+            Kind::Lease => LEASE | lease.0,
+        };
+        Self([self.0[0], self.0[1] ^ mark])
+    }
+}
+
+/// 56 bits that stand for the id under which a request holds its places.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct LeaseId(u64);
+
+impl LeaseId {
+    pub fn of(id: &[u8]) -> Self {
+        Self(NameTag::of(id).0)
     }
 }
 

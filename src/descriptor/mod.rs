@@ -8,7 +8,7 @@ pub mod text;
 
 use bytes::Bytes;
 
-pub use id::{BucketId, DescriptorId, IdBuilder, NameTag, Part};
+pub use id::{BucketId, DescriptorId, IdBuilder, LeaseId, NameTag, Part};
 
 /// Keys and values are arbitrary bytes: Envoy passes on whatever a client sent.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]

@@ -6,7 +6,7 @@ use super::active::Active;
 use super::pacing::latest_slot;
 use super::plan::{Match, Plan, severity};
 use super::request::{Applied, Decision, Status};
-use crate::algorithm::{Micros, Settlement};
+use crate::algorithm::{Algorithm, Micros, Settlement};
 use crate::rules::{Pacing, Policy, Rule};
 use crate::telemetry::series::Ruling;
 
@@ -27,7 +27,7 @@ pub fn decision(
     let hold = latest_slot(plan, settlement, Pacing::Hold).unwrap_or(0);
     let mut decision = Decision {
         verdict,
-        is_report: is_report(plan, settlement),
+        is_report: plan.is_release || is_report(plan, settlement),
         statuses: Vec::with_capacity(plan.matches.len()),
         unshown_refusals: Vec::new(),
         retry_after: wait.filter(|_| verdict == Ruling::OverLimit),
@@ -40,7 +40,17 @@ pub fn decision(
     for Match { rule, charges, .. } in &plan.matches {
         let rule = rule.map(|index| &active.rules.rules()[index]);
         let by_severity = |&at: &usize| severity(&settlement.outcomes, at);
-        let shown = charges.clone().max_by_key(|at| (!plan.infos[*at].is_hidden, by_severity(at)));
+        // Clients read a status as a rate, so places in flight speak only when they run out.
+        let speaks = |at: usize| {
+            settlement.outcomes[at].shortfall.is_some()
+                || plan.charges.list[at].limit.algorithm != Algorithm::Concurrent
+        };
+        let shown = match charges.len() {
+            1 => Some(charges.start),
+            _ => charges
+                .clone()
+                .max_by_key(|&at| (!plan.infos[at].is_hidden, speaks(at), by_severity(&at))),
+        };
         let Some(shown) = shown else {
             let is_unlimited = matches!(rule, Some(Rule { policy: Policy::Unlimited { .. }, .. }));
             decision.statuses.push(if is_unlimited {
@@ -109,7 +119,10 @@ fn applied(
         } else {
             outcome.remaining.min(limit.room())
         },
-        reset: outcome.shortfall.and(wait).unwrap_or(outcome.fresh_in),
+        reset: outcome.shortfall.and(wait).unwrap_or(match limit.algorithm {
+            Algorithm::Concurrent => 0,
+            _ => outcome.fresh_in,
+        }),
         own_wait: outcome.wait,
     }
 }

@@ -40,8 +40,17 @@ impl Holds {
     /// busy bucket gets half, three get a quarter each, and there is always room left for a newcomer
     /// until very many are busy.
     pub fn reserve(self: &Arc<Self>, buckets: SmallVec<[BucketId; 1]>) -> Option<Permit> {
+        self.reserve_up_to(usize::MAX, buckets)
+    }
+
+    /// The same, where each of the buckets may hold only `most_each`.
+    pub fn reserve_up_to(
+        self: &Arc<Self>,
+        most_each: usize,
+        buckets: SmallVec<[BucketId; 1]>,
+    ) -> Option<Permit> {
         let mut held = self.held.lock();
-        let free = self.most - held.calls;
+        let free = most_each.min(self.most - held.calls);
         if buckets.iter().any(|bucket| held.by_bucket.get(bucket).copied().unwrap_or(0) >= free) {
             return None;
         }

@@ -9,7 +9,9 @@ use super::active::Active;
 use super::clients::Setting;
 use super::plan::Plan;
 use super::request::{Descriptor, Error, Request};
-use crate::algorithm::{Algorithm, Bucket, Limit, MAX_WAIT, Micros, OpenReports, Reporting, State};
+use crate::algorithm::{
+    Algorithm, Bucket, Limit, MAX_WAIT, Micros, OpenReports, Reporting, State, offences,
+};
 use crate::descriptor::DescriptorId;
 use crate::descriptor::text::{escaped, escaped_entries};
 
@@ -30,6 +32,10 @@ pub struct BucketUsage {
     pub wait: Option<Micros>,
     /// Admitted looks that wait for their report.
     pub open_reports: u64,
+    /// How often this limit has blocked the client, since that was last forgotten.
+    pub offences: u64,
+    /// What is left of this limit's block, or 0.
+    pub blocked_for: Micros,
 }
 
 impl Limiter {
@@ -76,6 +82,8 @@ impl Limiter {
             let reports =
                 states[charge.reports_at as usize].filter(|_| charge.reporting != Reporting::None);
             let bucket = Bucket::new(&charge.limit, states[charge.first].as_ref(), now);
+            let offences = offences(charge, &states, now.steady);
+            let blocked_for = offences.blocked_for(now.steady);
             BucketUsage {
                 name: active.limit(info.series).and_then(|limit| limit.name.clone()),
                 position: info.series.position(),
@@ -88,14 +96,16 @@ impl Limiter {
                         (Algorithm::FixedWindow, State::Slices(window)) => window.end - now.steady,
                         _ => bucket.fresh_in(),
                     },
-                wait: bucket.wait(1, MAX_WAIT),
+                wait: bucket.wait(1, MAX_WAIT).map(|wait| wait.max(blocked_for)),
                 open_reports: OpenReports::new(reports.as_ref(), now.steady).count(),
+                offences: offences.count,
+                blocked_for,
             }
         });
         Ok(usage.collect())
     }
 
-    /// Makes the descriptor's buckets fresh, and returns how many it has.
+    /// Makes the descriptor's buckets fresh, ends the blocks that they started, and returns how many it has.
     pub async fn reset(&self, domain: &[u8], descriptor: &Descriptor) -> Result<usize, Error> {
         let (_, plan) = self.look(domain, descriptor)?;
         let buckets = plan.infos.iter().filter(|info| info.denial.is_none()).count();

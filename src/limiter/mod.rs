@@ -4,6 +4,7 @@
 //! delay, the [`Store`] settles the charges, [`decide`] makes the answer, and [`record`] counts it.
 
 mod active;
+mod charge;
 pub mod clients;
 mod decide;
 mod denial;
@@ -15,6 +16,7 @@ mod pacing;
 mod plan;
 mod planner;
 pub mod recent;
+mod recheck;
 mod record;
 mod request;
 
@@ -22,13 +24,14 @@ use std::sync::Arc;
 
 use arc_swap::ArcSwapOption;
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
-use crate::algorithm::Settlement;
+use crate::algorithm::{Micros, Settlement};
 use crate::descriptor::Entry;
 use crate::descriptor::pairs::Pairs;
 use crate::rules::RuleSet;
 use crate::runtime::clock::Clock;
-use crate::store::{self, Pending, Settling, Store};
+use crate::store::{self, Settling, Store};
 use crate::telemetry::metrics::Metrics;
 use crate::telemetry::series::Series;
 use crate::telemetry::{Exposition, by_rule, labels};
@@ -42,7 +45,7 @@ use planner::Planner;
 use recent::Recent;
 use record::Recorder;
 pub use request::{
-    Applied, Decision, Descriptor, Error, MAX_DESCRIPTORS, Override, Request, Status,
+    Applied, Decision, Descriptor, Error, LeaseCall, MAX_DESCRIPTORS, Override, Request, Status,
 };
 
 pub struct Limiter {
@@ -67,7 +70,9 @@ pub enum Deciding {
 pub struct Waiting {
     active: Arc<Active>,
     plan: Plan,
-    pending: Pending,
+    settling: Settling,
+    /// Set if a lack of places is worth a second look.
+    started: Option<Instant>,
 }
 
 impl Limiter {
@@ -181,17 +186,17 @@ impl Limiter {
         let active = request.validate().and(loaded.as_ref().ok_or(Error::NoRules));
         let active = active.inspect_err(|&error| self.recorder().error(error))?;
         let mut plan = Plan::default();
-        self.planner(active, request).fill(&mut plan);
-        pacing::bound_holds(&mut plan, &self.holds, request.timeout);
-        meanwhile();
-        Ok(match self.store.settle(&mut plan.charges, request.timeout) {
-            Settling::Done(mut settlement) => {
-                Deciding::Done(self.conclude(active, request, &mut plan, &mut settlement))
-            }
-            Settling::Pending(pending) => {
-                Deciding::Waiting(Box::new(Waiting { active: active.clone(), plan, pending }))
-            }
-        })
+        let mut settling = self.charge(active, request, request.timeout, &mut plan, meanwhile);
+        // Nothing is refused under `--shadow`, and on a manual clock a pause changes nothing.
+        let may_recheck =
+            request.lease.is_some() && !self.options.shadow && !self.clock().is_manual();
+        if let Settling::Done(settlement) = &mut settling
+            && !(may_recheck && recheck::could_help(request, &plan, settlement))
+        {
+            return Ok(Deciding::Done(self.conclude(active, request, &mut plan, settlement)));
+        }
+        let started = may_recheck.then(Instant::now);
+        Ok(Deciding::Waiting(Box::new(Waiting { active: active.clone(), plan, settling, started })))
     }
 
     pub async fn finish(
@@ -199,10 +204,33 @@ impl Limiter {
         request: &Request,
         mut waiting: Box<Waiting>,
     ) -> Result<Decision, Error> {
-        let settlement = waiting.pending.finish(&mut waiting.plan.charges).await;
-        let settlement = settlement.map_err(|_| Error::Store);
-        let mut settlement = settlement.inspect_err(|&error| self.recorder().error(error))?;
-        Ok(self.conclude(&waiting.active, request, &mut waiting.plan, &mut settlement))
+        let Waiting { active, plan, settling, started } = &mut *waiting;
+        let count_error = |&error: &Error| self.recorder().error(error);
+        let settlement = settling.finish(&mut plan.charges).await;
+        let mut settlement = settlement.map_err(|_| Error::Store).inspect_err(count_error)?;
+        if let Some(started) = started.filter(|_| recheck::could_help(request, plan, &settlement)) {
+            // Boxed, so that the usual call does not pay for the size of this future.
+            Box::pin(self.recheck(active, request, started, plan, &mut settlement))
+                .await
+                .inspect_err(count_error)?;
+        }
+        Ok(self.conclude(active, request, plan, &mut settlement))
+    }
+
+    /// Fills the empty `plan`, and hands its charges to the store.
+    #[inline]
+    fn charge(
+        &self,
+        active: &Active,
+        request: &Request,
+        timeout: Option<Micros>,
+        plan: &mut Plan,
+        meanwhile: impl FnOnce(),
+    ) -> Settling {
+        self.planner(active, request).fill(plan);
+        pacing::bound_holds(plan, &self.holds, timeout);
+        meanwhile();
+        self.store.settle(&mut plan.charges, timeout)
     }
 
     #[inline]

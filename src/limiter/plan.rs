@@ -26,6 +26,7 @@ pub struct Plan {
     pub matches: SmallVec<[Match; USUAL_CHARGES]>,
     pub permit: Option<Permit>,
     pub has_denials: bool,
+    pub is_release: bool,
 }
 
 /// What applies to one descriptor.
@@ -107,6 +108,8 @@ impl ChargeInfo {
             Shortfall::Limit => Reason::Limit,
             Shortfall::QueueFull => Reason::QueueFull,
             Shortfall::TooLate => self.if_too_late,
+            Shortfall::Concurrent => Reason::Concurrent,
+            Shortfall::Blocked => Reason::Blocked,
             Shortfall::Store => Reason::Store,
         })
     }

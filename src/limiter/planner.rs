@@ -5,13 +5,14 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::active::{Active, SeriesId};
-use super::clients::{ClientTerms, Clients, FOREVER, SettingKind};
+use super::charge::{charge, concerns};
+use super::clients::{Clients, FOREVER, SettingKind};
 use super::denial;
 use super::options::Options;
 use super::plan::{ChargeInfo, Match, Plan};
-use super::request::{Descriptor, Request};
-use crate::algorithm::{Action, Charge, Limit, Reporting, Role, USUAL_CHARGES};
-use crate::descriptor::DescriptorId;
+use super::request::{Descriptor, LeaseCall, Request};
+use crate::algorithm::{Charge, Extra, Limit, Role, USUAL_CHARGES};
+use crate::descriptor::{DescriptorId, LeaseId};
 use crate::rules::{Domain, Found, MatchBudget, OnStoreFailure, Policy, Rule, RuleLimit, Spelling};
 use crate::store::Terms;
 use crate::store::memory::Table;
@@ -49,6 +50,7 @@ impl<'a> Planner<'a> {
     /// Fills an empty plan in place, because moving one copies a kilobyte.
     #[inline]
     pub fn fill(&self, plan: &mut Plan) {
+        plan.is_release = self.request.is_release();
         let Some(domain) = self.active.rules.domain(&self.request.domain) else {
             plan.matches.extend(self.request.descriptors.iter().map(|_| Match::unmatched()));
             return;
@@ -116,14 +118,19 @@ impl<'a> Planner<'a> {
         replaced: &[&Arc<str>],
     ) -> Match {
         let (rules, entries, rule) = (&self.active.rules, &descriptor.entries, found.applying());
-        let cost = descriptor.cost.unwrap_or(self.request.cost.max(1).into());
+        let (request, is_release) = (self.request, plan.is_release);
         // One absurd cost must not wrap a counter.
-        let hits = if descriptor.refund { 0 } else { cost.min(u32::MAX.into()) };
+        let hits = if descriptor.refund || is_release {
+            0
+        } else {
+            request.cost_of(descriptor).min(u32::MAX.into())
+        };
         let mut matched = Match { rule: rule.map(|rule| rule.index), hits, ..Match::unmatched() };
         let limits = rule.map_or(&[][..], Rule::limits);
         let added = descriptor.limit.filter(|added| {
             !matches!(found, Matched::Set(_) | Matched::TooCostly(_))
-                && limits.iter().all(|limit| limit.limit.period != added.period)
+                && !is_release
+                && !limits.iter().any(|limit| added.applies_to(&limit.limit))
         });
         let may_be_denied =
             || matches!(found, Matched::TooCostly(_)) || self.clients.count(SettingKind::Block) > 0;
@@ -157,7 +164,13 @@ impl<'a> Planner<'a> {
                     (false, false) => (Ruling::OverLimit, enforced_role),
                 };
             let paces = role != Role::Optional && !self.options.shadow;
-            let charge = Charge { role, paces, ..charge(descriptor, cost, configured, terms) };
+            let mut charge =
+                Charge { role, paces, ..charge(request, descriptor, configured, terms) };
+            match &mut charge.extra {
+                Extra::None => {}
+                Extra::Blocks { may_start, .. } => *may_start = paces && role == Role::Required,
+                Extra::Lease(_) => plan.charges.lease = self.lease_id(),
+            }
             plan.charges.push(bucket, charge, self.terms(configured, series));
             plan.infos.push(ChargeInfo {
                 is_hidden: is_shadow && configured.spelling == Spelling::Rate,
@@ -175,14 +188,15 @@ impl<'a> Planner<'a> {
             );
         }
         for (at, limit) in limits.iter().enumerate() {
-            let is_kept =
-                limit.name.as_ref().is_none_or(|name| replaced.binary_search(&name).is_err());
+            let is_kept = concerns(request, descriptor, limit)
+                && limit.name.as_ref().is_none_or(|name| replaced.binary_search(&name).is_err());
             if let Some(rule) = rule.filter(|_| is_kept) {
                 add(limit, SeriesId::of(rule, at), rules.client_of(rule, limit, entries));
             }
         }
         matched.charges = first..plan.infos.len();
         match (blocked_until, found) {
+            _ if is_release => {}
             (Some(until), _) => {
                 let wait =
                     (until != FOREVER).then(|| until.saturating_sub(self.clients.now()).max(1));
@@ -207,6 +221,14 @@ impl<'a> Planner<'a> {
         Terms { on_store_failure, limit_tag: self.active.tag(series) }
     }
 
+    /// A call without an id gets one that nobody can release.
+    fn lease_id(&self) -> LeaseId {
+        match self.request.lease {
+            Some(LeaseCall::Acquire(id) | LeaseCall::Release(id)) => id,
+            None => LeaseId::of(&fastrand::u64(..).to_le_bytes()),
+        }
+    }
+
     fn is_quota(&self, rule: Option<&Rule>) -> bool {
         self.options.quota || rule.is_some_and(|rule| rule.quota)
     }
@@ -222,32 +244,4 @@ impl<'a> Planner<'a> {
             _ => self.is_quota(rule) && infos.iter().all(|info| info.if_over != Ruling::OverLimit),
         }
     }
-}
-
-#[inline]
-fn charge(
-    descriptor: &Descriptor,
-    cost: u64,
-    configured: &RuleLimit,
-    terms: Option<&ClientTerms>,
-) -> Charge {
-    let mut limit = configured.limit;
-    if let Some(changed) = descriptor.limit.filter(|changed| changed.period == limit.period) {
-        limit.count = changed.count.into();
-    }
-    terms.inspect(|terms| terms.adjust(configured, &mut limit));
-    let overdraws = configured.overdraft.unwrap_or(configured.spelling == Spelling::Upstream);
-    let (action, reporting) = match descriptor.cost {
-        _ if descriptor.refund => (Action::Refund, Reporting::None),
-        None => (Action::Take, Reporting::None),
-        Some(_) if configured.overdraft == Some(false) => (Action::Take, Reporting::None),
-        Some(0) => (Action::Take, Reporting::Opens),
-        Some(_) if overdraws => (Action::Overdraw, Reporting::Closes),
-        Some(_) => (Action::Take, Reporting::Closes),
-    };
-    let mut charge = Charge { reporting, ..Charge::new(limit, action, cost) };
-    if cost == 0 && configured.spelling == Spelling::Rate {
-        charge.need = 1;
-    }
-    charge
 }

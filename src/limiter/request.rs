@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::holds::Permit;
-use crate::algorithm::{Limit, Micros, Period};
-use crate::descriptor::Entry;
+use crate::algorithm::{Algorithm, Limit, Micros, Period};
+use crate::descriptor::{Entry, LeaseId};
 use crate::telemetry::series::{Reason, Ruling, Series};
 
 pub const MAX_DESCRIPTORS: usize = 1_024;
@@ -17,9 +17,33 @@ pub struct Request {
     pub cost: u32,
     /// How long the caller will wait for the answer.
     pub timeout: Option<Micros>,
+    pub lease: Option<LeaseCall>,
+}
+
+/// What a call's header says about its request's places under `concurrent` limits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LeaseCall {
+    Acquire(LeaseId),
+    /// The request is over. This frees its places, and charges no limit.
+    Release(LeaseId),
+}
+
+impl LeaseCall {
+    pub const ACQUIRE_HEADER: &str = "x-tollbar-acquire";
+    pub const RELEASE_HEADER: &str = "x-tollbar-release";
 }
 
 impl Request {
+    #[inline]
+    pub fn is_release(&self) -> bool {
+        matches!(self.lease, Some(LeaseCall::Release(_)))
+    }
+
+    #[inline]
+    pub(super) fn cost_of(&self, descriptor: &Descriptor) -> u64 {
+        descriptor.cost.unwrap_or(self.cost.max(1).into())
+    }
+
     #[inline]
     pub(super) fn validate(&self) -> Result<(), Error> {
         match self.descriptors.len() {
@@ -50,6 +74,14 @@ impl From<Vec<Entry>> for Descriptor {
 pub struct Override {
     pub count: u32,
     pub period: Period,
+}
+
+impl Override {
+    /// Whether it changes this limit's count. If it changes none of a rule's, it is added to them.
+    #[inline]
+    pub(super) fn applies_to(&self, limit: &Limit) -> bool {
+        self.period == limit.period && limit.algorithm != Algorithm::Concurrent
+    }
 }
 
 /// Nothing that an end client controls leads here, because Envoy lets a failed call through.

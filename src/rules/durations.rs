@@ -1,7 +1,10 @@
 //! Durations as people type and read them.
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use super::problems::Problems;
+use super::spec::Placed;
 use crate::algorithm::{MILLISECOND, Micros, SECOND, Unit};
 
 /// Far enough to mean never, and near enough to add to any instant.
@@ -31,6 +34,26 @@ const EXPECTED: &str = "expected a duration such as 250ms, 5s or 1h 30m";
 pub fn parse(text: &str) -> Result<Duration, String> {
     let duration = humantime::parse_duration(&respelt(text)?).map_err(|_| EXPECTED)?;
     Ok(duration.min(MAX_DURATION))
+}
+
+/// A rule's field of this name, whose duration must be in `range`.
+pub(super) fn field(
+    name: &str,
+    written: Placed<&str>,
+    range: RangeInclusive<Micros>,
+    problems: &mut Problems,
+) -> Option<Micros> {
+    let message = match parse(written.value).map(|duration| duration.as_micros() as Micros) {
+        Ok(span) if range.contains(&span) => return Some(span),
+        Ok(_) => format!(
+            "`{name}` must be from {} to {}",
+            in_words(*range.start()),
+            in_words(*range.end())
+        ),
+        Err(cause) => format!("in `{name}`, {cause}"),
+    };
+    problems.error(written.place, message);
+    None
 }
 
 /// A period such as `1.5h` or `1h 30m`.

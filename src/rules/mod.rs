@@ -6,9 +6,11 @@
 #![deny(clippy::disallowed_methods, clippy::disallowed_types)]
 
 mod address;
+mod blocks;
 mod budget;
 mod census;
 mod compile;
+mod concurrent;
 mod diagnostics;
 pub mod durations;
 mod levels;
@@ -31,6 +33,7 @@ mod yaml;
 pub use budget::{Found, MatchBudget};
 pub use census::Census;
 pub use compile::{Compiler, Parent};
+pub use concurrent::MAX_CONCURRENT;
 pub use diagnostics::{Diagnostic, Diagnostics, Location, Severity};
 pub use per::Per;
 pub use problems::suggestion;

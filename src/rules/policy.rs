@@ -7,7 +7,7 @@ use super::per::Lineage;
 use super::problems::Problems;
 use super::rate::parse_rate;
 use super::spec::{LimitSpec, Place, Placed};
-use super::{Options, Policy, RuleLimit, Spelling};
+use super::{Options, Policy, RuleLimit, Spelling, blocks, concurrent};
 use crate::algorithm::{Algorithm, Calendar, Limit, MAX_COUNT, Period, Unit};
 
 /// Each limit costs every call a bucket.
@@ -64,6 +64,10 @@ fn unlimited(spec: &LimitSpec, problems: &mut Problems) -> Policy {
         ("timezone", place(spec.timezone)),
         ("starts_on", place(spec.starts_on)),
         ("message", place(spec.message)),
+        ("concurrent", place(spec.concurrent)),
+        ("lease", place(spec.lease)),
+        ("block_for", spec.block_for.as_ref().map(|blocks| blocks.place)),
+        ("forget_after", place(spec.forget_after)),
     ] {
         if let Some(place) = place {
             problems.error(place, format!("`{field}` cannot be used with `unlimited`"));
@@ -113,8 +117,10 @@ fn limit(
         problems.error(spec.place, "`unlimited` cannot be listed with other limits");
         return None;
     }
-    let spelling = if spec.rate.is_some() { Spelling::Rate } else { Spelling::Upstream };
+    let is_ours = spec.rate.is_some() || spec.concurrent.is_some();
+    let spelling = if is_ours { Spelling::Rate } else { Spelling::Upstream };
     let algorithm = match spec.algorithm {
+        _ if spec.concurrent.is_some() => Algorithm::Concurrent,
         Some(algorithm) => algorithm.value,
         None if spec.queue.is_some() => Algorithm::LeakyBucket,
         None if spec.burst.is_some() => Algorithm::TokenBucket,
@@ -125,7 +131,10 @@ fn limit(
     check_sizes(spec, problems);
     let per = (spec.per.as_ref().zip(lineage))
         .map(|(keys, lineage)| Arc::new(lineage.per(&keys.value, spec.name, problems)));
-    let (count, period) = rate(spec, problems)?;
+    let (count, period) = match spec.concurrent {
+        Some(places) => concurrent::compile(spec, places, problems),
+        None => rate(spec, problems),
+    }?;
     if spec.unreadable {
         // The algorithm may be a guess, and errors that follow from it would mislead.
         return None;
@@ -144,6 +153,7 @@ fn limit(
         shadow: spec.shadow_mode,
         per,
         message: spec.message.map(|message| message.value.into()),
+        escalation: blocks::compile(spec, problems),
     })
 }
 
@@ -201,6 +211,24 @@ fn check_sizes(spec: &LimitSpec, problems: &mut Problems) {
 }
 
 fn check_fields_apply(spec: &LimitSpec, algorithm: Algorithm, problems: &mut Problems) {
+    if algorithm == Algorithm::Concurrent {
+        for (field, place) in [
+            ("rate", place(spec.rate)),
+            ("unit", place(spec.unit)),
+            ("requests_per_unit", place(spec.requests_per_unit)),
+            ("algorithm", place(spec.algorithm)),
+            ("overdraft", place(spec.overdraft)),
+            ("block_for", spec.block_for.as_ref().map(|blocks| blocks.place)),
+        ] {
+            if let Some(place) = place {
+                let advice = "list a limit with a rate beside this one";
+                problems
+                    .error(place, format!("`{field}` cannot be used with `concurrent`: {advice}"));
+            }
+        }
+    } else if let Some(lease) = spec.lease {
+        problems.error(lease.place, "`lease` needs `concurrent`");
+    }
     for (field, place, owner) in [
         ("burst", place(spec.burst), Algorithm::TokenBucket),
         ("queue", place(spec.queue), Algorithm::LeakyBucket),
@@ -233,8 +261,7 @@ fn rate(spec: &LimitSpec, problems: &mut Problems) -> Option<(u64, Period)> {
         }
         (None, None, _) if spec.unreadable => return None,
         (None, None, _) => {
-            let message =
-                "a limit needs `rate`, or `unit` with `requests_per_unit`, or `unlimited`";
+            let message = "a limit needs `rate`, or `unit` with `requests_per_unit`, or `concurrent`, or `unlimited`";
             (spec.place, Err(message.into()))
         }
     };

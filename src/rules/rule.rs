@@ -3,9 +3,9 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::Per;
 use super::selector::Selector;
-use crate::algorithm::{Algorithm, Limit};
+use super::{Per, blocks, durations};
+use crate::algorithm::{Algorithm, Escalation, Limit};
 use crate::descriptor::{BucketId, DescriptorId};
 
 /// A node of the rule tree, with or without limits.
@@ -116,6 +116,8 @@ pub struct RuleLimit {
     pub per: Option<Arc<Per>>,
     /// The body of the 429 when this limit refuses.
     pub message: Option<Arc<str>>,
+    /// `block_for` and `forget_after`.
+    pub escalation: Option<&'static Escalation>,
 }
 
 impl RuleLimit {
@@ -131,6 +133,7 @@ impl RuleLimit {
             shadow: false,
             per: None,
             message: None,
+            escalation: None,
         }
     }
 
@@ -152,7 +155,8 @@ impl RuleLimit {
     /// The limit in words: `5 per second, in bursts of up to 20 (token bucket)`.
     pub fn description(&self) -> String {
         let per = self.per.as_ref().map_or_else(String::new, |per| format!(", {}", per.in_words()));
-        self.numbers_in_words() + &per + if self.shadow { ", in shadow mode" } else { "" }
+        let blocks = self.escalation.map(blocks::in_words).unwrap_or_default();
+        self.numbers_in_words() + &per + &blocks + if self.shadow { ", in shadow mode" } else { "" }
     }
 
     fn numbers_in_words(&self) -> String {
@@ -174,14 +178,21 @@ impl RuleLimit {
                 format!("{count} per {period}, reset {} (fixed window)", calendar.in_words())
             }
             Algorithm::SlidingWindow => format!("{count} in any {period} (sliding window)"),
+            Algorithm::Concurrent => {
+                format!(
+                    "{count} in flight, each for up to {}",
+                    durations::in_words(period.length())
+                )
+            }
         }
     }
 
-    /// The most calls of cost 1 that all replicas together can admit in any span of one period.
+    /// The most calls of cost 1 that all replicas together can admit in any span of one period, or
+    /// have in flight at once.
     pub fn most_in_one_period(&self) -> u64 {
         let whole = Limit { replicas: 1, ..self.limit };
         match whole.algorithm {
-            Algorithm::SlidingWindow => whole.count,
+            Algorithm::SlidingWindow | Algorithm::Concurrent => whole.count,
             // All of the room at once, then a period's refill or the next window.
             _ => whole.room() + whole.count,
         }
@@ -191,7 +202,7 @@ impl RuleLimit {
 /// Looks, overdraft and overrides follow upstream for limits that are written its way.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Spelling {
-    /// `rate`.
+    /// `rate` or `concurrent`.
     Rate,
     /// `unit` and `requests_per_unit`.
     Upstream,

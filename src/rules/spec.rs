@@ -76,11 +76,15 @@ pub struct LimitSpec<'a> {
     pub queue: Option<Placed<u64>>,
     pub pacing: Option<Placed<Pacing>>,
     pub overdraft: Option<Placed<bool>>,
-    /// Only beside `rate`.
+    /// Only beside `rate` or `concurrent`.
     pub shadow_mode: bool,
     pub on_store_failure: Option<Placed<OnStoreFailure>>,
     pub per: Option<Placed<Vec<Placed<&'a str>>>>,
     pub timezone: Option<Placed<&'a str>>,
     pub starts_on: Option<Placed<&'a str>>,
     pub message: Option<Placed<&'a str>>,
+    pub concurrent: Option<Placed<u64>>,
+    pub lease: Option<Placed<&'a str>>,
+    pub block_for: Option<Placed<Vec<Placed<&'a str>>>>,
+    pub forget_after: Option<Placed<&'a str>>,
 }

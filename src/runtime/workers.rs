@@ -1,11 +1,22 @@
 //! One single-threaded runtime for each worker. A connection stays on one thread, so all the
 //! answers that are ready go out in one write; tokio's work-stealing runtime halves throughput.
 
+use std::cell::Cell;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use tokio::runtime::{Builder, Handle};
+
+thread_local! {
+    static NUMBER: Cell<usize> = const { Cell::new(0) };
+}
+
+/// Of the worker that this thread is, or 0 on any other thread.
+#[inline]
+pub fn current_number() -> usize {
+    NUMBER.get()
+}
 
 pub struct Workers(Vec<Handle>);
 
@@ -34,13 +45,18 @@ impl Workers {
             let runtime = Builder::new_current_thread().enable_all().event_interval(31).build()?;
             let handle = runtime.handle().clone();
             let thread = std::thread::Builder::new().name(format!("worker-{number}"));
-            thread.spawn(move || runtime.block_on(std::future::pending::<()>())).map(|_| handle)
+            let work = move || {
+                NUMBER.set(number);
+                runtime.block_on(std::future::pending::<()>());
+            };
+            thread.spawn(work).map(|_| handle)
         };
         (0..count).map(start_one).collect::<io::Result<_>>().map(Self)
     }
 
-    pub fn first(&self) -> Handle {
-        self.0[0].clone()
+    /// In the order of their numbers.
+    pub fn runtimes(&self) -> Vec<Handle> {
+        self.0.clone()
     }
 
     pub fn balancer(&self) -> Balancer {

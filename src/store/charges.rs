@@ -2,8 +2,8 @@
 
 use smallvec::SmallVec;
 
-use crate::algorithm::{Charge, Kind, Reporting, State, USUAL_CHARGES, link_twins};
-use crate::descriptor::BucketId;
+use crate::algorithm::{Charge, Extra, Kind, Reporting, State, USUAL_CHARGES, link_twins};
+use crate::descriptor::{BucketId, LeaseId};
 use crate::rules::OnStoreFailure;
 
 /// One for each of [`Charges::keys`]. A key that is named twice has its state at the first index.
@@ -20,16 +20,22 @@ pub struct Terms {
 /// They are settled together.
 #[derive(Clone, Debug, Default)]
 pub struct Charges {
-    /// Each charge's bucket, and after those the keys of open reports.
+    /// Each charge's bucket, and after those the keys of open reports, leases and offences.
     pub keys: SmallVec<[BucketId; USUAL_CHARGES]>,
     pub list: SmallVec<[Charge; USUAL_CHARGES]>,
     /// One for each charge.
     pub terms: SmallVec<[Terms; USUAL_CHARGES]>,
+    /// Set it before [`link`](Self::link), if some charge has a lease.
+    pub lease: LeaseId,
 }
 
 impl Charges {
     pub fn of(bucket: BucketId, charge: Charge) -> Self {
-        let mut charges = Self::default();
+        Self::under(LeaseId::default(), bucket, charge)
+    }
+
+    pub fn under(lease: LeaseId, bucket: BucketId, charge: Charge) -> Self {
+        let mut charges = Self { lease, ..Self::default() };
         charges.push(bucket, charge, Terms::default());
         charges.link();
         charges
@@ -46,27 +52,36 @@ impl Charges {
     #[inline]
     pub fn link(&mut self) {
         link_twins(&mut self.list, |at| self.keys[at]);
-        for at in 0..self.list.len() {
-            if self.list[at].reporting == Reporting::None {
-                continue;
+        let needs_more = |it: &Charge| it.reporting != Reporting::None || it.extra != Extra::None;
+        if self.list.iter().any(needs_more) {
+            self.add_further_keys();
+        }
+    }
+
+    fn add_further_keys(&mut self) {
+        // For each bucket, by its first charge: where its reports, and its lease or offences, are.
+        let mut known = SmallVec::<[[u32; 2]; USUAL_CHARGES]>::from_elem([0; 2], self.list.len());
+        for charge in &mut self.list {
+            let (bucket, [reports_at, extra_at]) =
+                (self.keys[charge.first], &mut known[charge.first]);
+            for (_, kind) in { *charge }.states() {
+                let (own, shared) = match kind {
+                    Kind::Bucket(_) => continue,
+                    Kind::OpenReports => (&mut charge.reports_at, &mut *reports_at),
+                    Kind::Lease | Kind::Offences => (&mut charge.extra_at, &mut *extra_at),
+                };
+                if *shared == 0 {
+                    *shared = self.keys.len() as u32;
+                    self.keys.push(bucket.key_of(kind, self.lease));
+                }
+                *own = *shared;
             }
-            let first = self.list[at].first;
-            if self.list[first].reports_at == 0 {
-                self.list[first].reports_at = self.keys.len() as u32;
-                self.keys.push(self.keys[at].open_reports());
-            }
-            self.list[at].reports_at = self.list[first].reports_at;
         }
     }
 
     /// Each charge with its bucket.
     pub fn iter(&self) -> impl Iterator<Item = (BucketId, &Charge)> {
         self.keys.iter().copied().zip(&self.list)
-    }
-
-    /// What the key at this index holds.
-    pub fn kind(&self, at: usize) -> Kind {
-        self.list.get(at).map_or(Kind::OpenReports, |charge| Kind::Bucket(charge.limit.algorithm))
     }
 
     /// Leaves this process one in `replicas` parts of each limit.

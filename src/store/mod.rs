@@ -47,6 +47,16 @@ pub enum Settling {
     Pending(Pending),
 }
 
+impl Settling {
+    #[inline]
+    pub async fn finish(&mut self, charges: &mut Charges) -> Result<Settlement, Unavailable> {
+        match self {
+            Self::Done(settlement) => Ok(settlement.clone()),
+            Self::Pending(pending) => pending.finish(charges).await,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Health {
     /// There is no shared store to fail.
@@ -95,14 +105,15 @@ impl Store {
         Self { table: Arc::new(Table::new(options.max_keys)), clock, backend, journal }
     }
 
-    /// Connects in the background on `runtime`. Only settings that could never work are an error.
+    /// Connects in the background from each of `workers`, of which there is at least one.
+    /// Only settings that could never work are an error.
     pub fn shared(
         options: Options,
         clock: Arc<Clock>,
         target: Target,
-        runtime: Handle,
+        workers: Vec<Handle>,
     ) -> anyhow::Result<Self> {
-        Ok(Self::over(Redis::start(target, clock.clone(), runtime)?, options, clock))
+        Ok(Self::over(Redis::start(target, clock.clone(), workers)?, options, clock))
     }
 
     fn over(redis: Redis, options: Options, clock: Arc<Clock>) -> Self {

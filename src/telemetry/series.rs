@@ -46,10 +46,12 @@ pub enum Reason {
     /// A value would have taken too long to match against the rules' patterns.
     TooCostly,
     Blocked,
+    /// All places for requests in flight are held.
+    Concurrent,
 }
 
 impl Reason {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::Limit,
         Self::QueueFull,
         Self::Deadline,
@@ -57,6 +59,7 @@ impl Reason {
         Self::Store,
         Self::TooCostly,
         Self::Blocked,
+        Self::Concurrent,
     ];
 
     pub const fn name(self) -> &'static str {
@@ -68,6 +71,7 @@ impl Reason {
             Self::Store => "store",
             Self::TooCostly => "too_costly",
             Self::Blocked => "blocked",
+            Self::Concurrent => "concurrent",
         }
     }
 }

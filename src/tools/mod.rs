@@ -3,8 +3,8 @@
 mod agenda;
 pub mod bench;
 mod offline;
-pub(crate) mod sheet;
+pub mod sheet;
 pub mod simulate;
 mod table;
-pub(crate) mod test;
+pub mod test;
 mod unmatched;

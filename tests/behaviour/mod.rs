@@ -1,10 +1,12 @@
 //! One suite of scenarios on a manual clock, run on every store.
 
 mod answers;
+mod blocks;
 mod calendar;
 mod cases;
 mod charging;
 pub mod clients;
+pub mod concurrent;
 mod equivalence;
 mod in_memory;
 mod pacing;

@@ -1,8 +1,8 @@
 //! Looking before a request, and reporting its cost after it.
 
-use super::world::{DOMAIN, Store, World};
+use super::world::{Store, World};
 use crate::support::descriptor;
-use crate::support::grpc::{costing, runtime};
+use crate::support::grpc::costing;
 
 super::on_every_store!(
     a_look_at_one_client_changes_nothing_for_another,
@@ -21,9 +21,7 @@ fn look(world: &World, entries: &str) -> bool {
 
 /// The units in use and the open reports of the descriptor's last limit.
 fn usage(world: &World, entries: &str) -> (u64, u64) {
-    let descriptor = entries.parse::<tollbar::descriptor::pairs::Pairs>().unwrap().0.into();
-    let buckets = runtime().block_on(world.limiter.inspect(DOMAIN.as_bytes(), &descriptor));
-    buckets.unwrap().last().map(|bucket| (bucket.in_use, bucket.open_reports)).unwrap()
+    world.usage(entries).last().map(|bucket| (bucket.in_use, bucket.open_reports)).unwrap()
 }
 
 fn a_look_at_one_client_changes_nothing_for_another(store: Store) {

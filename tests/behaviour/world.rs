@@ -9,7 +9,9 @@ use envoy_types::pb::google::protobuf::value::Kind;
 use http::HeaderMap;
 use prost::Message;
 use tollbar::algorithm::{Micros, SECOND};
-use tollbar::limiter::{Decision, Error, Limiter, Options, Request};
+use tollbar::descriptor::LeaseId;
+use tollbar::descriptor::pairs::Pairs;
+use tollbar::limiter::{BucketUsage, Decision, Error, LeaseCall, Limiter, Options, Request};
 use tollbar::rules::{self, OnStoreFailure, SourceFile};
 use tollbar::runtime::clock::Clock;
 use tollbar::server::messages;
@@ -76,7 +78,7 @@ impl World {
             None => store::Store::in_memory(sizes, clock),
             Some(url) => {
                 let target = Target { prefix: prefix.into(), ..Target::parse(url).unwrap() };
-                store::Store::shared(sizes, clock, target, runtime().clone()).unwrap()
+                store::Store::shared(sizes, clock, target, vec![runtime().clone()]).unwrap()
             }
         };
         Self::over(store, options, rules)
@@ -130,6 +132,48 @@ impl World {
     #[track_caller]
     pub fn ask(&self, descriptors: &str) -> Reply {
         self.send(descriptors.split(' ').map(descriptor))
+    }
+
+    /// Calls with the header that acquires, or releases, places under `id`.
+    #[track_caller]
+    pub fn send_leasing(
+        &self,
+        lease: LeaseCall,
+        descriptors: impl IntoIterator<Item = RateLimitDescriptor>,
+    ) -> Reply {
+        let message = Message::decode(&*request_of(DOMAIN, descriptors).encode_to_vec()).unwrap();
+        let request = messages::request::read(message, &HeaderMap::new());
+        self.decide(&Request { timeout: self.timeout, lease: Some(lease), ..request }).unwrap()
+    }
+
+    #[track_caller]
+    pub fn acquire(&self, id: &str, descriptors: &str) -> bool {
+        self.send_leasing(
+            LeaseCall::Acquire(LeaseId::of(id.as_bytes())),
+            descriptors.split(' ').map(descriptor),
+        )
+        .is_ok()
+    }
+
+    #[track_caller]
+    pub fn release(&self, id: &str, descriptors: &str) {
+        let release = LeaseCall::Release(LeaseId::of(id.as_bytes()));
+        assert!(self.send_leasing(release, descriptors.split(' ').map(descriptor)).is_ok());
+    }
+
+    /// One for each of the descriptor's limits.
+    pub fn usage(&self, entries: &str) -> Vec<BucketUsage> {
+        let descriptor = entries.parse::<Pairs>().unwrap().0.into();
+        runtime().block_on(self.limiter.inspect(DOMAIN.as_bytes(), &descriptor)).unwrap()
+    }
+
+    pub fn in_use(&self, entries: &str) -> Vec<u64> {
+        self.usage(entries).iter().map(|bucket| bucket.in_use).collect()
+    }
+
+    pub fn reset(&self, entries: &str) {
+        let descriptor = entries.parse::<Pairs>().unwrap().0.into();
+        runtime().block_on(self.limiter.reset(DOMAIN.as_bytes(), &descriptor)).unwrap();
     }
 
     /// Asks `times` times, and writes `+` for each OK and `-` for each OVER_LIMIT.

@@ -56,7 +56,10 @@ fn a_bucket_is_shared_where_the_name_and_the_chosen_entries_agree() {
         let shared: Vec<_> = buckets(&rules, other).iter().map(|it| own.contains(it)).collect();
         assert_eq!(shared, expected, "{other}");
     }
-    let mut keys: Vec<_> = own.iter().flat_map(|it| [*it, it.open_reports()]).collect();
+    let mut keys: Vec<_> = own
+        .iter()
+        .flat_map(|it| [*it, it.key_of(tollbar::algorithm::Kind::OpenReports, Default::default())])
+        .collect();
     keys.sort_unstable();
     keys.dedup();
     assert_eq!(keys.len(), 10);

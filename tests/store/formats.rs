@@ -1,6 +1,7 @@
 //! What earlier releases stored still opens. The fixtures are never rewritten: add one for a new version.
 
 mod damage;
+mod places_and_blocks;
 mod settings;
 
 use std::collections::BTreeSet;

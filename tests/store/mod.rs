@@ -1,6 +1,7 @@
 //! Replicas that share Valkey or Redis, and what happens when it fails.
 
 mod access;
+mod blocks;
 mod exactness;
 mod failover;
 mod formats;
@@ -9,6 +10,7 @@ mod journal;
 mod kinds;
 mod late;
 mod outage;
+mod places;
 mod recovery;
 mod sentinel;
 mod traffic;

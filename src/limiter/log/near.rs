@@ -7,7 +7,7 @@
 use dashmap::DashMap;
 use foldhash::fast::RandomState;
 
-use crate::algorithm::{Action, Charge, Micros, Outcome};
+use crate::algorithm::{Action, Algorithm, Charge, Micros, Outcome};
 use crate::descriptor::BucketId;
 
 /// They take about 4 MB.
@@ -31,7 +31,10 @@ impl Crossings {
         let room = charge.limit.room();
         let (used, threshold) =
             (room.saturating_sub(outcome.remaining), (room as f64 * ratio) as u64);
-        if !outcome.applied || charge.action == Action::Refund || used <= threshold {
+        // Places in flight are not used up.
+        let spends =
+            charge.action != Action::Refund && charge.limit.algorithm != Algorithm::Concurrent;
+        if !outcome.applied || !spends || used <= threshold {
             return false;
         }
         let (key, now) = ((bucket, room), now());
@@ -40,8 +43,10 @@ impl Crossings {
             *until = fresh_at;
             return false;
         }
-        // `used` leaves out any debt, so a charge that overdraws counts if it may have crossed.
-        let has_crossed = used.saturating_sub(charge.need) <= threshold;
+        let has_crossed = match outcome.shortfall {
+            None => used.saturating_sub(charge.need) <= threshold,
+            Some(_) => room.saturating_sub(outcome.remained) <= threshold,
+        };
         if has_crossed && self.quiet_until.len() >= MAX_QUIET_BUCKETS {
             // Starting over repeats a line at most, while a map that stayed full would stop none.
             self.quiet_until.clear();

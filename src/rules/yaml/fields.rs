@@ -45,6 +45,10 @@ pub const LIMIT: Shape = Shape {
         "timezone",
         "starts_on",
         "message",
+        "concurrent",
+        "lease",
+        "block_for",
+        "forget_after",
     ],
 };
 pub const REPLACED: Shape = Shape { what: "an item of `replaces`", upstream: &["name"], ours: &[] };
@@ -70,7 +74,7 @@ pub struct Fields<'a> {
     known: Vec<(&'a str, Pair<'a>)>,
     /// Some field has been reported, and may be the one that seems to be missing.
     pub has_errors: bool,
-    /// A limit with `rate` is no file of envoyproxy/ratelimit, so nothing in it need be overlooked.
+    /// A limit with `rate` or `concurrent` is not envoyproxy/ratelimit's, so nothing is overlooked.
     is_strict: bool,
 }
 
@@ -83,7 +87,8 @@ impl<'a> Fields<'a> {
             problems.error(node.place(), message);
             return None;
         }
-        let is_strict = shape.takes("rate") && node.field("rate").is_some();
+        let is_strict =
+            shape.takes("rate") && node.field("rate").or(node.field("concurrent")).is_some();
         let mut fields = Self { known: Vec::new(), has_errors: false, is_strict };
         for pair in node.pairs() {
             let name = pair.name.text().unwrap_or_default();

@@ -58,7 +58,7 @@ fn rule<'a>(
         value: reader.text("value"),
         regex: reader.text("regex"),
         unreadable: reader.fields.has_errors,
-        cidr: cidr(&reader.fields),
+        cidr: texts(&reader.fields, "cidr"),
         ip_prefix: reader.fields.get("ip_prefix").and_then(|node| ip_prefix(node, reader.problems)),
         share_threshold: reader.flag("share_threshold").filter(|on| on.value).map(|on| on.place),
         limits: limits(&mut reader),
@@ -110,8 +110,9 @@ fn report_surprises(spec: &RuleSpec, Reader { fields, problems }: &mut Reader) {
     }
 }
 
-fn cidr<'a>(fields: &Fields<'a>) -> Option<Placed<Vec<Placed<&'a str>>>> {
-    let node = fields.get("cidr")?;
+/// One text, or a list of them.
+fn texts<'a>(fields: &Fields<'a>, name: &str) -> Option<Placed<Vec<Placed<&'a str>>>> {
+    let node = fields.get(name)?;
     let items = node.one_or_many().map(|item| item.place().holds(item.text().unwrap_or_default()));
     Some(node.place().holds(items.collect()))
 }
@@ -160,6 +161,10 @@ fn limit<'a>(node: Node<'a>, problems: &mut Problems) -> Option<LimitSpec<'a>> {
         timezone: reader.text("timezone"),
         starts_on: reader.text("starts_on"),
         message: reader.text("message"),
+        concurrent: reader.number("concurrent"),
+        lease: reader.text("lease"),
+        block_for: texts(&reader.fields, "block_for"),
+        forget_after: reader.text("forget_after"),
         unreadable: reader.fields.has_errors,
     })
 }

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::algorithm::{Algorithm, MAX_COUNT};
 use crate::rules::policy::MAX_MESSAGE_BYTES;
-use crate::rules::{OnStoreFailure, Pacing};
+use crate::rules::{MAX_CONCURRENT, OnStoreFailure, Pacing};
 
 /// Editors get the usual spellings. The loader also takes other letter cases and YAML 1.1 forms.
 pub fn schema() -> Value {
@@ -37,6 +37,14 @@ fn number(description: &str, least: u64, most: u64) -> Value {
 
 fn choice(description: &str, names: &[&str]) -> Value {
     json!({ "description": description, "enum": names })
+}
+
+fn duration(description: &str) -> Value {
+    json!({ "description": description, "type": "string", "examples": ["30s", "10m", "1h", "1d"] })
+}
+
+fn requires(field: &str) -> Value {
+    json!({ "required": [field] })
 }
 
 fn rules(description: &str) -> Value {
@@ -94,8 +102,12 @@ fn limit() -> Value {
     json!({
         "type": "object",
         "additionalProperties": false,
-        "anyOf": [{ "required": ["rate"] }, { "required": ["unit"] }, { "required": ["unlimited"] }],
-        "dependencies": { "shadow_mode": ["rate"] },
+        "anyOf": [requires("rate"), requires("concurrent"), requires("unit"), requires("unlimited")],
+        "dependencies": {
+            "shadow_mode": { "anyOf": [requires("rate"), requires("concurrent")] },
+            "lease": ["concurrent"],
+            "forget_after": ["block_for"],
+        },
         "properties": {
             "rate": {
                 "description": "COUNT/PERIOD. A token bucket unless another algorithm is chosen.",
@@ -111,7 +123,7 @@ fn limit() -> Value {
             "queue": number("Calls that may wait in a leaky bucket. Defaults to the count.", 0, MAX_COUNT),
             "pacing": choice("Who waits for a leaky bucket's slot.", &Pacing::ALL.map(Pacing::name)),
             "overdraft": flag("Record a descriptor's own cost even when it does not fit. Unset with rate, only a report is."),
-            "shadow_mode": flag("Count and report this one limit, but never refuse or delay for it. Needs rate."),
+            "shadow_mode": flag("Count and report this one limit, but never refuse or delay for it. Needs rate or concurrent."),
             "on_store_failure": choice(
                 "What to do while the shared store cannot be reached.",
                 &OnStoreFailure::ALL.map(OnStoreFailure::name),
@@ -139,6 +151,13 @@ fn limit() -> Value {
                 "type": "string",
                 "maxLength": MAX_MESSAGE_BYTES,
             },
+            "concurrent": number("The requests that may be in flight at once.", 0, MAX_CONCURRENT),
+            "lease": duration("How long a request holds its place if it is never released. Defaults to 10m."),
+            "block_for": one_or_many(
+                "How long a refusal blocks the client: the first time, the second, and so on. The last repeats.",
+                &duration("The length of one block."),
+            ),
+            "forget_after": duration("Offences are forgotten this long after the last block ends. Defaults to 1d."),
             "name": text("What metrics, refusals and replaces call this limit."),
             "replaces": {
                 "description": "Limits to drop from a request that matches this rule.",

@@ -1,6 +1,6 @@
 //! The optional headers that describe limits, as envoyproxy/ratelimit sends them.
 
-use super::response::{current_limit, saturated};
+use super::current_limit::{current_limit, saturated};
 use crate::algorithm::SECOND;
 use crate::limiter::{Applied, Decision, Status};
 use crate::proto::rls::rate_limit_response::rate_limit::Unit;
@@ -58,7 +58,7 @@ fn per_unit(decision: &Decision) -> Vec<(&'static str, u64)> {
     let mut units: Vec<[(&str, u64); 2]> = Vec::new();
     for applied in shown(decision) {
         let limit = current_limit(applied);
-        let [limit_name, remaining_name] = names_in(limit.unit());
+        let Some([limit_name, remaining_name]) = names_in(limit.unit()) else { continue };
         let remaining = saturated(applied.remaining).into();
         let headers = [(limit_name, limit.requests_per_unit.into()), (remaining_name, remaining)];
         match units.iter_mut().find(|[(name, _), _]| *name == limit_name) {
@@ -70,14 +70,15 @@ fn per_unit(decision: &Decision) -> Vec<(&'static str, u64)> {
     units.into_flattened()
 }
 
-fn names_in(unit: Unit) -> [&'static str; 2] {
-    match unit {
-        Unit::Unknown | Unit::Second => ["RateLimit-Limit-Seconds", "RateLimit-Remaining-Seconds"],
+fn names_in(unit: Unit) -> Option<[&'static str; 2]> {
+    Some(match unit {
+        Unit::Unknown => return None,
+        Unit::Second => ["RateLimit-Limit-Seconds", "RateLimit-Remaining-Seconds"],
         Unit::Minute => ["RateLimit-Limit-Minutes", "RateLimit-Remaining-Minutes"],
         Unit::Hour => ["RateLimit-Limit-Hours", "RateLimit-Remaining-Hours"],
         Unit::Day => ["RateLimit-Limit-Days", "RateLimit-Remaining-Days"],
         Unit::Week => ["RateLimit-Limit-Weeks", "RateLimit-Remaining-Weeks"],
         Unit::Month => ["RateLimit-Limit-Months", "RateLimit-Remaining-Months"],
         Unit::Year => ["RateLimit-Limit-Years", "RateLimit-Remaining-Years"],
-    }
+    })
 }

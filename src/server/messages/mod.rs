@@ -1,5 +1,6 @@
 //! Envoy's protobuf messages, which gRPC and `/json` both carry, to and from the service's types.
 
+mod current_limit;
 pub mod limit_headers;
 pub mod request;
 pub mod response;

@@ -9,8 +9,8 @@ use prost::Message;
 use tonic::Status;
 
 use crate::algorithm::{MILLISECOND, Micros, Period, Unit};
-use crate::descriptor::Entry;
-use crate::limiter::{Descriptor, Error, MAX_DESCRIPTORS, Override, Request};
+use crate::descriptor::{Entry, LeaseId};
+use crate::limiter::{Descriptor, Error, LeaseCall, MAX_DESCRIPTORS, Override, Request};
 use crate::proto::descriptor::RateLimitDescriptor;
 use crate::proto::descriptor::rate_limit_descriptor::RateLimitOverride;
 use crate::proto::envoy::r#type::v3::RateLimitUnit;
@@ -95,11 +95,13 @@ pub fn within_limits(descriptors: usize, entries: usize) -> Result<(), Status> {
 }
 
 pub fn read(message: RateLimitRequest, headers: &HeaderMap) -> Request {
+    let (timeout, lease) = read_headers(headers);
     Request {
         domain: message.domain,
         descriptors: message.descriptors.into_iter().map(descriptor).collect(),
         cost: message.hits_addend,
-        timeout: timeout(headers),
+        timeout,
+        lease,
     }
 }
 
@@ -131,21 +133,27 @@ fn own_limit(message: RateLimitOverride) -> Option<Override> {
     Some(Override { count: message.requests_per_unit, period })
 }
 
-/// A retry policy's per-try timeout shows only in Envoy's own header.
-fn timeout(headers: &HeaderMap) -> Option<Micros> {
+/// The shortest timeout, and the lease. A retry policy's per-try timeout shows only in Envoy's own
+/// header. A release beats an acquire, and an empty id is none.
+fn read_headers(headers: &HeaderMap) -> (Option<Micros>, Option<LeaseCall>) {
+    let (mut timeout, mut lease) = (None::<Micros>, None);
     // Comparing Envoy's few names is quicker than hashing ours.
-    let timeouts = headers.iter().filter_map(|(name, value)| {
+    for (name, value) in headers.iter().filter(|(_, value)| !value.is_empty()) {
         let text = || str::from_utf8(value.as_bytes()).ok();
+        let id = || LeaseId::of(value.as_bytes());
+        let mut shorten = |to: Option<Micros>| timeout = timeout.into_iter().chain(to).min();
         match name.as_str() {
-            "grpc-timeout" => grpc_timeout(text()?),
+            "grpc-timeout" => shorten(text().and_then(grpc_timeout)),
             "x-envoy-expected-rq-timeout-ms" => {
-                let milliseconds: NonZeroU64 = text()?.parse().ok()?;
-                Some(milliseconds.get().saturating_mul(MILLISECOND))
+                let milliseconds = text().and_then(|text| text.parse::<NonZeroU64>().ok());
+                shorten(milliseconds.map(|it| it.get().saturating_mul(MILLISECOND)));
             }
-            _ => None,
+            LeaseCall::ACQUIRE_HEADER => lease = lease.or(Some(LeaseCall::Acquire(id()))),
+            LeaseCall::RELEASE_HEADER => lease = Some(LeaseCall::Release(id())),
+            _ => {}
         }
-    });
-    timeouts.min()
+    }
+    (timeout, lease)
 }
 
 fn grpc_timeout(text: &str) -> Option<Micros> {
@@ -173,7 +181,7 @@ mod tests {
                 ("grpc-timeout".parse().unwrap(), grpc.parse().unwrap()),
                 ("x-envoy-expected-rq-timeout-ms".parse().unwrap(), envoy.parse().unwrap()),
             ];
-            timeout(&headers.into_iter().collect())
+            read_headers(&headers.into_iter().collect()).0
         };
         assert_eq!(of("2S", "500"), Some(500_000));
         assert_eq!(of("20m", "500"), Some(20_000));

@@ -6,14 +6,15 @@ use prost_types::value::Kind;
 use prost_types::{ListValue, Struct};
 use serde_json::{Value, json};
 
+use super::current_limit::{current_limit, saturated};
 use super::limit_headers::LimitHeaders;
-use crate::algorithm::{Limit, MILLISECOND, Micros, SECOND, Unit};
+use crate::algorithm::{MILLISECOND, Micros, SECOND};
 use crate::descriptor::Entry;
-use crate::descriptor::text::{escaped, header_safe};
+use crate::descriptor::text::escaped;
 use crate::limiter::{Applied, Decision, Descriptor, Error, Request, Status};
 use crate::proto::envoy::config::core::v3::HeaderValue;
 use crate::proto::rls::RateLimitResponse;
-use crate::proto::rls::rate_limit_response::{Code, DescriptorStatus, RateLimit, rate_limit};
+use crate::proto::rls::rate_limit_response::{Code, DescriptorStatus};
 use crate::telemetry::series::Ruling;
 
 #[derive(Clone, Debug, Default)]
@@ -76,10 +77,6 @@ fn header((name, value): (&str, u64)) -> HeaderValue {
     HeaderValue { key: name.to_owned(), value: value.to_string() }
 }
 
-pub(super) fn saturated(number: u64) -> u32 {
-    number.try_into().unwrap_or(u32::MAX)
-}
-
 fn status(status: &Status) -> DescriptorStatus {
     let ok = DescriptorStatus { code: code(false), ..DescriptorStatus::default() };
     match status {
@@ -102,36 +99,6 @@ fn status(status: &Status) -> DescriptorStatus {
 /// Envoy drops fractions of a second, which would send clients back too early.
 fn whole_seconds(time: Micros) -> prost_types::Duration {
     prost_types::Duration { seconds: time.div_ceil(SECOND) as i64, nanos: 0 }
-}
-
-pub(super) fn current_limit(applied: &Applied) -> RateLimit {
-    let Limit { count, period, .. } = applied.limit;
-    let (mut count, (mut multiple, unit)) = (applied.limit.share_of(count), period.in_units());
-    let unit = match unit {
-        // The protocol has no smaller unit than the second, so this gives the rate.
-        Unit::Millisecond => {
-            count = (count.saturating_mul(1_000) / multiple).max(count.min(1));
-            multiple = 1;
-            rate_limit::Unit::Second
-        }
-        Unit::Second => rate_limit::Unit::Second,
-        Unit::Minute => rate_limit::Unit::Minute,
-        Unit::Hour => rate_limit::Unit::Hour,
-        Unit::Day => rate_limit::Unit::Day,
-        Unit::Week => rate_limit::Unit::Week,
-        Unit::Month => rate_limit::Unit::Month,
-        Unit::Year => rate_limit::Unit::Year,
-    };
-    RateLimit {
-        requests_per_unit: saturated(count),
-        unit: unit.into(),
-        name: if applied.is_named {
-            header_safe(&applied.series.name.rule).into()
-        } else {
-            String::new()
-        },
-        unit_multiplier: (multiple > 1).then(|| saturated(multiple)),
-    }
 }
 
 fn metadata(decision: &Decision, request: &Request, options: &AnswerOptions) -> Option<Struct> {

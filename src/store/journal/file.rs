@@ -31,7 +31,7 @@ impl JournalFile {
         let (mut reader, mut unread) =
             (blocks::Reader::new(BufReader::new(&file)), VecDeque::new());
         let mut whole_bytes = 0;
-        while let Some((_, chunk)) = reader.next()? {
+        while let Some((_, chunk)) = reader.next_block()? {
             whole_bytes += (chunk.len() + 2 * blocks::WORD) as u64;
             unread.push_back(chunk.to_vec());
         }

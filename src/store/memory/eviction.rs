@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 
 use super::slot::{Slot, Worth};
-use super::summary::{UNKNOWN_LIMIT, reports_tag};
+use super::summary::{UNKNOWN_LIMIT, extra_tag, reports_tag};
 use crate::algorithm::Micros;
 use crate::descriptor::BucketId;
 use crate::telemetry::{Counter, Exposition};
@@ -35,10 +35,11 @@ impl Evictions {
         }
     }
 
-    /// The part of [`used`](Self::used) that one limit lost, its open reports included.
+    /// The part of [`used`](Self::used) that one limit lost, with its open reports, leases and offences.
     pub fn used_under(&self, limit_tag: u16) -> u64 {
         let by_tag = self.used_by_tag.lock();
-        [limit_tag, reports_tag(limit_tag)].iter().filter_map(|tag| by_tag.get(tag)).sum()
+        let tags = [limit_tag, reports_tag(limit_tag), extra_tag(limit_tag)];
+        tags.iter().filter_map(|tag| by_tag.get(tag)).sum()
     }
 
     pub(super) fn write_metrics(&self, page: &mut Exposition) {

@@ -1,7 +1,8 @@
 //! What sweeping and eviction must know about a key without the rules.
 
 use crate::algorithm::{
-    Action, Bucket, Limit, Micros, Now, OpenReports, Settlement, Shortfall, State,
+    Action, Algorithm, Bucket, Charge, Extra, LAPSED_LIFE, Lease, Limit, Micros, Now, OpenReports,
+    Settlement, Shortfall, State, offences,
 };
 use crate::store::charges::Charges;
 
@@ -53,6 +54,33 @@ pub fn reports_tag(limit_tag: u16) -> u16 {
     (!limit_tag).max(UNKNOWN_LIMIT + 1)
 }
 
+/// So do its leases or offences, so that a flood of new clients frees nobody from a block.
+#[inline]
+pub fn extra_tag(limit_tag: u16) -> u16 {
+    (limit_tag ^ 0x5555).max(UNKNOWN_LIMIT + 1)
+}
+
+/// For a charge's lease or offences. Those that hold a client back go last.
+fn of_extra(
+    charge: &Charge,
+    states: &[Option<State>],
+    limit_tag: u16,
+    now: Micros,
+) -> Option<Summary> {
+    let state = states[charge.extra_at as usize].as_ref();
+    let (fresh_at, in_use, holds_back) = match (charge.extra, state?) {
+        (Extra::Blocks { escalation, .. }, State::Slices(record)) => {
+            (record.end + escalation.forget_after, offences(charge, states, now).count, true)
+        }
+        (Extra::Lease(_), State::Slices(lease)) => {
+            (lease.end, 1, matches!(Lease::new(state, now), Lease::Held { .. }))
+        }
+        _ => return None,
+    };
+    let (in_use, limit_tag) = (in_use as f32, extra_tag(limit_tag));
+    Some(Summary { fresh_at, in_use, exhausted: 0, has_refused: holds_back, limit_tag })
+}
+
 /// Brings `summaries` in step with the states that `settlement` left.
 #[inline]
 pub fn summarize(
@@ -76,10 +104,16 @@ pub fn summarize(
                 limit_tag: reports_tag(terms.limit_tag),
             });
         }
+        if charge.extra != Extra::None {
+            summaries[charge.extra_at as usize] =
+                of_extra(charge, states, terms.limit_tag, now.steady);
+        }
         let (Some(state), summary) = (&states[charge.first], &mut summaries[charge.first]) else {
             continue;
         };
-        let mut fresh_at = if outcome.fresh_in > 0 { now.steady + outcome.fresh_in } else { 0 };
+        let lingers = if charge.limit.algorithm == Algorithm::Concurrent { LAPSED_LIFE } else { 0 };
+        let mut fresh_at =
+            if outcome.fresh_in > 0 { now.steady + outcome.fresh_in + lingers } else { 0 };
         let mut has_refused = outcome.shortfall.is_some_and(|cause| cause != Shortfall::Store);
         let mut limit_tag = terms.limit_tag;
         if let Some(old) = summary {

@@ -28,7 +28,9 @@ pub struct Context {
     pub clock: Arc<Clock>,
     pub metrics: StoreMetrics,
     pub faults: Faults,
+    /// For all but the workers' own connections.
     pub runtime: Handle,
+    pub workers: Vec<Handle>,
     /// Asks the topology to look again.
     pub reroute: Notify,
     pub detours: mpsc::UnboundedSender<Detour>,

@@ -3,15 +3,16 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use redis::{Cmd, RedisError, ServerErrorKind, Value};
+use redis::{RedisError, ServerErrorKind, Value};
 use tokio::time::Instant;
 
+use super::batch::{Batch, Naming, SCRIPT, SCRIPT_HASH};
 use super::connect::Connection;
 use super::context::Context;
-use super::job::{Answer, Job, StoreError, Work};
-use super::keys::routing_key;
+use super::error::StoreError;
+use super::job::{Answer, Job, Work};
 use super::probe;
-use super::wire::{Batch, Reply, SCRIPT, SCRIPT_HASH};
+use super::replay::Replay;
 use crate::net::Address;
 
 /// Errors that come before anything is written. Redis 6 wraps them in one of its own.
@@ -34,21 +35,37 @@ pub struct Exchange {
     pub context: Arc<Context>,
     pub address: Address,
     pub connection: Connection,
+    /// Whether it is a Cluster node that lets one script call use any of its slots.
+    pub crosses_slots: bool,
 }
 
-#[derive(Clone, Copy)]
-enum Script {
+/// The ways to send charges, each for those that the one before did not run.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Attempt {
+    /// One call for all slots. It fails while one of them is moving to another node.
+    AcrossSlots,
     ByHash,
     InFull,
 }
 
+/// Jobs that share one command.
+struct Call {
+    /// Of its reply, in the pipeline.
+    position: usize,
+    jobs: usize,
+    batch: Option<Batch>,
+}
+
 impl Exchange {
     /// Sends `jobs` and answers them. An error means that the server cannot take charges.
-    pub async fn run(mut self, jobs: Vec<Job>) -> Result<(), RedisError> {
-        let without_script = self.send(jobs, Script::ByHash).await?;
+    pub async fn run(mut self, mut jobs: Vec<Job>) -> Result<(), RedisError> {
+        if self.crosses_slots && jobs.iter().all(|job| job.detours == 0) {
+            jobs = self.send(jobs, Attempt::AcrossSlots).await?;
+        }
+        let without_script = self.send(jobs, Attempt::ByHash).await?;
         if !without_script.is_empty() {
             // Behind a proxy, only a call with the same first key reaches the server that lacks it.
-            self.send(without_script, Script::InFull).await?;
+            self.send(without_script, Attempt::InFull).await?;
             if !self.context.is_sharding_proxy.load(Relaxed) {
                 // It may be that a proxy with one shard has gained another.
                 probe::check_sharding(&self.context, &mut self.connection).await?;
@@ -57,8 +74,8 @@ impl Exchange {
         Ok(())
     }
 
-    /// One pipeline. Returns the jobs that did not run because the server lacks the script.
-    async fn send(&mut self, mut jobs: Vec<Job>, script: Script) -> Result<Vec<Job>, RedisError> {
+    /// One pipeline. Returns the jobs that did not run, for the next attempt.
+    async fn send(&mut self, mut jobs: Vec<Job>, attempt: Attempt) -> Result<Vec<Job>, RedisError> {
         // Dropping the jobs says that they never ran, which a failure to send them could not.
         if self.connection.is_closed() {
             return Err(std::io::Error::other("it has closed the connection").into());
@@ -66,26 +83,10 @@ impl Exchange {
         let started = Instant::now();
         jobs.extract_if(.., |job| job.deadline < started)
             .for_each(|job| job.fail(StoreError::Expired));
-        let call_of = |job: &Job| match &job.work {
-            Work::Charges { keys, .. } => Some((self.context.group(keys[0]), job.asking)),
-            Work::Command(_) => None,
-        };
-        // The sort is stable, so each bucket's jobs stay in order.
-        jobs.sort_by_key(call_of);
-        let (mut pipeline, mut calls) = (redis::Pipeline::new(), Vec::new());
-        for call in
-            jobs.chunk_by(|left, right| call_of(left).is_some_and(|it| Some(it) == call_of(right)))
-        {
-            if call[0].asking {
-                pipeline.cmd("ASKING");
-            }
-            calls.push((pipeline.len(), call.len()));
-            pipeline.add_command(self.command(call, script));
+        if jobs.is_empty() {
+            return Ok(jobs);
         }
-        if calls.is_empty() {
-            return Ok(Vec::new());
-        }
-
+        let (pipeline, calls) = self.pipeline(&mut jobs, attempt);
         let mut replies =
             match self.connection.send_packed_commands(&pipeline, 0, pipeline.len()).await {
                 Ok(replies) => replies,
@@ -96,53 +97,85 @@ impl Exchange {
             };
         self.context.metrics.duration.record(started.elapsed().as_secs_f64());
 
-        let (mut jobs, mut without_script, mut failure) = (jobs.into_iter(), Vec::new(), None);
-        for (position, length) in calls {
-            let call = jobs.by_ref().take(length);
-            match replies.get_mut(position).map(std::mem::take).unwrap_or_default() {
-                Value::ServerError(error) if error.code() == "NOSCRIPT" => {
-                    without_script.extend(call)
-                }
-                Value::ServerError(error) => {
-                    failure = self.turn_back(call, error).err().or(failure)
-                }
-                value => answer(call, &value),
+        let may_run_next_time = |code: &str| {
+            let is_elsewhere = ["NOTLOCAL", "MOVED", "ASK", "TRYAGAIN"].contains(&code);
+            code == "NOSCRIPT" || is_elsewhere && attempt == Attempt::AcrossSlots
+        };
+        let (mut jobs, mut not_run, mut failure) = (jobs.into_iter(), Vec::new(), None);
+        for call in calls {
+            let own = jobs.by_ref().take(call.jobs);
+            match replies.get_mut(call.position).map(std::mem::take).unwrap_or_default() {
+                Value::ServerError(error) if may_run_next_time(error.code()) => not_run.extend(own),
+                Value::ServerError(error) => failure = self.turn_back(own, error).err().or(failure),
+                value => self.answer(own, call.batch.as_ref(), &value),
             }
         }
-        failure.map_or(Ok(without_script), Err)
+        failure.map_or(Ok(not_run), Err)
     }
 
-    fn command(&self, call: &[Job], script: Script) -> Cmd {
+    /// Sorts `jobs` into the order of their calls.
+    fn pipeline(&self, jobs: &mut [Job], attempt: Attempt) -> (redis::Pipeline, Vec<Call>) {
         let context = &self.context;
-        let routing_key = match &call[0].work {
-            Work::Command(command) => return command.clone(),
-            Work::Charges { keys, .. } => {
-                context.is_sharding_proxy.load(Relaxed).then(|| routing_key(keys[0]))
+        let naming = match attempt {
+            Attempt::AcrossSlots => Naming::AcrossSlots,
+            _ if context.is_sharding_proxy.load(Relaxed) => Naming::Routed,
+            _ => Naming::Declared,
+        };
+        let group = |job: &Job| match (job.entry()?, naming) {
+            (entry, Naming::Routed) => Some((context.group(entry.charges.keys[0]), job.asking)),
+            (_, Naming::Declared) => Some((job.slot.into(), job.asking)),
+            (_, Naming::AcrossSlots) => Some((0, false)),
+        };
+        // The sort is stable, so each bucket's jobs stay in order.
+        jobs.sort_by_key(group);
+        // A replay does not know the ages of corrections, so other charges cannot follow from it.
+        let call_of = |job: &Job| Some((group(job)?, job.entry()?.ages.is_empty()));
+        let script = match attempt {
+            Attempt::InFull => ["EVAL", SCRIPT],
+            _ => ["EVALSHA", SCRIPT_HASH.as_str()],
+        };
+        let (mut pipeline, mut calls) = (redis::Pipeline::new(), Vec::new());
+        for own in
+            jobs.chunk_by(|left, right| call_of(left).is_some_and(|it| Some(it) == call_of(right)))
+        {
+            if own[0].asking {
+                pipeline.cmd("ASKING");
             }
-        };
-        context.metrics.batch_size.record(call.len() as f64);
-        let requests = || {
-            call.iter().filter_map(|job| match &job.work {
-                Work::Charges { keys, encoded } => Some((keys, encoded)),
-                Work::Command(_) => None,
-            })
-        };
-        let keys = routing_key.iter().len() + requests().map(|(keys, _)| keys.len()).sum::<usize>();
-        let mut command = Cmd::with_capacity(keys + 5, 64 * keys + 256);
-        match script {
-            Script::ByHash => command.arg("EVALSHA").arg(SCRIPT_HASH.as_str()),
-            Script::InFull => command.arg("EVAL").arg(SCRIPT),
-        };
-        command.arg(keys);
-        routing_key.inspect(|&key| context.keys.add(&mut command, key));
-        let manual_time = context.clock.is_manual().then(|| context.clock.now().steady);
-        let mut batch = Batch::new(manual_time, routing_key.is_some().into());
-        for (keys, encoded) in requests() {
-            keys.iter().for_each(|&key| context.keys.add(&mut command, key));
-            batch.push(encoded);
+            let (command, batch) = match &own[0].work {
+                Work::Command(command) => (command.clone(), None),
+                Work::Charges(_) => {
+                    context.metrics.batch_size.record(own.len() as f64);
+                    let batch =
+                        Batch::new(own.iter().filter_map(Job::entry), naming, &context.clock);
+                    (batch.command(script, &context.keys), Some(batch))
+                }
+            };
+            calls.push(Call { position: pipeline.len(), jobs: own.len(), batch });
+            pipeline.add_command(command);
         }
-        command.arg(batch.arguments());
-        command
+        (pipeline, calls)
+    }
+
+    fn answer(
+        &self,
+        jobs: impl ExactSizeIterator<Item = Job>,
+        batch: Option<&Batch>,
+        value: &Value,
+    ) {
+        let mut replay = match (value, batch) {
+            (Value::BulkString(reply), Some(batch)) => Replay::new(reply, batch, jobs.len()),
+            _ => None,
+        };
+        for job in jobs {
+            let answer = match &job.work {
+                Work::Command(_) => Some(Answer::Command(value.clone())),
+                Work::Charges(entry) => {
+                    replay.as_mut().and_then(|it| it.next_entry(entry)).map(Answer::Charges)
+                }
+            };
+            let _ = job.reply.send(answer.ok_or_else(StoreError::malformed));
+        }
+        self.context.metrics.disagreements.add(replay.map_or(0, |replay| replay.disagreements));
     }
 
     /// Redirects or fails a call that got an error. Only failed charges count against the server.
@@ -165,7 +198,7 @@ impl Exchange {
         let may_have_run = !words.any(|word| RAN_NOTHING.contains(&word));
         let mut had_charges = false;
         for job in call {
-            had_charges |= matches!(job.work, Work::Charges { .. });
+            had_charges |= job.entry().is_some();
             job.fail(StoreError::Reply { text: text.clone(), may_have_run });
         }
         if had_charges { Err(error) } else { Ok(()) }
@@ -176,21 +209,5 @@ impl Exchange {
         // A node that does not know its own name sends only a port.
         let host = if target.starts_with(':') { self.address.host() } else { "" };
         Address::tcp(&format!("{host}{target}"), None).ok()
-    }
-}
-
-fn answer(call: impl ExactSizeIterator<Item = Job>, value: &Value) {
-    let mut reply = match value {
-        Value::BulkString(bytes) => Reply::new(bytes, call.len()),
-        _ => None,
-    };
-    for job in call {
-        let answer = match &job.work {
-            Work::Command(_) => Some(Answer::Command(value.clone())),
-            Work::Charges { keys, .. } => {
-                reply.as_mut().and_then(|reply| reply.next_request(keys.len())).map(Answer::Charges)
-            }
-        };
-        let _ = job.reply.send(answer.ok_or_else(StoreError::malformed));
     }
 }

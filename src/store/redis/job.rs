@@ -1,61 +1,24 @@
 //! One piece of work on its way to a server, and how it can end.
 
 use redis::{Cmd, Value};
-use smallvec::SmallVec;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use super::wire::{EncodedCharges, Found};
-use crate::descriptor::BucketId;
+use super::batch::Entry;
+use super::error::StoreError;
+use super::replay::Found;
 use crate::net::Address;
-use crate::store::metrics::Miss;
 
 pub enum Work {
     /// For `settle.lua`, which takes many in one call.
-    Charges {
-        keys: SmallVec<[BucketId; 2]>,
-        encoded: EncodedCharges,
-    },
+    Charges(Box<Entry>),
     Command(Cmd),
 }
 
+#[expect(clippy::large_enum_variant, reason = "boxing would allocate for every call")]
 pub enum Answer {
     Charges(Found),
     Command(Value),
-}
-
-#[derive(Clone, Debug, thiserror::Error)]
-pub enum StoreError {
-    #[error("the store is down")]
-    Down,
-    #[error("too many calls wait for the store")]
-    Overloaded,
-    #[error("the deadline passed before the call could be sent")]
-    Expired,
-    #[error("the connection to the store ended before its reply")]
-    Lost,
-    #[error("the store answered: {text}")]
-    Reply { text: String, may_have_run: bool },
-}
-
-impl StoreError {
-    pub fn malformed() -> Self {
-        Self::Reply { text: "a malformed reply".into(), may_have_run: true }
-    }
-
-    /// If so, the work must never be sent again, or it could count twice.
-    pub fn may_have_run(&self) -> bool {
-        matches!(self, Self::Lost | Self::Reply { may_have_run: true, .. })
-    }
-
-    pub fn miss(&self) -> Miss {
-        match self {
-            Self::Down | Self::Lost => Miss::Connection,
-            Self::Overloaded => Miss::Overload,
-            Self::Expired => Miss::Timeout,
-            Self::Reply { .. } => Miss::Reply,
-        }
-    }
 }
 
 /// Whoever holds a job decides whether it is sent, and reports that through `reply`. So its caller
@@ -73,6 +36,10 @@ pub struct Job {
 }
 
 impl Job {
+    pub fn entry(&self) -> Option<&Entry> {
+        if let Work::Charges(entry) = &self.work { Some(entry) } else { None }
+    }
+
     pub fn fail(self, error: StoreError) {
         let _ = self.reply.send(Err(error));
     }
@@ -87,3 +54,11 @@ pub async fn answer_of(reply: &mut JobReply) -> Result<Answer, StoreError> {
 
 /// A job that a server did not run, and where it said to send it: `None` for the same place, later.
 pub type Detour = (Job, Option<Address>);
+
+/// The same for charges.
+pub async fn found_by(reply: &mut JobReply) -> Result<Found, StoreError> {
+    match answer_of(reply).await? {
+        Answer::Charges(found) => Ok(found),
+        Answer::Command(_) => Err(StoreError::Lost),
+    }
+}

@@ -16,11 +16,11 @@ use tokio::runtime::Handle;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep_until};
 
+use super::batch::SCRIPT;
 use super::connect::{Connection, Stream};
 use super::context::Dial;
-use super::wire::{Batch, Mode, SCRIPT, encode};
 use super::{Redis, Target};
-use crate::algorithm::{Action, Algorithm, Charge, Limit, MILLISECOND, Micros, Period};
+use crate::algorithm::{Algorithm, MILLISECOND, Micros};
 use crate::runtime::clock::Clock;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -62,7 +62,7 @@ impl Mock {
             })
         });
         let target = Target::parse("redis://mock").unwrap();
-        Redis::over(dial, target, self.clock.clone(), Handle::current())
+        Redis::over(dial, target, self.clock.clone(), vec![Handle::current()])
     }
 
     /// The units in use, over all buckets.
@@ -135,30 +135,33 @@ impl Mock {
         })
     }
 
-    fn settle(&self, keys: &[Vec<u8>], packed: &[u8], requests: &[u8]) -> Vec<u8> {
-        let mut packed = &packed[Batch::new(None, 0).arguments().0.len()..];
-        let lists: Vec<_> = std::iter::from_fn(|| self.read_list(&mut packed)).collect();
-        let lists = requests.iter().map(|&number| &lists[usize::from(number) - 1]);
-        let own_keys: usize = lists.clone().map(|(_, charges)| charges.len()).sum();
-        let mut keys = &keys[keys.len() - own_keys..];
+    fn settle(&self, keys: &[Vec<u8>], mut packed: &[u8], numbers: &[u8]) -> Vec<u8> {
+        packed.advance(16);
+        let keys = &keys[usize::from(packed.get_u8()) - 1..];
+        let lists: Vec<_> = std::iter::from_fn(|| read_list(&mut packed)).collect();
+        let mut numbers = numbers.chunks(5).skip(1).map(|number| (&number[1..]).get_u32() as usize);
+        let first_key = numbers.clone().nth(1).unwrap();
 
         let (now, mut used) = (self.clock.now().steady as f64, self.used.lock());
-        let (mut verdicts, mut found) = (now.to_le_bytes().to_vec(), Vec::new());
-        for (mode, charges) in lists {
-            let charges = || charges.iter().zip(keys);
+        let (mut verdicts, mut found) = (now.to_le_bytes().to_vec(), vec![Vec::new(); keys.len()]);
+        while let Some((mode, charges)) = numbers.next().map(|number| &lists[number - 1]) {
+            let charges: Vec<_> =
+                charges.iter().map(|it| (it, numbers.next().unwrap() - first_key)).collect();
             let mut admitted = *mode == SETTLE;
-            for (charge, key) in charges() {
-                let before = *used.entry(key.clone()).or_default();
+            for &(charge, key) in &charges {
+                let before = *used.entry(keys[key].clone()).or_default();
                 admitted &= charge.action == REFUND || before <= charge.most;
                 let state = match charge.kind {
                     kind if kind == Algorithm::TokenBucket as u8 => vec![now, now, before, 0.0],
                     _ => vec![now, now + 1e12, before],
                 };
-                found.put_u8(state.len() as u8);
-                state.into_iter().for_each(|number| found.put_f64_le(number));
+                if found[key].is_empty() {
+                    found[key].put_u8(state.len() as u8);
+                    state.into_iter().for_each(|number| found[key].put_f64_le(number));
+                }
             }
-            for (charge, key) in charges().filter(|_| *mode != PEEK) {
-                let units = used.entry(key.clone()).or_default();
+            for &(charge, key) in charges.iter().filter(|_| *mode != PEEK) {
+                let units = used.entry(keys[key].clone()).or_default();
                 match charge.action {
                     REFUND => *units = (*units - charge.cost).max(0.0),
                     TAKE if !admitted => {}
@@ -166,25 +169,20 @@ impl Mock {
                 }
             }
             verdicts.push(admitted.into());
-            keys = &keys[charges().len()..];
         }
-        [verdicts, found].concat()
+        [verdicts, found.concat()].concat()
     }
+}
 
-    /// The mode and the charges.
-    fn read_list(&self, packed: &mut &[u8]) -> Option<(u8, Vec<SentCharge>)> {
-        let any = Charge::new(Limit::new(Algorithm::TokenBucket, 1, Period::MAX), Action::Take, 1);
-        let length =
-            |count| encode(std::iter::repeat_n((&any, 0), count), 1, Mode::Peek, &self.clock).len();
-        let mut heading = packed.split_off(..length(0))?;
-        let (mode, count) = (heading.get_u8(), heading.get_u32_le());
-        let charges = (0..count).map(|_| {
-            let mut fields = packed.split_off(..length(1) - length(0)).unwrap();
-            let (kind, action) = (fields.get_u8(), fields.get_u8());
-            SentCharge { kind, action, cost: fields.get_f64_le(), most: fields.get_f64_le() }
-        });
-        Some((mode, charges.collect()))
-    }
+/// The mode and the charges, at the offsets of the script's LIST and CHARGE.
+fn read_list(packed: &mut &[u8]) -> Option<(u8, Vec<SentCharge>)> {
+    let heading = packed.split_off(..18)?;
+    let charges = (0..(&heading[2..]).get_u32_le()).map(|_| {
+        let fields = packed.split_off(..72).unwrap();
+        let [most, cost] = [41, 49].map(|at| (&fields[at..]).get_f64_le());
+        SentCharge { kind: fields[0], action: fields[57], cost, most }
+    });
+    Some((heading[0], charges.collect()))
 }
 
 const SETTLE: u8 = 0;
@@ -192,7 +190,7 @@ const PEEK: u8 = 1;
 const TAKE: u8 = 0;
 const REFUND: u8 = 2;
 
-/// The first fields of a charge, as `settle.lua` names them.
+/// Some fields of a charge, as `settle.lua` names them.
 struct SentCharge {
     kind: u8,
     action: u8,

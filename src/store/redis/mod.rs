@@ -3,55 +3,56 @@
 //! The `redis` crate's own Cluster and reconnecting clients send a command again after a dropped
 //! connection, which would charge twice. So this module routes over its plain connections.
 
+mod batch;
 mod chore;
 mod connect;
 mod context;
 mod discovery;
+mod error;
 mod evictions;
 mod exchange;
 mod faults;
 mod job;
 mod journal;
 mod keys;
+mod lane;
 mod link;
 #[cfg(test)]
 pub mod mock;
 mod notes;
 mod probe;
+mod replay;
 mod reply;
 mod sentinel;
 mod spanning;
 mod target;
 mod topology;
-mod wire;
 
 use std::sync::Arc;
 
-use smallvec::smallvec;
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, mpsc, oneshot};
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
 use super::Problem;
-use super::charges::{Charges, States};
+use super::charges::{Charges, States, Terms};
 use super::metrics::StoreMetrics;
 use crate::algorithm::{Charge, Micros, Now, Settlement};
 use crate::descriptor::BucketId;
 use crate::runtime::clock::Clock;
+use batch::{Entry, Mode};
 pub use connect::STORE_TIMEOUT;
 use connect::{Connection, Kind};
 use context::{Context, Dial};
+pub use error::StoreError;
 pub use faults::Faults;
-pub use job::StoreError;
-use job::{Job, JobReply, Work};
+use job::{Job, JobReply, Work, found_by};
 use keys::Keys;
-use reply::found_by;
 pub use reply::{Effect, Reply, Settled};
 use spanning::Parts;
 pub use target::{Login, ReadPassword, Servers, Target};
 use topology::Topology;
-use wire::Mode;
 
 #[derive(Clone)]
 pub struct Redis {
@@ -69,7 +70,7 @@ pub enum Call {
 }
 
 impl Redis {
-    pub fn start(target: Target, clock: Arc<Clock>, runtime: Handle) -> anyhow::Result<Self> {
+    pub fn start(target: Target, clock: Arc<Clock>, workers: Vec<Handle>) -> anyhow::Result<Self> {
         connect::read_files(&target, Kind::Data)?;
         anyhow::ensure!(
             !(matches!(target.servers, Servers::Cluster(_)) && target.prefix.contains(['{', '}'])),
@@ -79,10 +80,10 @@ impl Redis {
         let dial: Dial = Box::new(move |address, kind| {
             Box::pin(Connection::open(shared.clone(), address, kind))
         });
-        Ok(Self::over(dial, target, clock, runtime))
+        Ok(Self::over(dial, target, clock, workers))
     }
 
-    fn over(dial: Dial, target: Target, clock: Arc<Clock>, runtime: Handle) -> Self {
+    fn over(dial: Dial, target: Target, clock: Arc<Clock>, workers: Vec<Handle>) -> Self {
         let (detours, detoured) = mpsc::unbounded_channel();
         let context = Arc::new(Context {
             keys: Keys::new(&target.prefix),
@@ -92,7 +93,8 @@ impl Redis {
             clock,
             metrics: StoreMetrics::default(),
             faults: Faults::default(),
-            runtime,
+            runtime: workers[0].clone(),
+            workers,
             reroute: Notify::new(),
             detours,
         });
@@ -132,7 +134,7 @@ impl Redis {
     ) -> Call {
         let group = |key| self.context.group(key);
         if charges.keys.windows(2).all(|pair| group(pair[0]) == group(pair[1])) {
-            return Call::Whole(self.send(charges, Mode::Settle, deadline));
+            return Call::Whole(self.send(Entry::new(charges, Mode::Settle), deadline));
         }
         let (redis, whole, expected) = (self.clone(), charges.clone(), predict());
         Call::InParts(tokio::spawn(async move {
@@ -142,12 +144,10 @@ impl Redis {
 
     /// Waits for as long as the store takes. It may be cancelled and called again.
     #[inline]
-    pub async fn reply(&self, call: &mut Call, charges: &Charges) -> Reply {
+    pub async fn reply(&self, call: &mut Call) -> Reply {
         let settled = match call {
             Call::Ended => Err(StoreError::Lost),
-            Call::Whole(reply) => {
-                found_by(reply).await.map(|found| Settled::checked(&self.context, charges, &found))
-            }
+            Call::Whole(reply) => found_by(reply).await.map(|found| found.settled),
             Call::InParts(task) => match task.await {
                 Ok(reply) => return reply,
                 Err(_) => Err(StoreError::Lost),
@@ -172,12 +172,28 @@ impl Redis {
         corrections: &[(Charge, usize)],
         until: Micros,
     ) -> impl Future<Output = Result<(), StoreError>> + use<> {
-        let (count, mode) = (corrections.len(), Mode::Refused { until });
-        let aged = corrections.iter().map(|(charge, age)| (charge, *age));
-        let encoded = wire::encode(aged, count, mode, &self.context.clock);
-        let work = Work::Charges { keys: smallvec![bucket; count], encoded };
-        let mut reply =
-            self.submit(work, self.context.slot(bucket), Instant::now() + STORE_TIMEOUT);
+        let mut entry = Entry::new(&Charges::default(), Mode::Refused { until });
+        for &(charge, age) in corrections {
+            entry.charges.push(bucket, charge, Terms::default());
+            entry.ages.push(age);
+        }
+        entry.charges.link();
+        self.send_correction(entry)
+    }
+
+    /// The same for a forced acquire, a release or an undoing.
+    pub fn correct_place(
+        &self,
+        charges: &Charges,
+    ) -> impl Future<Output = Result<(), StoreError>> + use<> {
+        self.send_correction(Entry::new(charges, Mode::REFUSED))
+    }
+
+    fn send_correction(
+        &self,
+        entry: Entry,
+    ) -> impl Future<Output = Result<(), StoreError>> + use<> {
+        let mut reply = self.send(entry, Instant::now() + STORE_TIMEOUT);
         async move { found_by(&mut reply).await.map(drop) }
     }
 
@@ -193,11 +209,9 @@ impl Redis {
 
     /// For charges whose keys are all of one [group](Context::group).
     #[inline]
-    fn send(&self, charges: &Charges, mode: Mode, deadline: Instant) -> JobReply {
-        let newest = charges.list.iter().map(|charge| (charge, 0));
-        let encoded = wire::encode(newest, charges.keys.len(), mode, &self.context.clock);
-        let work = Work::Charges { keys: charges.keys.as_slice().into(), encoded };
-        self.submit(work, self.context.slot(charges.keys[0]), deadline)
+    fn send(&self, entry: Entry, deadline: Instant) -> JobReply {
+        let slot = self.context.slot(entry.charges.keys[0]);
+        self.submit(Work::Charges(Box::new(entry)), slot, deadline)
     }
 
     #[inline]

@@ -1,4 +1,4 @@
-//! Checks that a server can do our work, and finds out whether it is a sharding proxy.
+//! Checks that a server can do our work, and finds out which keys one script call can use.
 
 use std::ops::RangeInclusive;
 use std::sync::atomic::Ordering::Relaxed;
@@ -6,11 +6,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use redis::aio::MultiplexedConnection;
 use redis::{Cmd, RedisError, ServerErrorKind};
 
+use super::batch::{Batch, Entry, Mode, Naming, SCRIPT};
 use super::context::Context;
 use super::keys::scratch_key;
 use super::target::Servers;
-use super::wire::{Batch, SCRIPT};
+use crate::algorithm::{Action, Algorithm, Charge, Limit, Period};
 use crate::descriptor::BucketId;
+use crate::store::charges::Charges;
 
 /// Even with only two shards, this many keys all land on one of them once in two billion times.
 const SCATTERED_KEYS: usize = 32;
@@ -24,8 +26,12 @@ const WRITE_AND_DELETE: &str = "
     if not redis.REDIS_VERSION_NUM then redis.call('PTTL', KEYS[1]) end
     redis.call('DEL', KEYS[1])";
 const DELETE_AND_COUNT: &str = "return redis.call('DEL', unpack(KEYS))";
+const DELETE_AND_COUNT_UNDECLARED: &str = "
+    local found = 0
+    for _, key in ipairs(ARGV) do found = found + redis.call('DEL', key) end
+    return found";
 
-/// Loads the script by running it on no requests, and fails on a server that cannot write. Every
+/// Loads the script by running it on one look, and fails on a server that cannot write. Every
 /// script has a key, as proxies and some hosted services demand. `slots` are ones that it owns.
 pub async fn check_writes(
     context: &Context,
@@ -33,8 +39,10 @@ pub async fn check_writes(
     slots: RangeInclusive<u16>,
 ) -> Result<(), RedisError> {
     let key = [scratch_key(slots)];
-    let mut load = script(context, SCRIPT, &key);
-    load.arg(Batch::new(None, 1).arguments());
+    let look = Charge::new(Limit::new(Algorithm::TokenBucket, 1, Period::MAX), Action::Take, 0);
+    let look = [Entry::new(&Charges::of(key[0], look), Mode::Peek)];
+    let load = Batch::new(look.iter(), Naming::Declared, &context.clock)
+        .command(["EVAL", SCRIPT], &context.keys);
     for command in [script(context, WRITE_AND_DELETE, &key), load] {
         match command.exec_async(connection).await {
             // The slot is moving to another node, which says nothing against this one.
@@ -53,12 +61,7 @@ pub async fn check_sharding(
     if !matches!(context.target.servers, Servers::Single(_)) {
         return Ok(());
     }
-    let keys = [(); SCATTERED_KEYS].map(|()| scratch_key(0..=u16::MAX));
-    let mut writes = redis::pipe();
-    for key in keys {
-        writes.add_command(script(context, WRITE, &[key]));
-    }
-    writes.exec_async(connection).await?;
+    let keys = scatter(context, connection, 0..=u16::MAX).await?;
     let found = match script(context, DELETE_AND_COUNT, &keys).query_async(connection).await {
         Err(error) if error.kind() == ServerErrorKind::CrossSlot.into() => 0,
         found => found?,
@@ -71,6 +74,35 @@ pub async fn check_sharding(
         );
     }
     Ok(())
+}
+
+/// Whether this Cluster node lets a script use keys in any of its `slots`. Valkey and Redis do, and
+/// a service that hides several shards behind one node refuses, or does not find them all.
+pub async fn crosses_slots(
+    context: &Context,
+    connection: &mut MultiplexedConnection,
+    slots: RangeInclusive<u16>,
+) -> bool {
+    let found = async {
+        let keys = scatter(context, connection, slots).await?;
+        let mut count = script(context, DELETE_AND_COUNT_UNDECLARED, &keys[..1]);
+        keys.iter().for_each(|&key| context.keys.add(&mut count, key));
+        count.query_async::<usize>(connection).await
+    };
+    found.await.is_ok_and(|found| found == SCATTERED_KEYS)
+}
+
+/// Writes keys in random slots, each in a call of its own.
+async fn scatter(
+    context: &Context,
+    connection: &mut MultiplexedConnection,
+    slots: RangeInclusive<u16>,
+) -> Result<[BucketId; SCATTERED_KEYS], RedisError> {
+    let (keys, mut writes) = ([(); _].map(|()| scratch_key(slots.clone())), redis::pipe());
+    for key in keys {
+        writes.add_command(script(context, WRITE, &[key]));
+    }
+    writes.exec_async(connection).await.map(|()| keys)
 }
 
 fn script(context: &Context, text: &str, keys: &[BucketId]) -> Cmd {

@@ -1,8 +1,6 @@
 //! What the store did with a request's charges.
 
-use super::context::Context;
-use super::job::{Answer, JobReply, StoreError, answer_of};
-use super::wire::Found;
+use super::error::StoreError;
 use crate::algorithm::{Action, Algorithm, Micros, Now, Settlement, State, settle};
 use crate::store::charges::{Charges, States};
 
@@ -58,14 +56,6 @@ impl Settled {
         Self { settlement: settle(&charges.list, &mut states, now), states, now }
     }
 
-    /// Repeats in Rust what the script did, and counts a verdict that differs.
-    #[inline]
-    pub fn checked(context: &Context, charges: &Charges, found: &Found) -> Self {
-        let settled = Self::new(charges, found.states(charges), Now::at(found.now));
-        context.metrics.disagreements.add((settled.settlement.admitted != found.admitted).into());
-        settled
-    }
-
     pub fn effects(&self, charges: &Charges) -> Vec<Effect> {
         let effects =
             charges.list.iter().zip(&self.settlement.outcomes).map(|(charge, outcome)| {
@@ -79,13 +69,5 @@ impl Settled {
                 }
             });
         effects.collect()
-    }
-}
-
-/// It may be cancelled and called again.
-pub async fn found_by(reply: &mut JobReply) -> Result<Found, StoreError> {
-    match answer_of(reply).await? {
-        Answer::Charges(found) => Ok(found),
-        Answer::Command(_) => Err(StoreError::Lost),
     }
 }

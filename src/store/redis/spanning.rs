@@ -12,15 +12,13 @@ use futures_util::future::join_all;
 use tokio::time::Instant;
 
 use super::Redis;
-use super::job::StoreError;
-use super::reply::{Effect, Reply, Settled, found_by};
-use super::wire::{Found, Mode};
-use crate::algorithm::{
-    Action, Algorithm, Assumed, Charge, Micros, Now, Reporting, Role, Settlement,
-};
+use super::batch::{Entry, Mode};
+use super::error::StoreError;
+use super::job::found_by;
+use super::replay::Found;
+use super::reply::{Effect, Reply, Settled};
+use crate::algorithm::{Action, Algorithm, Charge, Extra, Now, Reporting, Role, Settlement};
 use crate::store::charges::{Charges, States};
-
-const REFUSED: Mode = Mode::Refused { until: Micros::MAX };
 
 /// The charges of one slot or shard.
 #[derive(Default)]
@@ -46,7 +44,9 @@ impl Part {
         match self.call {
             None => true,
             Some((Mode::Peek, _)) => self.has(|charge| {
-                charge.action != Action::Take || charge.reporting == Reporting::Closes
+                charge.action != Action::Take
+                    || charge.reporting == Reporting::Closes
+                    || charge.extra != Extra::None
             }),
             Some(_) => false,
         }
@@ -74,6 +74,7 @@ impl<'a> Parts<'a> {
             for charge in &mut charges.list {
                 charge.first = index_of(charge.first);
                 charge.reports_at = index_of(charge.reports_at as usize) as u32;
+                charge.extra_at = index_of(charge.extra_at as usize) as u32;
                 // Whether all quotas are spent is a question for the whole request.
                 if charge.role != Role::Required {
                     charge.role = Role::Optional;
@@ -107,16 +108,24 @@ impl<'a> Parts<'a> {
         });
         let first_leaky = self.parts.partition_point(|part| !part.books_a_slot());
         let stages = (first_leaky..self.parts.len()).map(|at| at..at + 1);
+        let mut refusal = None;
         for stage in std::iter::once(0..first_leaky).chain(stages) {
             match self.settle() {
                 Ok(so_far) if so_far.settlement.admitted => {
                     self.run(Mode::Settle, |at, _| stage.contains(&at)).await;
                 }
-                Ok(_) => self.run(REFUSED, |_, part| part.is_owed_a_call()).await,
+                Ok(so_far) => {
+                    self.run(Mode::REFUSED, |_, part| part.is_owed_a_call()).await;
+                    refusal = Some(so_far);
+                    break;
+                }
                 Err(_) => break,
             }
         }
-        Reply { settled: self.settle(), effects_of_parts: Some(self.effects()) }
+        // Room that came free after a refusal was not taken, so the refusal stands.
+        let settled =
+            self.settle().map(|last| refusal.filter(|_| last.settlement.admitted).unwrap_or(last));
+        Reply { settled, effects_of_parts: Some(self.effects()) }
     }
 
     /// Runs the chosen parts, all at once.
@@ -125,7 +134,8 @@ impl<'a> Parts<'a> {
         for (at, part) in self.parts.iter_mut().enumerate() {
             let has_run = part.call.as_ref().is_some_and(|(mode, _)| *mode != Mode::Peek);
             if !has_run && is_chosen(at, part) {
-                let mut reply = self.redis.send(&part.charges, mode, self.deadline);
+                let entry = Entry { keeps_before: true, ..Entry::new(&part.charges, mode) };
+                let mut reply = self.redis.send(entry, self.deadline);
                 calls.push(async move { part.call = Some((mode, found_by(&mut reply).await)) });
             }
         }
@@ -138,9 +148,10 @@ impl<'a> Parts<'a> {
         for part in &self.parts {
             let Some((_, found)) = &part.call else { continue };
             let found = found.as_ref().map_err(StoreError::clone)?;
-            let now = *now.get_or_insert(found.now);
-            for (&position, state) in part.positions.iter().zip(found.states(&part.charges)) {
-                states[position] = state.map(|state| state.moved(found.now, now));
+            let then = found.settled.now.steady;
+            let now = *now.get_or_insert(then);
+            for (&position, state) in part.positions.iter().zip(&found.before) {
+                states[position] = state.map(|state| state.moved(then, now));
             }
         }
         Ok((states, now.map_or_else(|| self.redis.context.clock.now(), Now::at)))
@@ -156,21 +167,10 @@ impl<'a> Parts<'a> {
             let own = match call {
                 None | Some((Mode::Peek, _)) => continue,
                 Some((_, Err(error))) => vec![Effect::of_failure(error); charges.list.len()],
-                Some((Mode::Settle, Ok(found))) => {
-                    Settled::checked(&self.redis.context, charges, found).effects(charges)
-                }
-                Some((_, Ok(found))) => effects_if_refused(charges, found),
+                Some((_, Ok(found))) => found.settled.effects(charges),
             };
             positions.iter().zip(own).for_each(|(&position, effect)| effects[position] = effect);
         }
         effects
     }
-}
-
-fn effects_if_refused(charges: &Charges, found: &Found) -> Vec<Effect> {
-    // One more charge, which has no room, stands for the part that refused.
-    let mut refused = charges.clone();
-    let elsewhere = Charge::new(charges.list[0].limit, Action::Take, 0);
-    refused.list.push(Charge { assumed: Some(Assumed::NoRoom), ..elsewhere });
-    Settled::new(&refused, found.states(charges), Now::at(found.now)).effects(charges)
 }

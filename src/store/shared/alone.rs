@@ -1,7 +1,7 @@
 //! Decides without the store, by each limit's `on_store_failure`.
 
 use crate::algorithm::{
-    ASK_AGAIN_IN, Action, Assumed, Limit, Micros, Now, Role, Settlement, Shortfall,
+    ASK_AGAIN_IN, Action, Assumed, Extra, Limit, Micros, Now, Role, Settlement, Shortfall,
 };
 use crate::rules::OnStoreFailure;
 use crate::store::charges::{Charges, States};
@@ -9,6 +9,7 @@ use crate::store::memory::Table;
 
 /// What a caller was told, which the store must come to agree with.
 pub struct Told {
+    pub admitted: bool,
     /// For each charge, whether its cost was applied. `None` leaves it as the store has it.
     pub applied: Vec<Option<bool>>,
     /// This replica's view of the buckets before the call.
@@ -29,6 +30,10 @@ pub fn settle(
     let mut fails = false;
     for (charge, terms) in charges.list.iter_mut().zip(&charges.terms) {
         let can_refuse = charge.role != Role::Optional && charge.action != Action::Refund;
+        // One replica's share says too little about a client to block it.
+        if let Extra::Blocks { may_start, .. } = &mut charge.extra {
+            *may_start = false;
+        }
         match terms.on_store_failure {
             OnStoreFailure::Local => {
                 charge.limit.replicas = replicas;
@@ -40,12 +45,15 @@ pub fn settle(
         }
     }
     let applied = vec![Some(false); charges.list.len()];
-    let mut told = Told { applied, before: view.read(&charges.keys), at: now, replicas };
+    let mut told =
+        Told { admitted: false, applied, before: view.read(&charges.keys), at: now, replicas };
     if fails {
         return (None, told);
     }
 
     let mut settlement = view.settle(charges, now);
+    settlement.forget_events();
+    told.admitted = settlement.admitted;
     for (at, (charge, outcome)) in charges.list.iter().zip(&mut settlement.outcomes).enumerate() {
         let is_unchecked = settlement.admitted && charge.assumed == Some(Assumed::Room);
         told.applied[at] = (!is_unchecked).then_some(outcome.applied);

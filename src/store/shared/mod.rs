@@ -3,12 +3,13 @@
 //! The local table is this replica's view: what the store last reported of each bucket, plus what
 //! callers were told since. A call that the store does not answer in time is decided on that view.
 //! The reply is still awaited, and where the store did something else than the caller was told,
-//! the [`Backlog`] corrects it.
+//! the [`Backlog`] corrects it, or [`OwedPlaces`] for requests in flight.
 
 mod alone;
 mod backlog;
 mod difference;
 mod notice;
+mod places;
 mod refusals;
 mod replicas;
 #[cfg(test)]
@@ -19,6 +20,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use tokio::task::JoinHandle;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::charges::{Charges, States};
@@ -26,13 +28,17 @@ use super::memory::Table;
 use super::metrics::{Miss, StoreMetrics};
 use super::redis::{Call, Effect, Faults, Redis, Reply, STORE_TIMEOUT, Settled, StoreError};
 use super::{Health, Problem, Unavailable};
-use crate::algorithm::{Action, Charge, Limit, MILLISECOND, Micros, Now, Settlement, settle};
+use crate::algorithm::{
+    Action, Charge, Extra, Leasing, Limit, MILLISECOND, Micros, Now, Settlement, settle,
+};
+use crate::descriptor::BucketId;
 use crate::runtime::clock::{Clock, micros};
 use crate::telemetry::Exposition;
 use alone::Told;
 use backlog::{Backlog, hold_until};
 use difference::Side;
 use notice::Notice;
+use places::OwedPlaces;
 use refusals::Refusals;
 use replicas::Replicas;
 
@@ -46,6 +52,7 @@ pub struct Shared {
     clock: Arc<Clock>,
     refusals: Refusals,
     backlog: Arc<Backlog>,
+    places: Arc<OwedPlaces>,
     replicas: Replicas,
     notice: Mutex<Notice>,
 }
@@ -62,7 +69,7 @@ impl Pending {
     /// Returns by the deadline. It fails only if a charge's terms say so.
     pub async fn finish(&mut self, charges: &mut Charges) -> Result<Settlement, Unavailable> {
         let shared = &self.shared;
-        match timeout_at(self.deadline, shared.redis.reply(&mut self.call, charges)).await {
+        match timeout_at(self.deadline, shared.redis.reply(&mut self.call)).await {
             Ok(Reply { settled: Ok(settled), effects_of_parts: None }) => {
                 shared.learn(charges, &settled);
                 Ok(settled.settlement)
@@ -84,9 +91,9 @@ impl Pending {
                 shared.learn(&sent, settled);
                 let applied = settlement.outcomes.iter().map(|it| Some(it.applied)).collect();
                 let (before, at) = (shared.view.read(&sent.keys), shared.clock.now());
-                let told = Told { applied, before, at, replicas: 1 };
+                let told = Told { admitted: settlement.admitted, applied, before, at, replicas: 1 };
                 shared.reconcile(&sent, &told, reply);
-                if let Some(corrected) = shared.backlog.send(&sent.keys) {
+                for corrected in shared.correct(&sent.keys).into_iter().flatten() {
                     let _ = timeout_at(self.deadline, corrected).await;
                 }
                 return Ok(settlement.clone());
@@ -117,7 +124,7 @@ impl Pending {
             .collect();
         let mut call = std::mem::take(&mut self.call);
         tokio::spawn(async move {
-            let reply = hold_until(in_flight, shared.redis.reply(&mut call, &sent)).await;
+            let reply = hold_until(in_flight, shared.redis.reply(&mut call)).await;
             shared.reconcile_missed(&sent, &told, &reply);
         });
         settlement.ok_or(Unavailable)
@@ -128,6 +135,7 @@ impl Shared {
     pub fn new(redis: Redis, view: Arc<Table>, clock: Arc<Clock>, replicas: Option<u32>) -> Self {
         Self {
             backlog: Backlog::new(redis.clone(), clock.clone()),
+            places: OwedPlaces::new(redis.clone()),
             redis,
             view,
             clock,
@@ -156,9 +164,15 @@ impl Shared {
         });
         let sent = Instant::now();
         // Corrections go first on the same connection, so the store decides with them.
-        self.backlog.send(&charges.keys);
+        self.correct(&charges.keys);
         let call = self.redis.charge(charges, sent + wait, || self.predict(charges));
         Pending { shared: self.clone(), call, sent, deadline: sent + wait }
+    }
+
+    /// Queues what the store is owed for these buckets. The tasks end with its replies.
+    #[inline]
+    fn correct(&self, buckets: &[BucketId]) -> [Option<JoinHandle<()>>; 2] {
+        [self.backlog.send(buckets), self.places.send(buckets)]
     }
 
     fn predict(&self, charges: &Charges) -> Settlement {
@@ -178,7 +192,9 @@ impl Shared {
             if let Some(unconfirmed) =
                 self.backlog.unconfirmed(bucket, now).filter(|_| charge.first == at)
             {
-                self.view.settle(&Charges::of(bucket, unconfirmed), now);
+                let mut own = Charges::of(bucket, unconfirmed);
+                own.terms[0] = charges.terms[at];
+                self.view.settle(&own, now);
             }
         }
     }
@@ -188,6 +204,18 @@ impl Shared {
         for (((bucket, charge), applied), effect) in
             charges.iter().zip(&told.applied).zip(reply.effects(charges))
         {
+            if let Extra::Lease(leasing) = charge.extra {
+                let owed = match (leasing, effect) {
+                    (Leasing::Releases, Effect::None | Effect::Unknown) => Leasing::Releases,
+                    (_, Effect::None | Effect::Unknown) if *applied == Some(true) => {
+                        Leasing::AcquiresUnlessReleased
+                    }
+                    (_, Effect::Charged { .. }) if !told.admitted => Leasing::Undoes,
+                    _ => continue,
+                };
+                self.places.book(bucket, charges.lease, charge.limit, owed);
+                continue;
+            }
             let (side, at) = match (applied, effect) {
                 (Some(true), Effect::None) => (Side::Told, told.at),
                 (Some(false), Effect::Charged { .. }) => (Side::Stored, self.clock.now()),
@@ -207,7 +235,7 @@ impl Shared {
     fn reconcile_missed(&self, charges: &Charges, told: &Told, reply: &Reply) {
         self.reconcile(charges, told, reply);
         reply.settled.iter().for_each(|settled| self.learn(charges, settled));
-        self.backlog.send(&charges.keys);
+        self.correct(&charges.keys);
     }
 
     pub async fn read(&self, charges: &Charges) -> Result<(States, Now), Unavailable> {
@@ -219,6 +247,7 @@ impl Shared {
         for &bucket in &charges.keys {
             self.refusals.forget(bucket);
             self.backlog.forget(bucket);
+            self.places.forget(bucket);
         }
         Ok(())
     }
@@ -229,7 +258,7 @@ impl Shared {
 
     pub async fn upkeep(&self) {
         self.refusals.expire(self.clock.now().steady);
-        tokio::join!(self.replicas.beat(&self.redis), self.backlog.upkeep());
+        tokio::join!(self.replicas.beat(&self.redis), self.backlog.upkeep(), self.places.upkeep());
         let replicas = (!self.replicas.is_unknown()).then(|| self.replicas.count());
         self.notice.lock().update(self.metrics(), self.faults(), replicas);
     }
@@ -237,15 +266,23 @@ impl Shared {
     /// Tries once more to correct the store, and waits for replies that are still due.
     pub async fn close(&self) {
         let settle_up = async {
-            tokio::join!(self.replicas.leave(&self.redis), self.backlog.upkeep());
-            while self.backlog.len() > 0 && self.redis.is_up() {
+            tokio::join!(
+                self.replicas.leave(&self.redis),
+                self.backlog.upkeep(),
+                self.places.upkeep()
+            );
+            while self.owed() > 0 && self.redis.is_up() {
                 tokio::time::sleep(Duration::from_millis(10)).await;
             }
         };
         let _ = timeout(STORE_TIMEOUT, settle_up).await;
-        if let buckets @ 1.. = self.backlog.len() {
+        if let buckets @ 1.. = self.owed() {
             tracing::warn!(buckets, "the store never learnt of usage from its outage");
         }
+    }
+
+    fn owed(&self) -> usize {
+        self.backlog.len() + self.places.len()
     }
 
     pub fn health(&self) -> Health {

@@ -6,7 +6,8 @@ use dashmap::DashMap;
 use foldhash::quality::RandomState;
 
 use crate::algorithm::{
-    Action, Charge, Limit, MILLISECOND, Micros, Outcome, Reporting, Role, Settlement,
+    Action, Charge, Extra, Limit, MILLISECOND, Micros, Outcome, Reporting, Role, Settlement,
+    Shortfall,
 };
 use crate::descriptor::BucketId;
 use crate::store::charges::Charges;
@@ -19,6 +20,8 @@ const SHARDS: usize = 256;
 struct Refusal {
     limit: Limit,
     need: u64,
+    /// A block refuses any cost under any limit, and looks too.
+    is_block: bool,
     until: Micros,
 }
 
@@ -45,40 +48,49 @@ impl Refusals {
         now: impl Fn() -> Micros,
         predict: impl FnOnce() -> Settlement,
     ) -> Option<Settlement> {
-        let must_reach_the_store =
-            |charge: &Charge| charge.action != Action::Take || charge.cost == 0;
-        if !self.has_any.load(Relaxed) || charges.list.iter().any(must_reach_the_store) {
+        if !self.has_any.load(Relaxed) || charges.list.iter().any(is_applied_anyway) {
             return None;
         }
+        let has_free_charge = charges.list.iter().any(|charge| charge.cost == 0);
         let refused = charges.iter().position(|(bucket, charge)| {
             charge.role == Role::Required
                 && self.by_bucket.get(&bucket).is_some_and(|refusal| {
-                    refusal.limit == charge.limit
-                        && refusal.need <= charge.need
-                        && now() < refusal.until
+                    let is_as_large = refusal.limit == charge.limit && refusal.need <= charge.need;
+                    (refusal.is_block || is_as_large && !has_free_charge) && now() < refusal.until
                 })
         })?;
-        let settlement = predict();
+        let mut settlement = predict();
         let outcome = settlement.outcomes[refused];
         // No replica can have admitted a look at a descriptor that has had no room since.
-        let may_be_a_report = |((bucket, charge), own): ((BucketId, &Charge), &Outcome)| {
-            let is_closed = outcome.remaining == 0 && bucket.0[0] == charges.keys[refused].0[0];
-            charge.reporting == Reporting::Closes && (own.is_report || !is_closed)
+        let is_shut = outcome.remaining == 0 || outcome.shortfall == Some(Shortfall::Blocked);
+        let must_be_recorded = |((bucket, charge), own): ((BucketId, &Charge), &Outcome)| {
+            let is_closed = is_shut && bucket.0[0] == charges.keys[refused].0[0];
+            own.starts_block
+                || charge.reporting == Reporting::Closes && (own.is_report || !is_closed)
         };
-        let has_report = charges.iter().zip(&settlement.outcomes).any(may_be_a_report);
-        (outcome.shortfall.is_some() && !has_report).then_some(settlement)
+        // Envoy may follow each refusal with a refund of nothing.
+        let only_refunds = || charges.list.iter().all(|charge| charge.action == Action::Refund);
+        let is_known = (outcome.shortfall.is_some() || only_refunds())
+            && !charges.iter().zip(&settlement.outcomes).any(must_be_recorded);
+        settlement.forget_events();
+        is_known.then_some(settlement)
     }
 
     #[inline]
     pub fn learn(&self, charges: &Charges, settlement: &Settlement, now: Micros) {
         for ((bucket, charge), outcome) in charges.iter().zip(&settlement.outcomes) {
-            if charge.action == Action::Refund {
-                self.forget(bucket);
-            } else if outcome.shortfall.is_some() && charge.role == Role::Required {
-                let until = now + outcome.wait.unwrap_or(Micros::MAX).min(REMEMBER_FOR);
-                self.by_bucket
-                    .insert(bucket, Refusal { limit: charge.limit, need: charge.need, until });
-                self.has_any.store(true, Relaxed);
+            match outcome.shortfall {
+                _ if charge.action == Action::Refund && charge.cost > 0 => self.forget(bucket),
+                // A release on any replica may free a place at any moment.
+                None | Some(Shortfall::Concurrent) => {}
+                Some(_) if charge.role != Role::Required => {}
+                Some(cause) => {
+                    let until = now + outcome.wait.unwrap_or(Micros::MAX).min(REMEMBER_FOR);
+                    let (limit, need, is_block) =
+                        (charge.limit, charge.need, cause == Shortfall::Blocked);
+                    self.by_bucket.insert(bucket, Refusal { limit, need, is_block, until });
+                    self.has_any.store(true, Relaxed);
+                }
             }
         }
     }
@@ -92,4 +104,10 @@ impl Refusals {
         self.by_bucket.retain(|_, refusal| time < refusal.until);
         self.has_any.store(!self.by_bucket.is_empty(), Relaxed);
     }
+}
+
+/// Whether a charge changes the store even in a refused request.
+#[inline]
+fn is_applied_anyway(charge: &Charge) -> bool {
+    charge.action != Action::Take && (charge.cost > 0 || matches!(charge.extra, Extra::Lease(_)))
 }

@@ -13,7 +13,7 @@ use crate::descriptor::BucketId;
 use crate::rules::OnStoreFailure::{self, Deny, Local};
 use crate::runtime::clock::{Clock, micros};
 use crate::store::redis::mock::{Condition, Mock};
-use crate::store::{Charges, Health, Options, Settling, Store, Terms};
+use crate::store::{Charges, Health, Options, Store, Terms};
 
 const START: Micros = 1_800_000_000 * SECOND;
 const LIMIT: usize = 200;
@@ -68,10 +68,8 @@ impl Fleet {
             charges.push(BucketId([bucket, 1]), Charge::new(limit, Action::Take, cost), terms);
         }
         charges.link();
-        let settlement = match self.replicas[replica].settle(&mut charges, Some(self.timeout)) {
-            Settling::Done(settlement) => settlement,
-            Settling::Pending(mut pending) => pending.finish(&mut charges).await.unwrap(),
-        };
+        let mut settling = self.replicas[replica].settle(&mut charges, Some(self.timeout));
+        let settlement = settling.finish(&mut charges).await.unwrap();
         assert!(micros(sent.elapsed()) < self.timeout);
         settlement
     }

@@ -8,7 +8,6 @@ use std::sync::Arc;
 
 use prost::Message;
 use tollbar::algorithm::{Micros, Now, SECOND};
-use tollbar::app::Suite;
 use tollbar::descriptor::pairs::Pairs;
 use tollbar::limiter::{Error, Limiter, Options, Request};
 use tollbar::proto::rls::RateLimitRequest;
@@ -19,6 +18,7 @@ use tollbar::server::messages;
 use tollbar::server::messages::response::{self, AnswerOptions};
 use tollbar::store::memory::state_file;
 use tollbar::store::{self, Store};
+use tollbar::tools::test::Suite;
 
 pub type Check = fn(&[u8]);
 

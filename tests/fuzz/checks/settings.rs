@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use serde_json::{Value, json};
-use tollbar::app::read_sheet;
 use tollbar::limiter::Limiter;
 use tollbar::server::http::admin;
+use tollbar::tools::sheet;
 use tower::ServiceExt;
 
 use super::{RULES, START, ask_every_rule, block, limiter, load};
@@ -36,7 +36,7 @@ async fn apply(limiter: &Arc<Limiter>) {
 
 /// Each row is sent alone, so that a bad one does not hide the others.
 pub fn import(input: &[u8]) {
-    let Ok(sheet) = read_sheet(&String::from_utf8_lossy(input)) else { return };
+    let Ok(sheet) = sheet::read(&String::from_utf8_lossy(input)) else { return };
     let limiter = Arc::new(limiter(load(RULES).unwrap()));
     wait_for(async {
         for row in sheet.rows {

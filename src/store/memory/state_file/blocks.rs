@@ -57,7 +57,7 @@ impl<Input: Read> Reader<Input> {
     }
 
     /// The next whole block's content. Nothing marks a block's start, so every offset is tried.
-    pub fn next(&mut self) -> io::Result<Option<(Version, &[u8])>> {
+    pub fn next_block(&mut self) -> io::Result<Option<(Version, &[u8])>> {
         loop {
             // Waiting until half is behind us keeps the cost of moving the rest linear.
             if self.at > STRIDE.max(self.buffer.len() / 2) {

@@ -193,7 +193,7 @@ pub fn read(table: &Table, now: Now, mut input: impl Read) -> Result<(), LoadErr
         Ok(())
     };
     let (mut blocks, mut loaded, mut has_end) = (blocks::Reader::new(input), header, false);
-    while let Some((version, block)) = blocks.next()? {
+    while let Some((version, block)) = blocks.next_block()? {
         has_end = block.is_empty();
         loaded = loaded.and(load_block(version, block));
     }

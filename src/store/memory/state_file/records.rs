@@ -21,7 +21,7 @@ impl From<TryGetError> for LoadError {
 /// What follows a record's summary. One byte says which.
 enum Shape {
     Level,
-    /// Counts in this many slices of time: a window, or open reports.
+    /// Counts in this many slices of time: a window, places, open reports, a lease or offences.
     Slices {
         length: usize,
     },
