@@ -11,12 +11,13 @@ use http::{HeaderValue, Method, Request, Response, StatusCode};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::client::conn::http1::{self, SendRequest};
 use hyper_util::rt::TokioIo;
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::runtime::Runtime;
 use tokio::time::timeout;
 
+use super::output;
 use crate::descriptor::text::escaped;
 use crate::net::Endpoint;
 use crate::net::dial;
@@ -52,6 +53,13 @@ pub struct Session {
     /// With when it was last used.
     connection: Option<(SendRequest<Full<Bytes>>, Instant)>,
     runtime: Runtime,
+    has_warned: bool,
+}
+
+/// Any reply may say why it is not the whole truth.
+#[derive(Deserialize)]
+struct Warned {
+    warning: String,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -73,6 +81,7 @@ impl AdminClient {
             endpoint: self.endpoint()?,
             authorization: self.authorization()?,
             connection: None,
+            has_warned: false,
             runtime: tokio::runtime::Builder::new_current_thread().enable_all().build()?,
         })
     }
@@ -145,6 +154,11 @@ impl Session {
 
         let status = reply.status();
         if let (true, Ok(answer)) = (status.is_success(), serde_json::from_slice(reply.body())) {
+            if let Ok(Warned { warning }) = serde_json::from_slice(reply.body())
+                && !std::mem::replace(&mut self.has_warned, true)
+            {
+                output::complain(format_args!("warning: {}", escaped(warning.as_bytes())));
+            }
             return Ok(answer);
         }
         let failure: Value = serde_json::from_slice(reply.body()).unwrap_or_default();

@@ -99,6 +99,18 @@ pub fn is_invisible(character: char) -> bool {
         || (!character.is_ascii() && format!("a{character}").escape_debug().count() > 2)
 }
 
+/// Whether a reader sees `character` for what it is, so that no client can pass for another. An
+/// accent or a vowel sign needs a letter to stand on.
+pub fn is_legible(character: char, follows_a_letter: bool) -> bool {
+    // Unicode counts these among the accents, though they draw nothing.
+    let is_blank_mark = matches!(
+        character,
+        '\u{34f}' | '\u{17b4}'..='\u{17b5}' | '\u{180b}'..='\u{180f}' | '\u{fe00}'..='\u{fe0f}' | '\u{e0100}'..='\u{e01ef}'
+    );
+    let stands_alone = character.is_ascii() || character.escape_debug().len() == 1;
+    !is_invisible(character) && !is_blank_mark && (stands_alone || follows_a_letter)
+}
+
 /// `key=value,key=value` with [`masked`] values.
 pub fn masked_entries(entries: &[Entry]) -> String {
     joined(entries, |entry| masked(&entry.key, &entry.value))
@@ -159,6 +171,16 @@ mod tests {
             assert_eq!(masked(key.as_bytes(), b"ann"), "ann", "{key}");
         }
         assert_eq!(masked(b"route/token-api", b"route/token-api"), "route/token-api");
+    }
+
+    #[test]
+    fn a_mark_is_legible_on_a_letter_unless_it_draws_nothing() {
+        for mark in ['\u{301}', '\u{e39}', '\u{94d}'] {
+            assert!(is_legible(mark, true) && !is_legible(mark, false));
+        }
+        for hidden in ['\n', '\u{a0}', '\u{200c}', '\u{202e}', '\u{34f}', '\u{fe0f}', '\u{e0041}'] {
+            assert!(!is_legible(hidden, true), "{hidden:?}");
+        }
     }
 
     #[test]

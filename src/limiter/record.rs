@@ -1,4 +1,4 @@
-//! All counting of requests: metrics, the most refused clients, and warnings about callers.
+//! All counting of requests: metrics, recent refusals and misses, and warnings about callers.
 
 use std::sync::Arc;
 
@@ -6,8 +6,8 @@ use super::active::{Active, SeriesId};
 use super::options::Options;
 use super::pacing::{HOLD_MARGIN, latest_slot};
 use super::plan::{Match, Plan, severity};
-use super::recent::Recent;
-use super::request::{Decision, Error, Request, Status};
+use super::recent::{Recent, Refusal};
+use super::request::{Decision, Descriptor, Error, Request, Status};
 use crate::algorithm::{Limit, Micros, SECOND, Settlement};
 use crate::rules::Pacing;
 use crate::rules::durations::in_words;
@@ -43,7 +43,10 @@ impl Recorder<'_> {
         decision: &Decision,
     ) {
         self.metrics.requests(decision.result()).add(1);
-        let Some(domain) = plan.domain else { return self.metrics.unknown_domain.add(1) };
+        let Some(domain) = plan.domain else {
+            request.descriptors.iter().for_each(|it| self.unmatched(active, request, it));
+            return self.metrics.unknown_domain.add(1);
+        };
         self.delays(plan, settlement, decision);
         let descriptors = plan.matches.iter().zip(&request.descriptors);
         for ((matched, descriptor), status) in descriptors.zip(&decision.statuses) {
@@ -52,12 +55,15 @@ impl Recorder<'_> {
             match (status, rule) {
                 (Status::Limited(applied), _) => {
                     self.limits(active, plan, settlement, matched, detailed());
-                    if applied.is_over && decision.is_refused() && !applied.is_report {
-                        self.recent.refused.record(
-                            matched.id,
-                            &applied.series,
-                            &descriptor.entries,
-                            self.clock,
+                    if applied.ruling != Ruling::Ok && !applied.is_report {
+                        let verdict = decision.verdict;
+                        self.refusal(
+                            active,
+                            request,
+                            (plan, settlement),
+                            verdict,
+                            matched,
+                            descriptor,
                         );
                     }
                     if let (Some(Reason::Deadline), Some(timeout)) =
@@ -70,10 +76,66 @@ impl Recorder<'_> {
                     let detailed = detailed();
                     let series = detailed.as_ref().unwrap_or(active.series(SeriesId::of(rule, 0)));
                     series.count(Ruling::Ok, matched.hits);
+                    series.refused_elsewhere.add(decision.is_refused().into());
                 }
-                _ => active.count_unmatched(domain),
+                _ => {
+                    active.count_unmatched(domain);
+                    // A rule without limits is an exemption, unless its limits are a level down.
+                    if rule.is_none_or(|rule| active.rules.continuation(rule).is_some()) {
+                        self.unmatched(active, request, descriptor);
+                    }
+                }
             }
         }
+    }
+
+    #[inline(never)]
+    fn unmatched(&self, active: &Active, request: &Request, descriptor: &Descriptor) {
+        self.recent.unmatched.record(
+            (&request.domain, &descriptor.entries),
+            (&active.rules, self.metrics.reloads.ok.get()),
+            self.clock.now().steady,
+        );
+    }
+
+    /// Remembers a descriptor that refused its request, or would have but for a shadow mode.
+    #[inline(never)]
+    fn refusal(
+        &self,
+        active: &Active,
+        request: &Request,
+        (plan, settlement): (&Plan, &Settlement),
+        verdict: Ruling,
+        matched: &Match,
+        descriptor: &Descriptor,
+    ) {
+        let outcomes = &settlement.outcomes;
+        let blamed = matched.charges.clone().filter_map(|at| {
+            let info = &plan.infos[at];
+            let is_enforced = match (info.if_over, verdict) {
+                (Ruling::OverLimit, Ruling::OverLimit) => true,
+                (Ruling::OverLimit, Ruling::Shadow) | (Ruling::Shadow, _) => false,
+                // It is lifted, or another quota had room.
+                _ => return None,
+            };
+            Some((at, is_enforced, info.reason(&outcomes[at])?))
+        });
+        let worst =
+            blamed.max_by_key(|&(at, is_enforced, _)| (is_enforced, severity(outcomes, at)));
+        let Some((at, is_enforced, reason)) = worst else { return };
+        let refusal = Refusal {
+            series: active.series(plan.infos[at].series).clone(),
+            limit: plan.charges.list[at].limit,
+            reason,
+            cost: matched.hits,
+            sent_limit: descriptor.limit,
+            timeout: request.timeout,
+            loads: self.metrics.reloads.ok.get(),
+        };
+        let list = if is_enforced { &self.recent.refused } else { &self.recent.shadowed };
+        let rule = matched.rule.map(|index| &active.rules.rules()[index]);
+        let now = self.clock.now().steady;
+        list.record((matched.id, &descriptor.entries), (&active.rules, rule), refusal, now);
     }
 
     /// Counts one descriptor under each of its limits.
@@ -106,6 +168,10 @@ impl Recorder<'_> {
                 false => info.ruling(outcome, self.options.shadow),
             };
             series.count(ruling, matched.hits);
+            if !settlement.admitted && !self.options.shadow {
+                let has_passed = !matches!(ruling, Ruling::OverLimit | Ruling::Report);
+                series.refused_elsewhere.add(has_passed.into());
+            }
             match (info.reason(outcome), ruling) {
                 (Some(reason), Ruling::OverLimit | Ruling::Shadow) => {
                     series.refusals(reason).add(1)

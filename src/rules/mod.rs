@@ -22,6 +22,7 @@ mod rule;
 mod secrets;
 mod selector;
 mod set;
+mod shown;
 mod siblings;
 pub mod spec;
 mod surprises;

@@ -1,7 +1,7 @@
 //! Why a descriptor matches the rule that it does, or none.
 
 use super::problems::{best, similarity};
-use super::{Domain, Found, MatchBudget, MatchKind, Rule, RuleSet};
+use super::{Domain, Found, MatchBudget, MatchKind, Policy, Rule, RuleSet};
 use crate::descriptor::Entry;
 
 #[derive(Debug)]
@@ -41,7 +41,25 @@ pub enum Ending<'a> {
     },
 }
 
+impl<'a> Ending<'a> {
+    /// Where no rule applies, the one that was most likely meant.
+    pub fn nearest_rule(&self) -> Option<&'a Rule> {
+        match *self {
+            Self::TooShort { nearest } | Self::TooLong { nearest } => Some(nearest),
+            Self::NoRule { nearest } => nearest,
+            Self::Matched(_) | Self::UnknownDomain { .. } => None,
+        }
+    }
+}
+
 impl RuleSet {
+    /// The first rule nested in `rule`, if a descriptor that ends at `rule` is too short.
+    #[inline]
+    pub fn continuation(&self, rule: &Rule) -> Option<&Rule> {
+        let next = self.rules.get(rule.index + 1)?;
+        (matches!(rule.policy, Policy::Exempt) && next.parent == Some(rule.index)).then_some(next)
+    }
+
     /// Compares names across a whole level, so it is for people and not for every call.
     pub fn trace(&self, domain: &[u8], entries: &[Entry]) -> Trace<'_> {
         let Some(domain) = self.domain(domain) else {
@@ -60,16 +78,16 @@ impl RuleSet {
         }
         let last = steps.last().map(|step| step.rule);
         let parent = last.map(|rule| rule.index);
-        let mut nested =
+        let nested =
             self.rules.iter().filter(|rule| rule.parent == parent && rule.domain == domain.name);
         let ending = match (entries.get(steps.len()), last) {
             (Some(entry), _) => match (best(nested, |rule| closeness(rule, entry)), last) {
                 (None, Some(last)) => Ending::TooLong { nearest: last },
                 (nearest, _) => Ending::NoRule { nearest },
             },
-            (None, Some(rule)) => match (&rule.policy, nested.next()) {
-                (super::Policy::Exempt, Some(nearest)) => Ending::TooShort { nearest },
-                _ => Ending::Matched(rule),
+            (None, Some(rule)) => match self.continuation(rule) {
+                Some(nearest) => Ending::TooShort { nearest },
+                None => Ending::Matched(rule),
             },
             (None, None) => Ending::NoRule { nearest: None },
         };

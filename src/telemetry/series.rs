@@ -99,13 +99,15 @@ pub struct Series {
     refusals: [Counter; Reason::ALL.len()],
     /// Admitted hits that took a bucket above the near-limit ratio.
     pub near_limit: Counter,
+    /// Decisions that refused nothing themselves, in requests that another limit refused.
+    pub refused_elsewhere: Counter,
     /// Keeps the warning about a caller's short timeout to one line for each rule.
     pub timeout_warning: Once,
 }
 
 impl Series {
     pub fn new(name: SeriesName) -> Self {
-        let (by_ruling, refusals, near_limit) = Default::default();
+        let (by_ruling, refusals, near_limit, refused_elsewhere) = Default::default();
         let mut hash = crc32fast::Hasher::new();
         [&name.domain, &name.path, &name.rule].iter().for_each(|part| hash.update(part.as_bytes()));
         Self {
@@ -114,6 +116,7 @@ impl Series {
             by_ruling,
             refusals,
             near_limit,
+            refused_elsewhere,
             timeout_warning: Once::new(),
         }
     }

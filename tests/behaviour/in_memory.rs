@@ -90,11 +90,68 @@ fn the_most_refused_outlast_a_flood_of_others() {
     }
     let clients = world.most_refused();
     assert_eq!(
-        (&clients[0].entries[..], clients[0].refusals),
+        (&clients[0].item.descriptor.entries[..], clients[0].times),
         (&[Entry::new("user", "0")][..], 1_000)
     );
     assert!(clients.len() <= 1_024);
     assert!(world.at(601.0).most_refused().is_empty());
+}
+
+#[test]
+fn a_flood_of_long_refused_values_keeps_bounded_memory() {
+    let world = MEMORY.world("[{key: user, rate_limit: {rate: 0/s}}]");
+    for value in 0..1_500 {
+        let entries = vec![Entry::new("user", format!("{value}{}", "x".repeat(50_000)))];
+        let descriptors = vec![entries.into()];
+        let request = Request { domain: DOMAIN.into(), descriptors, ..Request::default() };
+        world.limiter.decide_offline(&request).unwrap();
+    }
+    let clients = world.most_refused();
+    assert!((200..=256).contains(&clients.len()), "{}", clients.len());
+    assert!(clients.iter().all(|client| !client.item.descriptor.is_cut));
+}
+
+#[test]
+fn a_frequent_unmatched_shape_outlasts_a_flood_of_others() {
+    let world = MEMORY.world("[{key: user, rate_limit: {rate: 5/s}}, {key: health}]");
+    let shapes =
+        |world: &World| world.limiter.recent().unmatched.all(world.limiter.clock().now().steady);
+    ["user", "health"].into_iter().for_each(|key| ask_quickly(&world, DOMAIN, key, 0));
+    assert!(shapes(&world).is_empty());
+    for value in 0..20_000 {
+        ask_quickly(&world, DOMAIN, "USER", value);
+        ask_quickly(&world, DOMAIN, &format!("key-{value}"), 0);
+        ask_quickly(&world, &format!("domain-{value}"), "user", 0);
+    }
+    let all = shapes(&world);
+    assert_eq!((&*all[0].item.descriptor.entries[0].key, all[0].times), (&b"USER"[..], 20_000));
+    assert!(all.len() <= 1_024);
+    assert!(shapes(world.at(601.0)).is_empty());
+}
+
+#[test]
+fn only_a_limit_that_refused_or_would_have_lists_its_client() {
+    let rules = "[{key: trial, shadow_mode: true, rate_limit: {rate: 0/s}},
+        {key: both, rate_limit: [{rate: 9/s}, {name: next, rate: 0/min, shadow_mode: true}]},
+        {key: spent, quota_mode: true, rate_limit: {rate: 0/s}},
+        {key: spare, quota_mode: true, rate_limit: {rate: 9/s}}, {key: closed, rate_limit: {rate: 0/s}}]";
+    for (all_shadow, expected) in
+        [(false, ["closed", "next trial"]), (true, ["", "closed next trial"])]
+    {
+        let world = MEMORY.world_with(rules, |options| options.shadow = all_shadow);
+        for request in ["trial=a", "both=a", "spent=a spare=a", "closed=a"] {
+            world.ask(request);
+        }
+        let recent = world.limiter.recent();
+        let listed = [&recent.refused, &recent.shadowed].map(|list| {
+            let clients = list.top(usize::MAX, START);
+            let mut rules: Vec<_> =
+                clients.iter().map(|it| &*it.item.refusal.series.name.rule).collect();
+            rules.sort_unstable();
+            rules.join(" ")
+        });
+        assert_eq!(listed, expected);
+    }
 }
 
 #[test]

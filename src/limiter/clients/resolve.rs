@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::setting::{Effect, FOREVER, Labels, LimitKey, Setting, SettingId};
-use super::{ClientError, Clients};
+use super::{ClientError, Clients, MAX_LIFTS, MAX_SETTINGS};
 use crate::algorithm::{Action, Algorithm, Bucket, Calendar, Charge, MAX_COUNT, Micros, State};
 use crate::descriptor::text::escaped;
 use crate::descriptor::{DescriptorId, Entry};
@@ -136,7 +136,7 @@ impl Clients {
             return Err(ClientError::NotDurable);
         }
 
-        let masked = rules.mask(domain.name.as_bytes(), entries).to_string();
+        let masked = rules.mask_once(domain.name.as_bytes(), entries).to_string();
         let period = configured.map(|it| it.limit.period.to_string()).unwrap_or_default();
         let name = configured.and_then(|it| it.name.as_deref()).unwrap_or_default();
         let [domain, descriptor, limit, period, grant, reason] =
@@ -147,6 +147,20 @@ impl Clients {
             Setting::new(SettingId::new(client, effect, grant), Some(effect), until, labels);
         setting.is_imported = change.is_imported;
         Ok(setting)
+    }
+
+    /// Whether this many new settings would fit, of which `lifts` are lifts.
+    pub fn check_room(&self, settings: usize, lifts: usize) -> Result<(), ClientError> {
+        let in_force = self.table.total() - self.table.count(None);
+        Err(ClientError::TooMany(if self.lifts().len().saturating_add(lifts) > MAX_LIFTS {
+            format!(
+                "at most {MAX_LIFTS} lifts may be in force; set a higher limit for these clients instead"
+            )
+        } else if in_force.saturating_add(settings) > MAX_SETTINGS {
+            format!("at most {MAX_SETTINGS} settings may be in force")
+        } else {
+            return Ok(());
+        }))
     }
 
     /// On the steady clock. The stored window says, since it may have begun under another calendar.
@@ -213,9 +227,7 @@ fn no_limit(rules: &RuleSet, change: &Change) -> ClientError {
             format!("there is no domain {domain}; the nearest is {}", nearest.name)
         }
         Ending::UnknownDomain { nearest: None } => format!("there is no domain {domain}"),
-        Ending::TooShort { nearest }
-        | Ending::TooLong { nearest }
-        | Ending::NoRule { nearest: Some(nearest) } => {
+        ending if let Some(nearest) = ending.nearest_rule() => {
             format!(
                 "no limit applies to this descriptor; the nearest rule is {} at {}",
                 nearest.path, nearest.origin

@@ -1,10 +1,20 @@
-//! What happened to recent calls, in fixed memory, for the admin page and `explain`.
+//! What happened to recent calls, in bounded memory, for the admin page and `explain`.
+//!
+//! A call that matches a rule and has room under it leaves nothing here.
 
-mod most_refused;
+mod frequent;
+mod kept;
+mod refused;
+mod unmatched;
 
-pub use most_refused::{MostRefused, RefusedClient};
+pub use kept::{Kept, start_of};
+pub use refused::{MostRefused, Refusal, RefusedClient};
+pub use unmatched::{Unmatched, UnmatchedShape};
 
 #[derive(Default)]
 pub struct Recent {
     pub refused: MostRefused,
+    /// Those that a shadow mode let through. They are apart, so that they push out no refused client.
+    pub shadowed: MostRefused,
+    pub unmatched: Unmatched,
 }

@@ -6,30 +6,38 @@ use axum::Json;
 use axum::extract::State;
 use serde_json::{Value, json};
 
-use super::exchange::{Failure, JsonBody, Reply, Subject, rules_in_force};
+use super::client::{Client, Naming};
+use super::exchange::{Failure, JsonBody, Reply, refuse_a_mask, rules_in_force};
 use super::explanation::Explanation;
+use crate::descriptor::pairs::Pairs;
 use crate::limiter::Limiter;
 use crate::runtime::background;
 
 pub async fn explain(
     State(limiter): State<Arc<Limiter>>,
-    JsonBody(subject): JsonBody<Subject>,
+    JsonBody(naming): JsonBody<Naming>,
 ) -> Reply<Explanation> {
     let active = rules_in_force(&limiter)?;
+    let client = Client::find(&limiter, naming.target()?)?.whole()?;
     let from_rules = {
-        let (active, subject) = (active.clone(), subject.clone());
-        move || Explanation::new(&active.rules, &subject.domain, &subject.pairs)
+        let (active, domain) = (active.clone(), client.domain.clone());
+        let pairs = Pairs(client.descriptor.entries.clone());
+        move || Explanation::new(&active.rules, &domain, &pairs)
     };
     let mut explanation = background::run(from_rules).await;
-    explanation.add_state(&limiter, &active.rules, &subject).await;
+    explanation.add_state(&limiter, &active.rules, &client).await;
     Ok(Json(explanation))
 }
 
 pub async fn reset(
     State(limiter): State<Arc<Limiter>>,
-    JsonBody(subject): JsonBody<Subject>,
+    JsonBody(naming): JsonBody<Naming>,
 ) -> Reply<Value> {
-    match limiter.reset(subject.domain.as_bytes(), &subject.descriptor(&limiter)?).await? {
+    let client = Client::find(&limiter, naming.target()?)?.whole()?;
+    if client.identity(&limiter)?.is_none() {
+        refuse_a_mask(&limiter, &client.domain, &client.descriptor.entries)?;
+    }
+    match limiter.reset(client.domain.as_bytes(), &client.descriptor).await? {
         0 => Err(Failure::no_limit()),
         buckets => Ok(Json(json!({ "buckets": buckets }))),
     }

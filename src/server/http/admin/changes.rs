@@ -6,11 +6,11 @@ use axum::Json;
 use axum::extract::State;
 use serde::{Deserialize, Serialize};
 
+use super::client::{Client, Target};
 use super::exchange::{Failure, JsonBody, Reply, at_most, rules_in_force};
 use super::fields::{Fields, MAX_END_DRIFT, SettingSummary};
-use crate::descriptor::text::{escaped, is_a_mask};
 use crate::limiter::Limiter;
-use crate::limiter::clients::{Change, Difference, Labels, Setting, SettingId};
+use crate::limiter::clients::{Difference, Setting, SettingId, SettingKind};
 use crate::rules::RuleSet;
 
 /// In one call.
@@ -29,6 +29,19 @@ pub(super) struct Batch {
     /// Leaves `setting` out of each result.
     #[serde(default)]
     brief: bool,
+    /// The refused client that every change is for, whatever its `descriptor` says.
+    refused_id: Option<String>,
+    /// What the earlier calls of one dry run would add.
+    #[serde(default)]
+    added_before: Added,
+}
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Added {
+    pub settings: u32,
+    /// Among those.
+    pub lifts: u32,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -79,7 +92,7 @@ pub(super) async fn set(
     }
     let (mut settings, mut results) = (Vec::new(), Vec::new());
     for (index, fields) in batch.changes.iter().enumerate() {
-        let setting = resolve(&limiter, &active.rules, fields, batch.is_imported).await;
+        let setting = resolve(&limiter, &active.rules, fields, &batch).await;
         let setting = setting.map_err(|failure| failure.at(index))?;
         let summary = |setting| Box::new(SettingSummary::new(setting, limiter.clock().now()));
         results.push(ChangeResult {
@@ -93,7 +106,7 @@ pub(super) async fn set(
         }
     }
     let differences = match batch.dry_run {
-        true => settings.iter().map(|setting| clients.difference(setting)).collect(),
+        true => rehearse(&limiter, &settings, batch.added_before)?,
         false => clients.set(settings).await?,
     };
     for (result, difference) in results.iter_mut().filter(|it| it.id.is_some()).zip(differences) {
@@ -106,12 +119,26 @@ pub(super) async fn set(
     Ok(Json(Results { results }))
 }
 
+fn rehearse(
+    limiter: &Limiter,
+    settings: &[Setting],
+    before: Added,
+) -> Result<Vec<Difference>, Failure> {
+    let differences: Vec<_> = settings.iter().map(|it| limiter.clients().difference(it)).collect();
+    let added = || settings.iter().zip(&differences).filter(|(_, it)| **it == Difference::Added);
+    let lifts = added().filter(|(it, _)| it.kind() == Some(SettingKind::Lift)).count();
+    let [settings, lifts] = [(added().count(), before.settings), (lifts, before.lifts)]
+        .map(|(now, before)| now + before as usize);
+    limiter.clients().check_room(settings, lifts)?;
+    Ok(differences)
+}
+
 /// `None` if it has expired.
 async fn resolve(
     limiter: &Limiter,
     rules: &RuleSet,
     fields: &Fields,
-    is_imported: bool,
+    &Batch { is_imported, ref refused_id, .. }: &Batch,
 ) -> Result<Option<Setting>, Failure> {
     let (clients, now) = (limiter.clients(), limiter.clock().now());
     // A descriptor that is masked or cut short may no longer lead to its rule.
@@ -123,9 +150,18 @@ async fn resolve(
     if let Some(same) = fields.client().map_err(Failure::bad_request)?.and_then(as_listed) {
         return Ok(Some(same));
     }
-    let Some(change) = fields.change(now, is_imported).map_err(Failure::bad_request)? else {
+    let Some(mut change) = fields.change(now, is_imported).map_err(Failure::bad_request)? else {
         return Ok(None);
     };
+    let target = match refused_id {
+        Some(id) => Some(Target::id(id)?),
+        // A file means the same whoever was refused lately.
+        None if is_imported || change.client.is_some() => None,
+        None => Some(Target::Named(change.domain.clone(), change.entries.clone())),
+    };
+    if let Some(target) = target {
+        Client::find(limiter, target)?.address(limiter, &mut change)?;
+    }
     let mut setting = clients.resolve(rules, &change).await?;
     if fields.until.is_some()
         && let Some(old) = clients.of(setting.id.client).iter().find(|old| old.id == setting.id)
@@ -133,22 +169,7 @@ async fn resolve(
     {
         setting.until = old.until;
     }
-    Ok(Some(if change.client.is_some() { masked_once(rules, &change, &setting) } else { setting }))
-}
-
-/// Masking a mask would make a restored setting look like another client's.
-fn masked_once(rules: &RuleSet, change: &Change, setting: &Setting) -> Setting {
-    let mut shown = rules.mask(change.domain.as_bytes(), &change.entries);
-    for (shown, given) in shown.0.iter_mut().zip(&change.entries) {
-        if is_a_mask(&given.value) {
-            shown.clone_from(given);
-        }
-    }
-    let descriptor = &escaped(shown.to_string().as_bytes());
-    let labels = Labels { descriptor, ..setting.labels() };
-    let mut relabelled = Setting::new(setting.id, setting.effect, setting.until, labels);
-    relabelled.is_imported = setting.is_imported;
-    relabelled
+    Ok(Some(setting))
 }
 
 pub(super) fn parse_id(text: &str) -> Result<SettingId, Failure> {

@@ -12,6 +12,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
+use crate::descriptor::Entry;
 use crate::descriptor::pairs::Pairs;
 use crate::limiter::{self, Active, Descriptor, Limiter, clients::ClientError};
 use crate::server::messages::request::BODY_TIMEOUT;
@@ -113,23 +114,23 @@ impl<Content: DeserializeOwned, State: Send + Sync> FromRequest<State> for JsonB
 }
 
 /// A descriptor in its domain.
-#[derive(Clone, Deserialize)]
-#[serde(deny_unknown_fields)]
 pub struct Subject {
     pub domain: String,
-    #[serde(rename = "descriptor")]
     pub pairs: Pairs,
 }
 
 impl Subject {
-    /// A mask would name some other client, and the call would seem to work.
     pub fn descriptor(&self, limiter: &Limiter) -> Result<Descriptor, Failure> {
-        if rules_in_force(limiter)?.rules.holds_a_mask(self.domain.as_bytes(), &self.pairs.0) {
-            return Err(Failure::bad_request(
-                "this is the mask of a secret; give the value itself",
-            ));
-        }
+        refuse_a_mask(limiter, &self.domain, &self.pairs.0)?;
         Ok(self.pairs.0.clone().into())
+    }
+}
+
+/// A mask would name some other client, and the call would seem to work.
+pub fn refuse_a_mask(limiter: &Limiter, domain: &str, entries: &[Entry]) -> Result<(), Failure> {
+    match rules_in_force(limiter)?.rules.holds_a_mask(domain.as_bytes(), entries) {
+        true => Err(Failure::bad_request("this is the mask of a secret; give the value itself")),
+        false => Ok(()),
     }
 }
 
@@ -140,17 +141,25 @@ pub struct Search(Vec<String>);
 
 impl From<String> for Search {
     fn from(text: String) -> Self {
-        Self(text.split_whitespace().take(MAX_SEARCH_WORDS).map(str::to_lowercase).collect())
+        Self(text.split_whitespace().take(MAX_SEARCH_WORDS).map(folded).collect())
     }
 }
 
+/// A rule's path writes `plan=pro,org` as `plan_pro.org`, and either finds the other.
+fn folded(text: &str) -> String {
+    text.to_lowercase().replace('=', "_").replace(',', ".")
+}
+
 impl Search {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn finds(&self, fields: impl IntoIterator<Item: AsRef<str>>) -> bool {
-        if self.0.is_empty() {
+        if self.is_empty() {
             return true;
         }
-        let fields: Vec<_> =
-            fields.into_iter().map(|field| field.as_ref().to_lowercase()).collect();
+        let fields: Vec<_> = fields.into_iter().map(|field| folded(field.as_ref())).collect();
         self.0.iter().all(|word| fields.iter().any(|field| field.contains(word)))
     }
 }

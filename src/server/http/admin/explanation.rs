@@ -2,15 +2,13 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::exchange::Subject;
 use super::fields::SettingSummary;
 use super::lifts::LiftSummary;
 use super::rule_summary::{LimitSummary, RuleSummary};
+use super::standing::{LastRefusal, Standing};
 use crate::descriptor::pairs::Pairs;
 use crate::descriptor::text::escaped;
 use crate::descriptor::{DescriptorId, Entry};
-use crate::limiter::Limiter;
-use crate::limiter::clients::Effect;
 use crate::rules::{Ending, MatchKind, Policy, Rule, RuleSet, Trace};
 
 /// Secrets are masked throughout.
@@ -32,6 +30,14 @@ pub struct Explanation {
     pub settings: Vec<SettingSummary>,
     /// The lift among those.
     pub lift: Option<LiftSummary>,
+    /// `None` without a server, and where nothing limits the client.
+    pub standing: Option<Standing>,
+    /// The same in words.
+    pub headline: Option<String>,
+    /// By this replica, in the last ten minutes.
+    pub last_refusal: Option<LastRefusal>,
+    /// The limit that Envoy sent with the last refused call.
+    pub sent_limit: Option<LimitSummary>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -61,12 +67,7 @@ impl Explanation {
         let (masked, domain) =
             (rules.mask(domain.as_bytes(), &pairs.0), escaped(domain.as_bytes()));
         let (outcome, summary) = conclude(&trace, &domain, &masked.0);
-        let (rule, nearest) = match trace.ending {
-            Ending::Matched(rule) => (Some(rule), None),
-            Ending::TooShort { nearest } | Ending::TooLong { nearest } => (None, Some(nearest)),
-            Ending::NoRule { nearest } => (None, nearest),
-            Ending::UnknownDomain { .. } => (None, None),
-        };
+        let rule = if let Ending::Matched(rule) = trace.ending { Some(rule) } else { None };
         let steps = trace.steps.iter().zip(&masked.0).map(|(step, entry)| MatchedEntry {
             entry: typed(entry),
             by: match_in_words(step.by).into(),
@@ -79,54 +80,14 @@ impl Explanation {
             summary,
             steps: steps.collect(),
             rule: rule.map(RuleSummary::from),
-            nearest: nearest.map(RuleSummary::from),
+            nearest: trace.ending.nearest_rule().map(RuleSummary::from),
             notes: rule.map(|rule| notes(rules, rule, pairs)).unwrap_or_default(),
             settings: Vec::new(),
             lift: None,
-        }
-    }
-
-    /// Adds what only a server knows. `rules` are those that the explanation was made from.
-    pub(super) async fn add_state(
-        &mut self,
-        limiter: &Limiter,
-        rules: &RuleSet,
-        subject: &Subject,
-    ) {
-        let (descriptor, now) = (subject.pairs.0.clone().into(), limiter.clock().now());
-        let settings = limiter.settings_for(subject.domain.as_bytes(), &descriptor);
-        let settings = settings.unwrap_or_default();
-        let find = |effect| settings.iter().find(|setting| setting.effect == Some(effect));
-        self.settings = settings.iter().map(|it| SettingSummary::new(it, now)).collect();
-        self.lift = find(Effect::Lift).map(|lift| LiftSummary::new(lift, now.steady));
-        if find(Effect::Block).is_some() {
-            self.summary = format!("Blocked. Without the block: {}", self.summary);
-        }
-        if self.outcome != Finding::Limited {
-            return;
-        }
-        let (domain, pairs) = (rules.domain(subject.domain.as_bytes()), &subject.pairs);
-        let rule = domain.and_then(|domain| rules.find(domain, &pairs.0));
-        let (Some(rule), Some(summary)) = (rule, &mut self.rule) else {
-            return;
-        };
-        match limiter.inspect(rule.domain.as_bytes(), &descriptor).await {
-            Ok(readings) => {
-                for (at, (shown, configured)) in
-                    summary.limits.iter_mut().zip(rule.limits()).enumerate()
-                {
-                    if let Some(usage) = readings.iter().find(|usage| usage.position == at) {
-                        *shown = LimitSummary::for_client(configured, usage);
-                    }
-                }
-                if let Some(replicas @ 2..) = readings.first().map(|read| read.limit.replicas) {
-                    self.notes.push(format!("This replica enforces 1/{replicas} of each limit."));
-                }
-            }
-            Err(error) => self.notes.push(format!("The buckets cannot be read: {error}.")),
-        }
-        if limiter.options().shadow {
-            self.notes.push("The server runs with --shadow, so it refuses nothing.".into());
+            standing: None,
+            headline: None,
+            last_refusal: None,
+            sent_limit: None,
         }
     }
 }

@@ -7,10 +7,10 @@ use axum::Json;
 use axum::extract::State;
 use serde::{Deserialize, Serialize};
 
-use super::exchange::{Failure, JsonBody, Reply, Subject, rules_in_force};
+use super::client::{Client, Naming, Target};
+use super::exchange::{Failure, JsonBody, Reply, rules_in_force};
+use super::listing::outage_warning;
 use crate::algorithm::{MILLISECOND, Micros};
-use crate::descriptor::DescriptorId;
-use crate::descriptor::pairs::Pairs;
 use crate::limiter::Limiter;
 use crate::limiter::clients::{self, Labels, Setting, SettingId, Wanted};
 use crate::rules::durations::{self, in_words, rounded_up};
@@ -53,6 +53,8 @@ impl LiftSummary {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct LiftList {
     pub lifts: Vec<LiftSummary>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub warning: Option<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -66,27 +68,16 @@ pub struct Revoked {
 pub(super) struct Change {
     id: Option<String>,
     domain: Option<String>,
-    descriptor: Option<Pairs>,
+    descriptor: Option<String>,
     #[serde(rename = "for")]
     duration: Option<String>,
     reason: Option<String>,
 }
 
-enum Target {
-    Id(DescriptorId),
-    Named(Subject),
-}
-
 impl Change {
     fn target(&self) -> Result<Target, Failure> {
-        match (&self.id, self.domain.clone(), self.descriptor.clone()) {
-            (Some(id), None, None) => id
-                .parse()
-                .map(Target::Id)
-                .map_err(|_| Failure::bad_request("an id is 32 hex digits")),
-            (None, Some(domain), Some(pairs)) => Ok(Target::Named(Subject { domain, pairs })),
-            _ => Err(Failure::bad_request("give either `domain` and `descriptor`, or `id`")),
-        }
+        let [id, domain, descriptor] = [&self.id, &self.domain, &self.descriptor].map(Clone::clone);
+        Naming { id, domain, descriptor }.target()
     }
 }
 
@@ -96,19 +87,18 @@ async fn resolve(
     lasts: Duration,
     reason: String,
 ) -> Result<Setting, Failure> {
-    let (client, Subject { domain, pairs: Pairs(entries) }) = match target {
-        Target::Id(id) => (Some(id), refused_client(limiter, id)?),
-        Target::Named(subject) => (None, subject),
-    };
+    let (domain, entries, client, is_imported) = Default::default();
     let (wanted, lasts) = (Wanted::Lift, Some(lasts));
-    let change =
-        clients::Change { domain, entries, client, wanted, lasts, reason, is_imported: false };
+    let mut change =
+        clients::Change { domain, entries, client, wanted, lasts, reason, is_imported };
+    Client::find(limiter, target)?.address(limiter, &mut change)?;
     Ok(limiter.clients().resolve(&rules_in_force(limiter)?.rules, &change).await?)
 }
 
 pub(super) async fn list(State(limiter): State<Arc<Limiter>>) -> Json<LiftList> {
     let (lifts, now) = (limiter.clients().lifts(), limiter.clients().now());
-    Json(LiftList { lifts: lifts.iter().map(|lift| LiftSummary::new(lift, now)).collect() })
+    let lifts = lifts.iter().map(|lift| LiftSummary::new(lift, now)).collect();
+    Json(LiftList { lifts, warning: outage_warning(&limiter) })
 }
 
 pub(super) async fn lift(
@@ -120,18 +110,6 @@ pub(super) async fn lift(
     let lift = resolve(&limiter, change.target()?, left, change.reason.unwrap_or_default()).await?;
     limiter.clients().set(vec![lift.clone()]).await?;
     Ok(Json(LiftSummary::new(&lift, limiter.clients().now())))
-}
-
-/// An id reaches clients that a descriptor cannot: very long ones, and those with their own limit.
-fn refused_client(limiter: &Limiter, id: DescriptorId) -> Result<Subject, Failure> {
-    let client = limiter
-        .recent()
-        .refused
-        .top(usize::MAX, limiter.clock().now().steady)
-        .into_iter()
-        .find(|client| client.id == id);
-    let client = client.ok_or(Failure::not_found("no recently refused client has this id"))?;
-    Ok(Subject { domain: client.series.name.domain.to_string(), pairs: Pairs(client.entries) })
 }
 
 pub(super) async fn revoke(

@@ -14,6 +14,7 @@ use crate::descriptor::pairs::Pairs;
 use crate::limiter::Limiter;
 use crate::limiter::clients::{Labels, Setting, SettingKind};
 use crate::runtime::background;
+use crate::store::Health;
 
 const MAX_PAGE_SIZE: usize = 1_000;
 
@@ -38,6 +39,15 @@ pub struct Page {
     pub next: Option<String>,
     /// Of each kind, whatever the filters.
     pub totals: BTreeMap<String, usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub warning: Option<String>,
+}
+
+/// Without it, a replica that started during an outage would claim that nothing is in force.
+pub(super) fn outage_warning(limiter: &Limiter) -> Option<String> {
+    let warning = "The store is down, so lifts and other settings cannot be read. This replica \
+                   applies only those that it knew before.";
+    (limiter.store().health() == Health::Down).then(|| warning.into())
 }
 
 pub(super) async fn list(
@@ -80,5 +90,5 @@ fn page(limiter: &Limiter, query: &Query) -> Result<Page, Failure> {
     let now = limiter.clock().now();
     let totals = SettingKind::ALL.map(|kind| (kind.name().into(), limiter.clients().count(kind)));
     let settings = found.iter().map(|setting| SettingSummary::new(setting, now)).collect();
-    Ok(Page { settings, next, totals: totals.into() })
+    Ok(Page { settings, next, totals: totals.into(), warning: outage_warning(limiter) })
 }

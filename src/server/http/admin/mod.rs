@@ -2,6 +2,7 @@
 
 mod buckets;
 pub mod changes;
+mod client;
 mod exchange;
 pub mod explanation;
 pub mod fields;
@@ -9,11 +10,14 @@ mod guard;
 pub mod lifts;
 pub mod listing;
 mod page;
-mod refused;
+pub mod refused;
 pub mod rule_summary;
 mod rules;
+mod standing;
+mod state;
 mod status;
 mod traffic;
+pub mod unmatched;
 pub mod usage;
 
 use std::sync::Arc;
@@ -32,6 +36,7 @@ use traffic::Traffic;
 /// `endpoint` is where the listener is bound.
 pub fn routes(limiter: Arc<Limiter>, endpoint: &Endpoint, tokens: Option<Tokens>) -> Router {
     let traffic = Arc::new(Traffic::new(limiter.clone()));
+    let unmatched = Arc::new(unmatched::Report::new(limiter.clone()));
     // Whatever takes a value or a search is a POST, because URLs end up in histories and logs.
     let reading = Router::new()
         .route("/api/status", get(status::report))
@@ -44,7 +49,9 @@ pub fn routes(limiter: Arc<Limiter>, endpoint: &Endpoint, tokens: Option<Tokens>
         .with_state(limiter.clone());
     let operating = Router::new()
         // It only reads, but it shows secrets unmasked.
-        .route("/api/refused", get(refused::list))
+        .route("/api/refused", get(refused::list).post(refused::search))
+        // No rule marks a secret under a misspelt key or domain.
+        .route("/api/unmatched", get(unmatched::list).with_state(unmatched))
         .route("/api/reset", post(buckets::reset))
         .route("/api/lift", post(lifts::lift))
         .route("/api/revoke", post(lifts::revoke))

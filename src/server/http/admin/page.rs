@@ -22,6 +22,7 @@ const FILES: &[(&str, &str, &str)] = &[
     ("/page/settings.js", SCRIPT, include_str!("page/settings.js")),
     ("/page/status.js", SCRIPT, include_str!("page/status.js")),
     ("/page/traffic.js", SCRIPT, include_str!("page/traffic.js")),
+    ("/page/unmatched.js", SCRIPT, include_str!("page/unmatched.js")),
 ];
 
 pub fn routes() -> Router {

@@ -1,45 +1,102 @@
-//! `/api/refused`: the clients that this process refuses most.
+//! `/api/refused`: the clients that this process refuses most, or would but for a shadow mode.
 
 use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::State;
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
 
+use super::exchange::{JsonBody, Search};
 use crate::algorithm::MILLISECOND;
-use crate::descriptor::pairs::Pairs;
 use crate::limiter::Limiter;
-use crate::limiter::recent::RefusedClient;
+use crate::limiter::recent::{MostRefused, RefusedClient, start_of};
+use crate::rules::RuleSet;
 use crate::runtime::background;
 
+/// In each list.
 const MAX_CLIENTS: usize = 50;
 
-pub async fn list(State(limiter): State<Arc<Limiter>>) -> Json<Value> {
-    Json(background::run(move || clients(&limiter)).await)
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Query {
+    search: Search,
 }
 
-fn clients(limiter: &Limiter) -> Value {
-    let (now, lifts) = (limiter.clock().now().steady, limiter.clients().lifts());
-    let describe = |client: RefusedClient| {
-        let pairs = Pairs(client.entries);
-        json!({
-            "id": client.id.to_string(),
-            "domain": client.series.name.domain,
-            "rule": client.series.name.rule,
-            "descriptor": pairs.to_string(),
-            "masked": limiter.mask(client.series.name.domain.as_bytes(), &pairs.0).to_string(),
-            "is_cut": client.is_cut,
-            "is_lifted": lifts.iter().any(|lift| lift.id.client == client.id),
-            "refusals": client.refusals,
-            "last_refused_ms_ago": now.saturating_sub(client.last_refused) / MILLISECOND,
-        })
+#[derive(Default, Serialize, Deserialize)]
+pub struct Lists {
+    pub clients: Vec<ClientSummary>,
+    /// More than `clients` has, if that is cut.
+    pub matching: usize,
+    pub shadow_clients: Vec<ClientSummary>,
+    pub shadow_matching: usize,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct ClientSummary {
+    pub id: String,
+    pub domain: String,
+    pub rule: String,
+    pub reason: String,
+    /// Unmasked, so the command line never reads it.
+    #[serde(skip_deserializing, skip_serializing_if = "Option::is_none")]
+    descriptor: Option<String>,
+    pub masked: String,
+    /// The subnet or pattern that the refusals are counted for.
+    pub shared_as: Option<String>,
+    /// Whether `descriptor` is only the start.
+    pub is_cut: bool,
+    pub is_lifted: bool,
+    pub refusals: u64,
+    pub last_refused_ms_ago: u64,
+}
+
+pub(super) async fn list(limiter: State<Arc<Limiter>>) -> Json<Lists> {
+    search(limiter, JsonBody(Query::default())).await
+}
+
+pub(super) async fn search(
+    State(limiter): State<Arc<Limiter>>,
+    JsonBody(query): JsonBody<Query>,
+) -> Json<Lists> {
+    Json(background::run(move || lists(&limiter, &query.search)).await)
+}
+
+fn lists(limiter: &Limiter, search: &Search) -> Lists {
+    let Some(active) = limiter.active() else { return Lists::default() };
+    let describe = |client: &RefusedClient| ClientSummary::new(limiter, &active.rules, client);
+    let found = |list: &MostRefused| {
+        let mut clients = list.top(usize::MAX, limiter.clock().now().steady);
+        clients.retain(|client| search.is_empty() || describe(client).is_found_by(search));
+        (clients.iter().take(MAX_CLIENTS).map(describe).collect(), clients.len())
     };
-    let clients: Value = limiter
-        .recent()
-        .refused
-        .top(MAX_CLIENTS, limiter.clock().now().steady)
-        .into_iter()
-        .map(describe)
-        .collect();
-    json!({ "clients": clients })
+    let (clients, matching) = found(&limiter.recent().refused);
+    let (shadow_clients, shadow_matching) = found(&limiter.recent().shadowed);
+    Lists { clients, matching, shadow_clients, shadow_matching }
+}
+
+impl ClientSummary {
+    fn new(limiter: &Limiter, rules: &RuleSet, client: &RefusedClient) -> Self {
+        let (kept, refusal) = (&client.item.descriptor, &client.item.refusal);
+        let name = &refusal.series.name;
+        let (start, is_cut) = start_of(&kept.entries);
+        Self {
+            id: client.key.to_string(),
+            domain: name.domain.to_string(),
+            rule: name.rule.to_string(),
+            reason: refusal.reason.name().into(),
+            descriptor: Some(start.to_string()),
+            masked: start_of(&kept.masked(rules, name.domain.as_bytes()).0).0.to_string(),
+            shared_as: client.item.shared_as.as_ref().map(ToString::to_string),
+            is_cut: is_cut || kept.is_cut,
+            is_lifted: limiter.clients().terms(client.key).is_lifted,
+            refusals: client.times,
+            last_refused_ms_ago: limiter.clock().now().steady.saturating_sub(client.last)
+                / MILLISECOND,
+        }
+    }
+
+    fn is_found_by(&self, search: &Search) -> bool {
+        let names = [&self.domain, &self.rule, &self.reason, &self.masked];
+        search.finds(names.into_iter().chain(&self.descriptor).chain(&self.shared_as))
+    }
 }

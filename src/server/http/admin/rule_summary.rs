@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::algorithm::{Limit, MILLISECOND, Micros};
+use crate::algorithm::{Algorithm, Limit, MILLISECOND, Micros};
 use crate::limiter::BucketUsage;
 use crate::rules::durations::{in_words, rounded_up};
 use crate::rules::{Policy, Rule, RuleLimit};
@@ -25,6 +25,9 @@ pub struct LimitSummary {
     pub description: String,
     pub period: String,
     pub most_in_one_period: u64,
+    /// The most that it admits, in words.
+    #[serde(default)]
+    pub bound: String,
     /// The rule's description, where this client's settings have changed the limit.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub in_rule: Option<String>,
@@ -64,11 +67,19 @@ impl From<&Rule> for RuleSummary {
 
 impl From<&RuleLimit> for LimitSummary {
     fn from(limit: &RuleLimit) -> Self {
+        let (most, period) = (limit.most_in_one_period(), limit.limit.period);
         Self {
             name: limit.name.as_deref().map(str::to_owned),
             description: limit.description(),
-            period: limit.limit.period.to_string(),
-            most_in_one_period: limit.most_in_one_period(),
+            period: period.to_string(),
+            most_in_one_period: most,
+            bound: match limit.limit.algorithm {
+                // Two windows meet in one span of a period, but a quota is spoken of by its window.
+                Algorithm::FixedWindow => {
+                    format!("at most {} between two resets", limit.limit.count)
+                }
+                _ => format!("at most {most} in any {period}"),
+            },
             in_rule: None,
             bucket: None,
         }
@@ -76,6 +87,10 @@ impl From<&RuleLimit> for LimitSummary {
 }
 
 impl LimitSummary {
+    pub(super) fn of_override(usage: &BucketUsage) -> Self {
+        Self::for_client(&RuleLimit::of_override(Limit { replicas: 1, ..usage.limit }), usage)
+    }
+
     pub(super) fn for_client(configured: &RuleLimit, usage: &BucketUsage) -> Self {
         let limit = Limit { replicas: configured.limit.replicas, ..usage.limit };
         Self {

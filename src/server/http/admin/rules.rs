@@ -8,8 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use super::exchange::{JsonBody, Search};
 use super::rule_summary::RuleSummary;
+use crate::descriptor::pairs::Pairs;
 use crate::limiter::Limiter;
-use crate::rules::Rule;
+use crate::rules::{Found, MatchBudget, Rule, RuleSet};
 use crate::runtime::background;
 
 const PAGE_SIZE: usize = 25;
@@ -17,7 +18,7 @@ const PAGE_SIZE: usize = 25;
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Query {
-    search: Search,
+    search: String,
     offset: usize,
 }
 
@@ -35,14 +36,33 @@ pub async fn search(
     Json(background::run(move || page(&limiter, &query)).await)
 }
 
-fn page(limiter: &Limiter, query: &Query) -> Page {
-    let is_found = |rule: &&Rule| {
-        let names = rule.limits().iter().flat_map(|limit| &limit.name);
-        query.search.finds(names.chain([&rule.domain, &rule.path, &rule.origin.source]))
+/// First the rules that take `text` as a descriptor, and then those that have its words.
+fn find<'a>(rules: &'a RuleSet, text: &str) -> Vec<&'a Rule> {
+    let (mut taking, mut budget) = (Vec::new(), MatchBudget::default());
+    if let Ok(Pairs(entries)) = text.trim().parse() {
+        for domain in rules.domains() {
+            if let Found::Rule(rule) = rules.find_within(domain, &entries, &mut budget) {
+                taking.push(rule);
+            }
+        }
+        taking.sort_by_key(|rule| rule.index);
+    }
+    let search = Search::from(text.to_owned());
+    let has_the_words = |rule: &Rule| {
+        let (names, origin) =
+            (rule.limits().iter().flat_map(|it| it.name.as_deref()), rule.origin.to_string());
+        search.finds(names.chain([&*rule.domain, &rule.path, &origin]))
     };
+    let others = rules.rules().iter().filter(|rule| {
+        taking.binary_search_by_key(&rule.index, |it| it.index).is_err()
+            && (search.is_empty() || has_the_words(rule))
+    });
+    taking.iter().copied().chain(others).collect()
+}
+
+fn page(limiter: &Limiter, query: &Query) -> Page {
     let active = limiter.active();
-    let found: Vec<_> =
-        active.iter().flat_map(|active| active.rules.rules()).filter(is_found).collect();
+    let found = active.as_ref().map(|it| find(&it.rules, &query.search)).unwrap_or_default();
     let shown = found.iter().skip(query.offset).take(PAGE_SIZE);
     Page {
         matching: found.len(),

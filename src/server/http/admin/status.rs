@@ -1,6 +1,6 @@
 //! `/api/status`: the state of this process, in a reply of fixed size.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use axum::Json;
 use axum::extract::State;
@@ -10,6 +10,9 @@ use crate::algorithm::MILLISECOND;
 use crate::limiter::Limiter;
 use crate::runtime::background;
 use crate::telemetry::series::Ruling;
+
+/// Tells this process from the one before a restart, whose counts may be the same.
+static INSTANCE: LazyLock<String> = LazyLock::new(|| format!("{:016x}", fastrand::u64(..)));
 
 pub async fn report(State(limiter): State<Arc<Limiter>>) -> Json<Value> {
     Json(background::run(move || status(&limiter)).await)
@@ -24,6 +27,7 @@ fn status(limiter: &Limiter) -> Value {
     let unmatched = || active.iter().flat_map(|active| active.unmatched());
     json!({
         "version": env!("CARGO_PKG_VERSION"),
+        "instance": *INSTANCE,
         "time_ms": limiter.clock().now().steady / MILLISECOND,
         "shadow": limiter.options().shadow,
         "requests": requests,

@@ -129,5 +129,6 @@ fn counters(series: &Series) -> Value {
     let SeriesName { domain, rule, path } = &series.name;
     let decisions: Value =
         Ruling::ALL.iter().map(|&ruling| (ruling.name(), series.decisions(ruling))).collect();
-    json!({ "domain": domain, "rule": rule, "path": path, "decisions": decisions })
+    let refused_elsewhere = series.refused_elsewhere.get();
+    json!({ "domain": domain, "rule": rule, "path": path, "decisions": decisions, "refused_elsewhere": refused_elsewhere })
 }

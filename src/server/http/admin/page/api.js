@@ -2,7 +2,7 @@
 
 /**
  * @typedef {{ok: number, over_limit: number, shadow: number, lifted?: number}} Counts
- * @typedef {{domain: string, descriptor: string}} Subject
+ * @typedef {{domain: string, descriptor: string, id?: string}} Client The `id` is from the list of refused ones.
  * @typedef {{summary: string, room: number, in_use: number, remaining: number}} Bucket
  *
  * @typedef {object} Setting
@@ -17,8 +17,7 @@
  * @typedef {object} Limit
  * @property {string | null} name
  * @property {string} description
- * @property {string} period
- * @property {number} most_in_one_period
+ * @property {string} bound
  * @property {string} [in_rule]
  * @property {Bucket} [bucket]
  *
@@ -48,6 +47,9 @@ export class ApiError extends Error {
 
 /** @param {unknown} error */
 export const causeOf = (error) => (error instanceof Error ? error.message : String(error));
+
+/** @param {Client} client */
+export const naming = ({ id, domain, descriptor }) => (id ? { id } : { domain, descriptor });
 
 export const hasToken = () => sessionStorage.getItem(TOKEN_KEY) !== null;
 

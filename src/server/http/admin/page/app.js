@@ -2,20 +2,19 @@
 
 import { ApiError, causeOf, hasToken, setToken } from "./api.js";
 import { byId, input, onSubmit, setText } from "./dom.js";
+import { refreshExplanation } from "./explain.js";
 import { refreshRefused } from "./refused.js";
 import { refreshRules } from "./rules.js";
 import { refreshSettings } from "./settings.js";
 import { refreshStatus } from "./status.js";
 import { refreshTraffic } from "./traffic.js";
+import { refreshUnmatched } from "./unmatched.js";
 
 const REFRESH_EVERY_MS = 1_000;
 
 let isPaused = false;
-/**
- * How many times the server had loaded rules when they were last fetched.
- * @type {number | undefined}
- */
-let shownLoads;
+/** Which process had the rules that are shown, and how many times it had loaded some. */
+let shownRules = "";
 
 /** @param {string} state */
 function showConnection(state, tone = "") {
@@ -34,8 +33,6 @@ function show(view, trouble = "") {
 /** @param {unknown} error */
 function showFailure(error) {
   const status = error instanceof ApiError ? error.status : 0;
-  // The server that answers next may be a new one.
-  shownLoads = undefined;
   // The read token is not enough for the page, which can reveal secrets.
   if (status === 401 || (status === 403 && hasToken())) {
     show("sign-in");
@@ -54,10 +51,11 @@ function showFailure(error) {
 
 async function refresh() {
   try {
-    const { rules } = await refreshStatus();
-    const ifReloaded = rules.loads === shownLoads ? undefined : refreshRules();
-    await Promise.all([refreshTraffic(), refreshRefused(), refreshSettings(), ifReloaded]);
-    shownLoads = rules.loads;
+    const { instance, rules } = await refreshStatus();
+    const latestRules = `${instance} ${rules.loads}`;
+    const views = [refreshTraffic, refreshRefused, refreshUnmatched, refreshSettings, refreshExplanation];
+    await Promise.all([...views.map((view) => view()), latestRules !== shownRules && refreshRules()]);
+    shownRules = latestRules;
     show("dashboard");
     if (!isPaused) showConnection("Live", "good");
   } catch (error) {

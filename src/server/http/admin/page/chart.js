@@ -2,7 +2,7 @@
 
 /**
  * @typedef {import("./api.js").Counts} Counts
- * @typedef {{allowed: number, excused: number, refused: number}} Rates
+ * @typedef {{allowed: number, excused: number, elsewhere: number, refused: number}} Rates
  */
 
 const SVG = "http://www.w3.org/2000/svg";
@@ -10,7 +10,7 @@ export const SPAN_MS = 120_000;
 /** Evens out callers that send in bursts. */
 const SMOOTH_OVER_MS = 3_000;
 /** From the bottom up. */
-const LAYERS = /** @type {const} */ (["allowed", "excused", "refused"]);
+const LAYERS = /** @type {const} */ (["allowed", "excused", "elsewhere", "refused"]);
 
 export const newChart = () => document.createElementNS(SVG, "svg");
 
@@ -23,9 +23,10 @@ export class Timeline {
   /**
    * @param {number} time On the server's clock, in milliseconds.
    * @param {Counts} counts
+   * @param {number} elsewhere Those of `counts` that passed, in requests that another limit refused.
    */
-  add(time, { ok, over_limit, shadow, lifted = 0 }) {
-    const totals = { allowed: ok, excused: shadow + lifted, refused: over_limit };
+  add(time, { ok, over_limit, shadow, lifted = 0 }, elsewhere = 0) {
+    const totals = { allowed: ok, excused: shadow + lifted, elsewhere, refused: over_limit };
     const last = this.#samples.at(-1);
     if (last && (time < last.time || LAYERS.some((layer) => totals[layer] < last.totals[layer]))) {
       // The server restarted, so the old totals say nothing about the new ones.
@@ -41,6 +42,9 @@ export class Timeline {
       for (const layer of LAYERS) {
         rates[layer] = ((totals[layer] - from.totals[layer]) * 1000) / (time - from.time);
       }
+      const passed = Math.max(0, rates.allowed + rates.excused - rates.elsewhere);
+      rates.excused = Math.min(rates.excused, passed);
+      rates.allowed = passed - rates.excused;
       // After a pause, the average stands for the whole gap.
       if (!last || !this.#points.length || time - last.time > SMOOTH_OVER_MS) {
         this.#points.push({ time: last?.time ?? time, rates });
@@ -67,7 +71,7 @@ export class Timeline {
   draw(chart) {
     const height = (/** @type {Rates} */ rates, /** @type {number} */ layers) =>
       LAYERS.slice(0, layers).reduce((sum, layer) => sum + rates[layer], 0);
-    const top = roundUp(Math.max(1, ...this.#points.map(({ rates }) => height(rates, 3))));
+    const top = roundUp(Math.max(1, ...this.#points.map(({ rates }) => height(rates, LAYERS.length))));
     const edge = (/** @type {number} */ layers) =>
       this.#points.map(({ time, rates }) => {
         const [x, y] = [1 - (this.time - time) / SPAN_MS, 1 - height(rates, layers) / top];

@@ -1,18 +1,38 @@
 // The dialog that makes a setting. Each of its parts names the kinds that it is for.
 
-import { causeOf, change } from "./api.js";
+import { call, causeOf, change, naming } from "./api.js";
 import { button, byId, find, input, onSubmit, setText, toast } from "./dom.js";
 import { loadSettings } from "./settings.js";
 
-/** @typedef {import("./api.js").Subject & {identity?: string}} Client */
+/** @typedef {import("./api.js").Client} Client */
 
 const VERBS = { lift: "Lift", block: "Block", limit: "Set limit", grant: "Grant" };
+
+/** @type {Record<string, string | undefined>} */
+const SUCCESSION = { limit: "Setting the same limit again replaces it.", grant: "A new grant is added to that." };
 
 const dialog = find("setting-dialog", HTMLDialogElement);
 const form = find("setting-form", HTMLFormElement);
 
-/** @type {{fields: object, afterwards: () => unknown} | undefined} */
+/** @type {{kind: string, client: Client, afterwards: () => unknown} | undefined} */
 let offer;
+
+/**
+ * What the client has of this kind already, in words.
+ * @param {string} kind
+ * @param {Client} client
+ */
+async function inForce(kind, client) {
+  try {
+    /** @type {{settings: import("./api.js").Setting[]}} */
+    const { settings } = await call("explain", naming(client));
+    const same = settings.filter((setting) => setting.kind === kind);
+    const listed = same.map(({ summary, reason }) => (reason ? `${summary} (${reason})` : summary)).join("; ");
+    return listed && `In force now: ${listed}. ${SUCCESSION[kind] ?? "A new one replaces it."}`;
+  } catch {
+    return `Any ${kind} that is in force could not be looked up.`;
+  }
+}
 
 /**
  * A button that opens the dialog.
@@ -22,8 +42,9 @@ let offer;
  * @param {() => unknown} afterwards
  */
 export function offerButton(kind, client, masked, afterwards) {
-  return button(VERBS[kind], () => {
-    offer = { fields: { kind, ...client }, afterwards };
+  return button(VERBS[kind], async () => {
+    setText(byId("setting-current"), await inForce(kind, client));
+    offer = { kind, client, afterwards };
     form.reset();
     for (const part of form.querySelectorAll("[data-kinds]")) {
       const isUnused = !part.getAttribute("data-kinds")?.split(" ").includes(kind);
@@ -49,13 +70,16 @@ function typedFields() {
 byId("setting-cancel").addEventListener("click", () => dialog.close());
 
 onSubmit("setting-form", async () => {
+  if (!offer) return;
+  const { kind, client, afterwards } = offer;
   try {
-    const { results } = await change("clients/set", { changes: [{ ...offer?.fields, ...typedFields() }] });
+    const changes = [{ kind, domain: client.domain, descriptor: client.descriptor, ...typedFields() }];
+    const { results } = await change("clients/set", { changes, refused_id: client.id });
     toast(`Done: ${results[0].setting.summary}`);
   } catch (error) {
     setText(byId("setting-error"), causeOf(error));
     return;
   }
   dialog.close();
-  await Promise.all([loadSettings(), offer?.afterwards()]);
+  await Promise.all([loadSettings(), afterwards()]);
 });

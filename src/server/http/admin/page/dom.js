@@ -44,6 +44,32 @@ export function setText(target, text) {
   if (target.textContent !== text) target.textContent = text;
 }
 
+/**
+ * Leaves equal children alone, for the same reasons.
+ * @param {Element} target
+ * @param {Element[]} children
+ */
+export function setChildren(target, children) {
+  children.forEach((child, place) => {
+    const old = target.children[place];
+    if (!old) target.append(child);
+    else if (!old.isEqualNode(child)) old.replaceWith(child);
+  });
+  while (target.children.length > children.length) target.lastElementChild?.remove();
+}
+
+// The second click of a double click may land on a question, a dialog or a row that the first one
+// brought. Only the buttons that turn pages are meant to be pressed that fast.
+document.addEventListener(
+  "click",
+  (event) => {
+    if (event.detail < 2 || !(event.target instanceof Element) || !event.target.closest("button:not(.pager)")) return;
+    event.preventDefault();
+    event.stopPropagation();
+  },
+  { capture: true },
+);
+
 let toastTimer = 0;
 
 /** @param {string} message */

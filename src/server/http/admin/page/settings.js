@@ -25,7 +25,7 @@ export function settingRow(setting, afterRemoval) {
   const [descriptor, detail] = [element("code"), element("div", "quiet")];
   const remove = button("Remove", async () => {
     await change("clients/remove", { ids: [setting.id] });
-    toast(`The ${setting.kind} is removed`);
+    toast(`Removed the ${setting.kind} of ${setting.domain} ${setting.descriptor}`);
     // The button is about to go, and the keyboard should not lose its place.
     byId("settings-title").focus({ preventScroll: true });
     await Promise.all([loadSettings(), afterRemoval?.()]);
@@ -45,7 +45,7 @@ const showSettings = liveList(byId("settings"), (/** @type {Setting} */ { id }) 
 /** @returns {Promise<void>} */
 export async function loadSettings(wanted = cursors) {
   const search = input("settings-search").value;
-  /** @type {{settings: Setting[], next: string | null, totals: Record<string, number>} | null} */
+  /** @type {{settings: Setting[], next: string | null, totals: Record<string, number>, warning?: string} | null} */
   const page = await fetchPage({ search, after: wanted.at(-1), page_size: PAGE_SIZE });
   if (!page) return;
   if (wanted.length && !page.settings.length) {
@@ -56,10 +56,10 @@ export async function loadSettings(wanted = cursors) {
   [cursors, next] = [wanted, page.next];
   showSettings(page.settings);
   const totals = Object.entries(page.totals).flatMap(([kind, count]) => (count ? counted(count, kind) : []));
-  const note = totals.length
-    ? `${page.settings.length ? "" : "None found. "}In force: ${totals.join(", ")}.`
-    : "None in force. Explain a descriptor to lift it, block it, set its limit or grant it calls.";
-  setText(byId("settings-note"), note);
+  const inForce = totals.length ? `${page.settings.length ? "" : "None found. "}In force: ${totals.join(", ")}.` : "";
+  const none = "None in force. Explain a descriptor to lift it, block it, set its limit or grant it calls.";
+  setText(byId("settings-note"), `${page.warning ?? ""} ${inForce}`.trim() || none);
+  byId("settings-note").classList.toggle("bad", Boolean(page.warning));
   byId("settings-previous").hidden = !cursors.length;
   byId("settings-next").hidden = !next;
 }

@@ -8,11 +8,10 @@ import { brief, counted, whole } from "./format.js";
 /**
  * @typedef {object} Status
  * @property {string} version
+ * @property {string} instance
  * @property {number} time_ms
  * @property {boolean} shadow
  * @property {import("./api.js").Counts} requests
- * @property {number} unknown_domain
- * @property {number} unmatched
  * @property {{count: number, domains: number, loads: number, reload_error: string | null}} rules
  * @property {"memory" | "up" | "slow" | "down"} store
  * @property {{cause: string, cure: string} | null} store_problem
@@ -54,8 +53,6 @@ const showTiles = liveList(
  */
 function tiles({ requests: totals, rules, table, ...status }) {
   const { rates } = requests;
-  const domains = `in ${counted(rules.domains, "domain")}`;
-  const unmatched = status.unmatched + status.unknown_domain;
   const evicted = table.evicted ? `, ${brief(table.evicted)} evicted` : "";
   const problem = status.store_problem;
   const storeProblem = problem && { detail: `${problem.cause}. To fix it: ${problem.cure}.`, isBad: true };
@@ -74,7 +71,7 @@ function tiles({ requests: totals, rules, table, ...status }) {
     {
       title: "Rules",
       figure: rules.loads ? whole(rules.count) : "None yet",
-      detail: unmatched ? `${brief(unmatched)} without a limit` : domains,
+      detail: `in ${counted(rules.domains, "domain")}`,
       isBad: rules.reload_error !== null || !rules.loads,
     },
     { title: "Store", ...STORES[status.store], ...storeProblem },

@@ -6,7 +6,12 @@ import { byId, element, input, liveList, onTyped, setText } from "./dom.js";
 import { brief, counted } from "./format.js";
 
 /**
- * @typedef {{domain: string, rule: string, path: string, decisions: import("./api.js").Counts}} Row
+ * @typedef {object} Row
+ * @property {string} domain
+ * @property {string} rule
+ * @property {string} path
+ * @property {import("./api.js").Counts} decisions
+ * @property {number} refused_elsewhere
  */
 
 const fetchTraffic = latestOnly("traffic");
@@ -27,7 +32,8 @@ function timelineOf(row) {
 
 const showRows = liveList(byId("traffic"), keyOf, ({ domain, rule, path }) => {
   const place = element("div", "quiet", rule === path ? domain : `${domain} · ${path}`);
-  const name = element("td", "", element("code", "", rule), place);
+  const elsewhere = element("div", "quiet");
+  const name = element("td", "", element("code", "", rule), place, elsewhere);
   const [allowed, refused] = [element("td", "number"), element("td", "number")];
   const chart = newChart();
   chart.setAttribute("aria-hidden", "true");
@@ -39,6 +45,7 @@ const showRows = liveList(byId("traffic"), keyOf, ({ domain, rule, path }) => {
       timeline.draw(chart);
       setText(allowed, rates ? brief(rates.allowed + rates.excused) : "–");
       setText(refused, rates ? brief(rates.refused) : "–");
+      setText(elsewhere, rates?.elsewhere ? `${brief(rates.elsewhere)}/s refused by another limit` : "");
       refused.classList.toggle("bad", Boolean(rates?.refused));
     },
   };
@@ -50,7 +57,7 @@ export async function refreshTraffic() {
   const traffic = await fetchTraffic({ search });
   if (!traffic) return;
   const { time_ms: time, matching, rules } = traffic;
-  for (const row of rules) timelineOf(row).add(time, row.decisions);
+  for (const row of rules) timelineOf(row).add(time, row.decisions, row.refused_elsewhere);
   for (const [key, timeline] of timelines) if (timeline.time < time - SPAN_MS) timelines.delete(key);
   showRows(rules);
 

@@ -1,5 +1,7 @@
 //! `tollbar explain`.
 
+mod recent;
+
 use std::fmt::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -10,7 +12,7 @@ use super::admin_client::AdminClient;
 use super::output;
 use crate::descriptor::pairs::Pairs;
 use crate::server::http::admin::explanation::Explanation;
-use crate::server::http::admin::rule_summary::RuleSummary;
+use crate::server::http::admin::rule_summary::{LimitSummary, RuleSummary};
 use crate::settings::RuleReading;
 
 #[derive(Debug, clap::Args)]
@@ -21,19 +23,24 @@ the client's settings and buckets. Secrets are masked in what it prints.
 Examples:
   tollbar explain edge remote_address=192.0.2.7
   tollbar explain --rules rules/ edge plan=free,path=/search plan=pro
+  tollbar explain --recent
   tollbar explain --json edge user=42 | jq '.[0].rule.limits'")]
 pub struct Args {
     /// The domain whose rules apply
-    domain: String,
+    #[arg(required_unless_present = "recent")]
+    domain: Option<String>,
     /// key=value[,key=value]; write \, for a comma and \xNN for any byte
-    #[arg(required = true, value_name = "DESCRIPTOR")]
+    #[arg(required_unless_present = "recent", value_name = "DESCRIPTOR")]
     descriptors: Vec<Pairs>,
+    /// List what the server lately refused, would have refused, and matched to no rule; WORDS filter the clients
+    #[arg(long, value_name = "WORDS", num_args = 0..=1, default_missing_value = "", conflicts_with_all = ["domain", "rules"])]
+    recent: Option<String>,
     /// Explain from this rule file, manifest or folder (- is standard input), without a server; may be repeated
     #[arg(long, value_name = "PATH")]
     rules: Vec<PathBuf>,
     #[command(flatten)]
     reading: RuleReading,
-    /// Print a JSON list, with one explanation for each descriptor
+    /// Print JSON: a list with one explanation for each descriptor, or the lists of --recent
     #[arg(long)]
     json: bool,
     #[command(flatten)]
@@ -41,6 +48,10 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    if let Some(search) = &args.recent {
+        recent::print(&mut args.server.session()?, search, args.json)?;
+        return Ok(ExitCode::SUCCESS);
+    }
     let explanations = if args.rules.is_empty() { from_server(&args)? } else { from_files(&args)? };
     if args.json {
         output::print_json(&explanations)?;
@@ -68,13 +79,21 @@ fn from_server(args: &Args) -> anyhow::Result<Vec<Explanation>> {
 
 fn from_files(args: &Args) -> anyhow::Result<Vec<Explanation>> {
     let rules = args.reading.load(&args.rules)?;
-    Ok(args.descriptors.iter().map(|pairs| Explanation::new(&rules, &args.domain, pairs)).collect())
+    let domain = args.domain.as_deref().unwrap_or_default();
+    Ok(args.descriptors.iter().map(|pairs| Explanation::new(&rules, domain, pairs)).collect())
 }
 
 fn describe(out: &mut impl Write, explanation: &Explanation) -> fmt::Result {
-    writeln!(out, "{} {}\n{}", explanation.domain, explanation.descriptor, explanation.summary)?;
+    writeln!(out, "{} {}", explanation.domain, explanation.descriptor)?;
+    let refusal = explanation.last_refusal.as_ref().map(|refusal| &refusal.summary);
+    for line in explanation.headline.iter().chain(refusal).chain([&explanation.summary]) {
+        writeln!(out, "{line}")?;
+    }
     for step in &explanation.steps {
         writeln!(out, "  matched  {} by {} at {}", step.entry, step.by, step.origin)?;
+    }
+    if let Some(limit) = &explanation.sent_limit {
+        describe_limit(out, "Envoy's", limit)?;
     }
     if let Some(rule) = &explanation.rule {
         describe_limits(out, rule)?;
@@ -90,17 +109,15 @@ fn describe(out: &mut impl Write, explanation: &Explanation) -> fmt::Result {
 }
 
 fn describe_limits(out: &mut impl Write, rule: &RuleSummary) -> fmt::Result {
-    for limit in &rule.limits {
-        let name = limit.name.as_ref().map(|name| format!("{name}: ")).unwrap_or_default();
-        writeln!(out, "  limit    {name}{}", limit.description)?;
-        if let Some(in_rule) = &limit.in_rule {
-            writeln!(out, "           for this client; the rule has {in_rule}")?;
-        }
-        let (most, period) = (limit.most_in_one_period, &limit.period);
-        writeln!(out, "           admits at most {most} in any {period}")?;
-        if let Some(bucket) = &limit.bucket {
-            writeln!(out, "           now {}", bucket.summary)?;
-        }
+    rule.limits.iter().try_for_each(|limit| describe_limit(out, "limit", limit))
+}
+
+fn describe_limit(out: &mut impl Write, label: &str, limit: &LimitSummary) -> fmt::Result {
+    let name = limit.name.as_ref().map(|name| format!("{name}: ")).unwrap_or_default();
+    writeln!(out, "  {label:8} {name}{}", limit.description)?;
+    if let Some(in_rule) = &limit.in_rule {
+        writeln!(out, "           for this client; the rule has {in_rule}")?;
     }
-    Ok(())
+    writeln!(out, "           admits {}", limit.bound)?;
+    limit.bucket.iter().try_for_each(|bucket| writeln!(out, "           now {}", bucket.summary))
 }

@@ -1,0 +1,143 @@
+//! The client that a call is about: named by its descriptor, or by its id in the list of refused ones.
+
+use http::StatusCode;
+use serde::Deserialize;
+
+use super::exchange::Failure;
+use crate::descriptor::pairs::Pairs;
+use crate::descriptor::{DescriptorId, Entry};
+use crate::limiter::clients::{Change, Wanted};
+use crate::limiter::recent::RefusedClient;
+use crate::limiter::{Descriptor, Limiter};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Naming {
+    pub id: Option<String>,
+    pub domain: Option<String>,
+    pub descriptor: Option<String>,
+}
+
+pub enum Target {
+    Id(DescriptorId),
+    Named(String, Vec<Entry>),
+}
+
+pub struct Client {
+    pub domain: String,
+    /// With the limit that Envoy sent along when it was last refused.
+    pub descriptor: Descriptor,
+    pub refused: Option<RefusedClient>,
+    /// Whether only a shadow mode refused it.
+    pub is_shadowed: bool,
+    is_named_by_id: bool,
+}
+
+impl Naming {
+    pub fn target(self) -> Result<Target, Failure> {
+        match (self.id, self.domain, self.descriptor) {
+            (Some(id), None, None) => Target::id(&id),
+            (None, Some(domain), Some(text)) => match text.parse() {
+                Ok(Pairs(entries)) => Ok(Target::Named(domain, entries)),
+                Err(cause) => Err(Failure::bad_request(format!("in the descriptor, {cause}"))),
+            },
+            _ => Err(Failure::bad_request("give either `domain` and `descriptor`, or `id`")),
+        }
+    }
+}
+
+impl Target {
+    pub fn id(hex: &str) -> Result<Self, Failure> {
+        hex.parse().map(Self::Id).map_err(|_| Failure::bad_request("an id is 32 hex digits"))
+    }
+}
+
+impl Client {
+    pub fn find(limiter: &Limiter, target: Target) -> Result<Self, Failure> {
+        let (domain, mut descriptor, found, is_named_by_id) = match target {
+            Target::Id(id) => {
+                let found = last_refused(limiter, &[id])
+                    .ok_or(Failure::not_found("no recently refused client has this id"))?;
+                let client = &found.0.item;
+                let descriptor = Descriptor::from(client.descriptor.entries.clone());
+                (client.refusal.series.name.domain.to_string(), descriptor, Some(found), true)
+            }
+            Target::Named(domain, entries) => {
+                // Where Envoy's limit stands in for a rule, the rule groups no values.
+                let mut ids = vec![DescriptorId::of(domain.as_bytes(), &entries)];
+                let descriptor = Descriptor::from(entries);
+                ids.extend(limiter.identify(domain.as_bytes(), &descriptor)?);
+                (domain, descriptor, last_refused(limiter, &ids), false)
+            }
+        };
+        descriptor.limit = found.as_ref().and_then(|(it, _)| it.item.refusal.sent_limit);
+        let is_shadowed = found.as_ref().is_some_and(|&(_, is_shadowed)| is_shadowed);
+        Ok(Self { domain, descriptor, refused: found.map(|it| it.0), is_shadowed, is_named_by_id })
+    }
+
+    fn listed(&self) -> Option<&RefusedClient> {
+        self.refused.as_ref().filter(|_| self.is_named_by_id)
+    }
+
+    /// The start of a descriptor leads to other buckets, and perhaps to another rule.
+    pub fn whole(self) -> Result<Self, Failure> {
+        match self.listed().is_some_and(|listed| listed.item.descriptor.is_cut) {
+            true => {
+                Err(conflict("this descriptor is too long to keep; it can be lifted or blocked"))
+            }
+            false => Ok(self),
+        }
+    }
+
+    /// What a lift or a block must name, where the rules alone may not lead to it. It fails if an id
+    /// no longer stands for the client, as the change would seem to work.
+    pub fn identity(&self, limiter: &Limiter) -> Result<Option<DescriptorId>, Failure> {
+        let identify = || limiter.identify(self.domain.as_bytes(), &self.descriptor);
+        let Some(listed) = self.listed() else {
+            return Ok(if self.descriptor.limit.is_some() { identify()? } else { None });
+        };
+        let has_same_rules = listed.item.refusal.loads == limiter.metrics().reloads.ok.get();
+        match listed.item.descriptor.is_cut {
+            true if has_same_rules => Ok(Some(listed.key)),
+            false
+                if let now = identify()?
+                    && now.is_none_or(|id| id == listed.key) =>
+            {
+                Ok(now)
+            }
+            _ => Err(conflict(
+                "the rules have changed since this client was refused; give its descriptor, or \
+                 wait for its next refusal",
+            )),
+        }
+    }
+
+    /// Makes `change` one for this client.
+    pub fn address(self, limiter: &Limiter, change: &mut Change) -> Result<(), Failure> {
+        let identity = self.identity(limiter)?;
+        let (client, identity) = match change.wanted {
+            Wanted::Lift | Wanted::Block => (self, identity),
+            // The limit decides whom these are for, as it may be counted `per` some entries.
+            Wanted::Limit { .. } | Wanted::Grant { .. } => (self.whole()?, None),
+        };
+        (change.domain, change.entries) = (client.domain, client.descriptor.entries);
+        change.client = identity;
+        Ok(())
+    }
+}
+
+/// With whether it was only a shadow refusal. A real one comes first.
+fn last_refused(limiter: &Limiter, ids: &[DescriptorId]) -> Option<(RefusedClient, bool)> {
+    let (recent, now) = (limiter.recent(), limiter.clock().now().steady);
+    [(&recent.refused, false), (&recent.shadowed, true)].into_iter().find_map(
+        |(list, is_shadow)| {
+            let latest =
+                ids.iter().filter_map(|&id| list.get(id, now)).max_by_key(|seen| seen.last);
+            Some((latest?, is_shadow))
+        },
+    )
+}
+
+fn conflict(cause: &str) -> Failure {
+    Failure::new(StatusCode::CONFLICT, cause)
+}

@@ -1,0 +1,108 @@
+//! What only a server can add to an explanation: settings, buckets, the last refusal and a standing.
+
+use super::client::Client;
+use super::explanation::Explanation;
+use super::fields::SettingSummary;
+use super::lifts::LiftSummary;
+use super::listing::outage_warning;
+use super::rule_summary::LimitSummary;
+use super::standing::{LastRefusal, Standing};
+use crate::algorithm::{Micros, SECOND};
+use crate::limiter::clients::{Setting, SettingKind};
+use crate::limiter::{BucketUsage, Limiter};
+use crate::rules::{Found, MatchBudget, Rule, RuleLimit, RuleSet};
+
+/// A bucket that has room between two refusals must not pass for a healthy one.
+const JUST_NOW: Micros = 10 * SECOND;
+
+impl Explanation {
+    /// `rules` are those that the explanation was made from.
+    pub(super) async fn add_state(&mut self, limiter: &Limiter, rules: &RuleSet, client: &Client) {
+        let (domain, now) = (client.domain.as_bytes(), limiter.clock().now());
+        let settings = limiter.settings_for(domain, &client.descriptor).unwrap_or_default();
+        let find = |kind| settings.iter().find(|setting| setting.kind() == Some(kind));
+        self.settings = settings.iter().map(|it| SettingSummary::new(it, now)).collect();
+        self.lift = find(SettingKind::Lift).map(|lift| LiftSummary::new(lift, now.steady));
+        self.last_refusal =
+            client.refused.as_ref().map(|it| LastRefusal::new(it, client.is_shadowed, now.steady));
+        self.notes.extend(outage_warning(limiter));
+
+        let entries = &client.descriptor.entries;
+        let found = |domain| rules.find_within(domain, entries, &mut MatchBudget::default());
+        let rule = match rules.domain(domain).map(found) {
+            Some(Found::Rule(rule)) => Some(rule),
+            _ => None,
+        };
+        let mut buckets = self.read_buckets(limiter, client).await;
+        let sent = take_sent_limit(&mut buckets, client, find(SettingKind::Limit));
+        if let Some(usage) = &sent {
+            self.sent_limit = Some(LimitSummary::of_override(usage));
+            self.summary = format!("Limited by Envoy's own limit. Without it: {}", self.summary);
+        }
+        self.show_buckets(rule, &buckets);
+
+        let is_shadow = |configured: Option<&RuleLimit>| {
+            limiter.options().shadow
+                || configured.is_some_and(|it| it.shadow || rule.is_some_and(|rule| rule.shadow))
+        };
+        let of_rule =
+            buckets.iter().map(|it| (it, rule.and_then(|rule| rule.limits().get(it.position))));
+        let all: Vec<_> = of_rule.chain(sent.iter().map(|usage| (usage, None))).collect();
+        let spent = || all.iter().filter(|(usage, _)| usage.wait != Some(0));
+        let is_fresh = all.iter().all(|(usage, _)| usage.in_use == 0);
+        let is_just_refused = client.refused.as_ref().is_some_and(|refused| {
+            // Fresh buckets were reset since, unless the refusal was not for want of room.
+            let was_reset = is_fresh && refused.item.refusal.cost <= 1;
+            !client.is_shadowed && !was_reset && now.steady < refused.last + JUST_NOW
+        });
+        self.standing = match () {
+            () if find(SettingKind::Block).is_some() => Some(Standing::Blocked),
+            () if self.lift.is_some() => Some(Standing::Lifted),
+            () if all.is_empty() => None,
+            () if spent().any(|&(_, limit)| !is_shadow(limit)) => Some(Standing::Refused),
+            () if is_just_refused => Some(Standing::JustRefused),
+            () if spent().next().is_some() => Some(Standing::Shadow),
+            () if is_fresh => Some(Standing::Fresh),
+            () => Some(Standing::Allowed),
+        };
+        self.headline = self.standing.map(|standing| standing.headline().into());
+        if limiter.options().shadow {
+            self.notes.push("The server runs with --shadow, so it refuses nothing.".into());
+        }
+    }
+
+    async fn read_buckets(&mut self, limiter: &Limiter, client: &Client) -> Vec<BucketUsage> {
+        let (domain, descriptor) = (client.domain.as_bytes(), &client.descriptor);
+        let buckets = limiter.inspect(domain, descriptor).await.unwrap_or_else(|error| {
+            self.notes.push(format!("The buckets cannot be read: {error}."));
+            Vec::new()
+        });
+        if let Some(replicas @ 2..) = buckets.first().map(|usage| usage.limit.replicas) {
+            self.notes.push(format!("This replica enforces 1/{replicas} of each limit."));
+        }
+        buckets
+    }
+
+    fn show_buckets(&mut self, rule: Option<&Rule>, buckets: &[BucketUsage]) {
+        let (Some(rule), Some(summary)) = (rule, &mut self.rule) else { return };
+        for (at, (shown, configured)) in summary.limits.iter_mut().zip(rule.limits()).enumerate() {
+            if let Some(usage) = buckets.iter().find(|usage| usage.position == at) {
+                *shown = LimitSummary::for_client(configured, usage);
+            }
+        }
+    }
+}
+
+/// Takes out the bucket that Envoy's limit governs, unless a limit that was set beats that.
+fn take_sent_limit(
+    buckets: &mut Vec<BucketUsage>,
+    client: &Client,
+    set_limit: Option<&Setting>,
+) -> Option<BucketUsage> {
+    let sent = client.descriptor.limit?;
+    let is_governed = |usage: &BucketUsage| {
+        usage.limit.period == sent.period
+            && (set_limit.is_none() || usage.limit.count == u64::from(sent.count))
+    };
+    buckets.iter().position(is_governed).map(|at| buckets.remove(at))
+}
