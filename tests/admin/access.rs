@@ -5,9 +5,11 @@ use std::net::TcpStream;
 
 use super::*;
 
-const ROUTES: [(&str, &str); 13] = [
+const ROUTES: [(&str, &str); 15] = [
     ("GET", "status"),
     ("GET", "refused"),
+    ("POST", "refused"),
+    ("GET", "unmatched"),
     ("GET", "lifts"),
     ("POST", "traffic"),
     ("POST", "rules"),
@@ -22,12 +24,12 @@ const ROUTES: [(&str, &str); 13] = [
 ];
 
 /// A valid call to each route, in an order in which all succeed.
-fn call_all(server: &Server, headers: &[(&str, &str)]) -> [Reply; 13] {
+fn call_all(server: &Server, headers: &[(&str, &str)]) -> [Reply; 15] {
     let headers = [headers, &[("content-type", "application/json")]].concat();
     ROUTES.map(|(method, route)| {
         let body = match route {
             _ if method == "GET" => String::new(),
-            "traffic" | "rules" | "clients/list" => "{}".into(),
+            "traffic" | "refused" | "rules" | "clients/list" => "{}".into(),
             "usage" => json!({ "domain": "edge", "descriptors": ["user=1"] }).to_string(),
             "clients/set" => json!({ "changes": [] }).to_string(),
             "clients/remove" => json!({ "ids": [] }).to_string(),
@@ -73,7 +75,9 @@ fn the_read_token_changes_nothing_and_sees_no_secret() {
 
     let replies = call_all(&server, &[("authorization", "Bearer reader")]);
     for ((_, route), reply) in ROUTES.iter().zip(replies) {
-        if ["refused", "reset", "lift", "revoke", "clients/set", "clients/remove"].contains(route) {
+        if ["refused", "unmatched", "reset", "lift", "revoke", "clients/set", "clients/remove"]
+            .contains(route)
+        {
             assert_fails(&reply, 403, "the read token");
         } else {
             assert!(!succeeded(&reply).to_string().contains(SECRET), "{route}");
@@ -169,7 +173,7 @@ fn a_large_body_is_refused_before_its_end() {
 fn a_bad_body_is_told_its_fault() {
     let server = Server::start();
     for (route, body, cause) in [
-        ("explain", json!({ "domain": "edge" }), "missing field `descriptor`"),
+        ("explain", json!({ "domain": "edge" }), "give either `domain` and `descriptor`"),
         ("explain", subject("user=1,2"), "entry 2 is not key=value"),
         ("rules", json!({ "serach": "x" }), "unknown field `serach`"),
         ("revoke", json!({ "id": "nope" }), "32 hex digits"),

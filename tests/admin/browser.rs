@@ -8,6 +8,7 @@ use crate::support::{Process, eventually, eventually_some, free_address, http};
 
 /// The one name that resolves, to loopback. The browser can reach nothing outside.
 pub const REBOUND_NAME: &str = "rebound.test";
+pub const TAB: &str = "\u{e004}";
 pub const ENTER: &str = "\u{e007}";
 
 pub struct Browser {
@@ -76,15 +77,57 @@ impl Browser {
         )
     }
 
-    /// Waits until the element with this id is visible and shows `text`.
+    /// What the element with this id shows; nothing if it is hidden.
     #[track_caller]
-    pub fn wait_for_text(&self, id: &str, text: &str) {
+    pub fn text(&self, id: &str) -> String {
         let visible_text = format!(
             "[document.getElementById('{id}')].find((it) => it.checkVisibility())?.innerText"
         );
-        eventually(&format!("{id} shows {text:?}"), || {
-            self.evaluate(&visible_text).as_str().is_some_and(|shown| shown.contains(text))
-        });
+        self.evaluate(&visible_text).as_str().unwrap_or_default().into()
+    }
+
+    #[track_caller]
+    pub fn wait_for_text(&self, id: &str, text: &str) {
+        eventually(&format!("{id} shows {text:?}"), || self.text(id).contains(text));
+    }
+
+    /// Opens the dialog with this button, and presses keys in it.
+    #[track_caller]
+    pub fn fill_in(&self, id: &str, label: &str, keys: &str) {
+        self.press(id, label);
+        self.wait_for_text("setting-title", label);
+        self.type_keys(keys);
+    }
+
+    /// Types a descriptor over the last one, and asks for its explanation.
+    #[track_caller]
+    pub fn explain(&self, descriptor: &str) {
+        self.act_on("//*[@id='descriptor']", "clear", &json!({}));
+        self.type_into("descriptor", &format!("{descriptor}{ENTER}"));
+    }
+
+    /// Clicks twice where a button is, with `between` after the first click. The clicks are counted
+    /// here as the system would count them, so that a busy machine cannot part them.
+    #[track_caller]
+    pub fn double_click(&self, id: &str, label: &str, between: impl FnOnce()) {
+        self.wait_for_text(id, label);
+        let middle = self.evaluate(&format!(
+            "[...document.querySelectorAll('#{id} button')].filter((it) => it.textContent === '{label}') \
+             .slice(0, 1).map((it) => (it.scrollIntoView({{ block: 'nearest' }}), it.getBoundingClientRect())) \
+             .map((box) => [box.x + box.width / 2, box.y + box.height / 2])[0]"
+        ));
+        let click = |count: u32| {
+            for kind in ["mousePressed", "mouseReleased"] {
+                let params = json!({ "type": kind, "x": middle[0], "y": middle[1], "button": "left", "clickCount": count });
+                self.command(
+                    "goog/cdp/execute",
+                    &json!({ "cmd": "Input.dispatchMouseEvent", "params": params }),
+                );
+            }
+        };
+        click(1);
+        between();
+        click(2);
     }
 
     /// Clicks the button with this label, inside the element with this id.

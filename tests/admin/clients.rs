@@ -48,7 +48,7 @@ fn a_block_beats_a_lift_and_needs_no_rule() {
     for (client, descriptor) in [("org=acme", ACME), ("bot=1", "bot=1")] {
         assert!(saas.output(&format!("block edge {client} --for 1h")).contains("blocked, 1h left"));
         assert_eq!(saas.admitted(1, descriptor), 0);
-        assert_mentions(&saas.explain(descriptor)["summary"], "Blocked");
+        assert_mentions(&saas.explain(descriptor)["headline"], "Blocked");
         assert_eq!(saas.json(&format!("usage edge {descriptor}"))[0]["is_blocked"], true);
         saas.output(&format!("clients remove edge {client} --kind block"));
         assert_eq!(saas.admitted(1, descriptor), 1);

@@ -29,7 +29,7 @@ Not limited: matching stopped at entry 2, pth=/search, which no rule at that lev
 }
 
 #[test]
-fn a_server_adds_only_the_buckets_to_the_offline_explanation() {
+fn a_server_adds_only_the_state_to_the_offline_explanation() {
     let server = Server::start();
     let explain = || tollbar(&server.admin_url("/"), "explain edge user=1 usr=1");
     assert_eq!(server.admitted(1, "user=1"), 1);
@@ -37,6 +37,8 @@ fn a_server_adds_only_the_buckets_to_the_offline_explanation() {
     let mut online = json_of(&mut explain());
     let bucket = online[0]["rule"]["limits"][0].as_object_mut().unwrap().remove("bucket");
     assert_eq!(bucket.unwrap()["in_use"], 1);
+    assert_eq!(online[0]["standing"].take(), "allowed");
+    assert_mentions(&online[0]["headline"].take(), "Allowed now");
     assert_eq!(online, json_of(explain().arg("--rules").arg(server.rules_path())));
 }
 
@@ -93,6 +95,7 @@ fn errors_take_one_line_and_name_the_cause() {
         ("lift --revoke edge", "DOMAIN DESCRIPTOR"),
         ("lift --revoke edge user=1", "no such lift"),
         ("lift --list edge", "cannot be used with"),
+        ("explain --recent --rules edge.yaml", "cannot be used with"),
         ("explain edge user", "not key=value"),
         ("explain edge user=1 --rules missing.yaml", "missing.yaml"),
         ("explain edge user=1 --admin no-port", "HOST:PORT"),

@@ -74,7 +74,7 @@ fn a_known_lift_holds_while_the_store_is_down() {
 }
 
 #[test]
-fn a_client_too_long_to_keep_is_lifted_by_its_id() {
+fn a_client_too_long_to_list_is_lifted_by_its_id() {
     let (server, long) = (Server::start(), &format!("user={}", "x".repeat(60_000)));
     assert_eq!(server.admitted(3, long), 2);
     let client = &server.get("refused")["clients"][0];
@@ -84,6 +84,22 @@ fn a_client_too_long_to_keep_is_lifted_by_its_id() {
     assert_eq!(server.admitted(1, long), 1);
     assert_eq!(server.explain(long)["lift"]["id"], client["id"]);
     assert_eq!(server.get("refused")["clients"][0]["is_lifted"], true);
+}
+
+#[test]
+fn a_client_too_long_to_keep_at_all_has_its_true_mask_and_is_lifted_only_under_the_same_rules() {
+    let (server, long) = (Server::start(), &format!("api_key={}", "x".repeat(100_000)));
+    assert_eq!(server.admitted(4, long), 3);
+    let client = &server.get("refused")["clients"][0];
+    assert_eq!(client["masked"], server.explain(long)["descriptor"]);
+    for route in ["explain", "reset"] {
+        assert_fails(&server.try_post(route, &json!({ "id": client["id"] })), 409, "too long");
+    }
+    let lift = json!({ "id": client["id"], "for": "1h" });
+    assert_eq!(server.post("lift", &lift)["descriptor"], client["masked"]);
+    assert_eq!(server.admitted(1, long), 1);
+    server.reload("{key: api_key, rate_limit: {rate: 1/day}}");
+    assert_fails(&server.try_post("lift", &lift), 409, "the rules have changed");
 }
 
 #[test]
@@ -112,7 +128,30 @@ fn lifts_are_bounded_and_one_in_force_can_still_be_renewed() {
     }
     let one_more = json!({ "domain": "edge", "descriptor": "user=1000", "for": "1h" });
     assert_fails(&server.try_post("lift", &one_more), 409, "1000 lifts");
+    let dry_run = |descriptor: &str| {
+        let change =
+            json!({ "kind": "lift", "domain": "edge", "descriptor": descriptor, "for": "1h" });
+        server.try_post("clients/set", &json!({ "changes": [change], "dry_run": true }))
+    };
+    assert_fails(&dry_run("user=1000"), 409, "1000 lifts");
+    succeeded(&dry_run("user=0"));
     assert_eq!(server.lift("user=0", "1h")["id"], server.lifts()[0]["id"]);
+}
+
+#[test]
+fn a_dry_run_counts_what_its_earlier_calls_would_add() {
+    let server = Server::start();
+    let dry_run = |settings: u32| {
+        let block =
+            json!({ "kind": "block", "domain": "edge", "descriptor": "user=1", "for": "1h" });
+        let before = json!({ "settings": settings, "lifts": 0 });
+        server.try_post(
+            "clients/set",
+            &json!({ "changes": [block], "dry_run": true, "added_before": before }),
+        )
+    };
+    succeeded(&dry_run(4_999_999));
+    assert_fails(&dry_run(5_000_000), 409, "5000000 settings");
 }
 
 #[test]

@@ -9,6 +9,10 @@ mod import;
 mod lifts;
 mod overview;
 mod page;
+mod page_actions;
+mod page_setups;
+mod page_views;
+mod recent;
 mod saas;
 
 use std::ops::Deref;
@@ -63,10 +67,30 @@ impl Server {
         Self(Self::builder().flag("--admin-token", TOKEN).start())
     }
 
+    fn with_rules(descriptors: &str) -> Self {
+        Self(Tollbar::start(&rules(descriptors)))
+    }
+
     fn on(valkey: &Valkey) -> Self {
-        let server = Self(Self::builder().flag("--store", valkey.url()).start());
+        Self::on_store(&valkey.url())
+    }
+
+    fn on_store(url: &str) -> Self {
+        let server = Self(Self::builder().flag("--store", url).start());
         eventually("the store is up", || server.get("status")["store"] == "up");
         server
+    }
+
+    /// Returns once the new rules are in force.
+    fn reload(&self, descriptors: &str) {
+        let loads = || self.get("status")["rules"]["loads"].take();
+        let before = loads();
+        self.replace_rules(&rules(descriptors));
+        eventually("the rules are reloaded", || loads() != before);
+    }
+
+    fn page(&self) -> browser::Browser {
+        browser::Browser::open(&self.admin_url("/"))
     }
 
     fn api_url(&self, route: &str) -> String {
@@ -121,6 +145,11 @@ impl Deref for Server {
     fn deref(&self) -> &Tollbar {
         &self.0
     }
+}
+
+/// `descriptors` is the inside of a YAML list, on line 2.
+fn rules(descriptors: &str) -> String {
+    format!("domain: edge\ndescriptors: [{descriptors}]\n")
 }
 
 fn subject(descriptor: &str) -> Value {

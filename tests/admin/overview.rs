@@ -7,7 +7,7 @@ use super::*;
 #[test]
 fn refusals_are_counted_by_rule_and_by_client() {
     let (server, key) = (Server::start(), &format!("api_key={SECRET}"));
-    assert_eq!(server.get("refused"), json!({ "clients": [] }));
+    assert_eq!(server.get("refused")["clients"], json!([]));
     assert_eq!((server.admitted(5, AWKWARD), server.admitted(4, key)), (2, 3));
     assert_eq!((server.admitted(1, "user=2"), server.admitted(1, "other=1")), (1, 1));
 
@@ -18,7 +18,10 @@ fn refusals_are_counted_by_rule_and_by_client() {
 
     let busiest = &server.post("traffic", &json!({}))["rules"][0];
     assert_eq!(busiest["rule"], "user");
-    assert_eq!(busiest["decisions"], json!({ "ok": 3, "over_limit": 3, "shadow": 0, "lifted": 0 }));
+    assert_eq!(
+        busiest["decisions"],
+        json!({ "ok": 3, "over_limit": 3, "shadow": 0, "lifted": 0, "report": 0 })
+    );
     assert_eq!(server.post("traffic", &json!({ "search": "SPIKE" }))["matching"], 1);
 
     let clients = server.get("refused")["clients"].as_array().unwrap().clone();

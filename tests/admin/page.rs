@@ -1,11 +1,9 @@
 //! The page in a real browser.
 
-use super::browser::{Browser, ENTER, REBOUND_NAME};
+use super::browser::{Browser, ENTER, REBOUND_NAME, TAB};
 use super::saas::{Saas, customers};
 use super::*;
 use crate::support::Backend;
-
-const TAB: &str = "\u{e004}";
 
 #[test]
 #[ignore = "needs chromium and chromedriver"]
@@ -28,8 +26,7 @@ fn a_value_with_markup_is_shown_as_text_and_can_be_explained_reset_and_lifted() 
     browser.press("explanation", "Really reset?");
     browser.wait_for_text("explanation", "2 of 2 left");
 
-    browser.press("refused", "Lift");
-    browser.type_keys(&format!("2h{TAB}<b>why</b>{ENTER}"));
+    browser.fill_in("refused", "Lift", &format!("2h{TAB}<b>why</b>{ENTER}"));
     browser.wait_for_text("settings", AWKWARD);
     browser.wait_for_text("settings", "<b>why</b>");
     assert!(server.lifts()[0]["left_ms"].as_u64().unwrap() > 3_600_000);
@@ -61,8 +58,7 @@ fn each_kind_of_setting_can_be_made_found_and_removed() {
     }
 
     browser.type_into("descriptor", &format!("{client}{ENTER}"));
-    browser.press("explanation", "Set limit");
-    browser.type_keys(&format!("5/month{TAB}montly{ENTER}"));
+    browser.fill_in("explanation", "Set limit", &format!("5/month{TAB}montly{ENTER}"));
     browser.wait_for_text("setting-error", "did you mean `monthly`");
     browser.press("setting-form", "Cancel");
     for (label, keys, shown) in [
@@ -70,8 +66,7 @@ fn each_kind_of_setting_can_be_made_found_and_removed() {
         ("Grant", "2", "7 of 7 left"),
         ("Block", "1h", "Blocked"),
     ] {
-        browser.press("explanation", label);
-        browser.type_keys(&format!("{keys}{ENTER}"));
+        browser.fill_in("explanation", label, &format!("{keys}{ENTER}"));
         browser.wait_for_text("explanation", shown);
     }
     assert_eq!(saas.admitted(1, client), 0);
