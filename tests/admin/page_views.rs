@@ -127,7 +127,7 @@ fn misses_and_shadow_refusals_are_listed() {
     browser.wait_for_text("unmatched-note", "No descriptor has missed");
     assert_eq!((server.admitted(2, "USER=<b>zed"), server.admitted(3, "user=ann")), (2, 3));
     server.client().ask("egde", &["user=1"]);
-    for text in ["USER=<b>zed", "the nearest rule is user", "no such domain; the nearest is edge"] {
+    for text in ["USER=<b>zed", "the nearest rule is user", "no domain egde; the nearest is edge"] {
         browser.wait_for_text("unmatched", text);
     }
     browser.press("unmatched", "Explain");

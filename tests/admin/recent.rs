@@ -27,7 +27,7 @@ fn unmatched_shapes_are_listed_with_their_nearest_rule_until_a_rule_takes_them()
     let shapes = || server.get("unmatched")["shapes"].as_array().unwrap().clone();
     let expected = [
         (5, "USER=zed", "No rule takes its USER entry; the nearest rule is user at "),
-        (4, "api_key=#", "no such domain; the nearest is edge"),
+        (4, "api_key=#", "no domain egde; the nearest is edge"),
         (3, "plan=free", "too few entries; the nearest rule is plan_free.path_/search* at "),
         (2, "user=1,path=/", "too many entries; the nearest rule is user at "),
     ];

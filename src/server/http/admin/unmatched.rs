@@ -83,7 +83,9 @@ fn judge(rules: &RuleSet, shape: &UnmatchedShape) -> Option<ShapeSummary> {
     let key = kept.entries.get(trace.steps.len()).map(|entry| escaped(&entry.key));
     let (outcome, fault) = match trace.ending {
         Ending::Matched(_) => return None,
-        Ending::UnknownDomain { .. } => (Finding::UnknownDomain, "There is no such domain".into()),
+        Ending::UnknownDomain { .. } => {
+            (Finding::UnknownDomain, format!("There is no domain {}", escaped(domain)))
+        }
         Ending::TooShort { .. } => (Finding::TooShort, "It has too few entries".into()),
         Ending::TooLong { .. } => (Finding::TooLong, "It has too many entries".into()),
         Ending::NoRule { .. } => {
