@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Write};
 
-use crate::descriptor::Entry;
+use crate::descriptor::{Entry, text};
 
 /// One descriptor's entries.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Deserialize)]
@@ -33,10 +33,13 @@ fn write_piece(out: &mut impl Write, bytes: &[u8], special: &str) -> fmt::Result
     let (middle, trailing) = rest.split_at(rest.trim_ascii_end().len());
     write_hex(out, leading)?;
     for chunk in middle.utf8_chunks() {
+        let mut follows_a_letter = false;
         for character in chunk.valid().chars() {
+            let is_legible = text::is_legible(character, follows_a_letter);
+            follows_a_letter = is_legible && (character.is_alphabetic() || !character.is_ascii());
             if special.contains(character) {
                 write!(out, "\\{character}")?;
-            } else if is_visible(character) {
+            } else if is_legible {
                 out.write_char(character)?;
             } else {
                 write_hex(out, character.encode_utf8(&mut [0; 4]).as_bytes())?;
@@ -45,11 +48,6 @@ fn write_piece(out: &mut impl Write, bytes: &[u8], special: &str) -> fmt::Result
         write_hex(out, chunk.invalid())?;
     }
     write_hex(out, trailing)
-}
-
-/// Zero-width and direction marks are not, or one client could pass for another.
-fn is_visible(character: char) -> bool {
-    character.is_ascii_graphic() || character.escape_debug().len() == 1
 }
 
 impl std::str::FromStr for Pairs {
@@ -79,10 +77,11 @@ impl std::str::FromStr for Pairs {
                     }
                     continue;
                 }
-                [space, ..] if key.is_none() && space.is_ascii_whitespace() => {
+                [space, ..] if space.is_ascii_whitespace() => {
                     let (run, after) = rest.split_at(rest.len() - rest.trim_ascii_start().len());
-                    // Space around a key is only layout.
-                    if !piece.is_empty() && !after.starts_with(b"=") {
+                    // Space around a key or a value is only layout; `\x20` keeps it.
+                    let ends_a_key = key.is_none() && after.starts_with(b"=");
+                    if !piece.is_empty() && !ends_a_key && !matches!(after, [] | [b',', ..]) {
                         piece.extend_from_slice(run);
                     }
                     rest = after;
@@ -125,8 +124,9 @@ mod tests {
     }
 
     #[test]
-    fn only_space_around_a_key_is_dropped() {
-        assert_eq!(" a b = c ".parse(), Ok(Pairs(vec![Entry::new("a b", " c ")])));
+    fn space_around_a_key_or_a_value_is_dropped() {
+        let expected = vec![Entry::new("a b", "c = d"), Entry::new("e", " f ")];
+        assert_eq!(r" a b = c = d , e = \x20f\x20 ".parse(), Ok(Pairs(expected)));
     }
 
     #[test]

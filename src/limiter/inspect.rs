@@ -14,6 +14,7 @@ use crate::algorithm::{
 };
 use crate::descriptor::DescriptorId;
 use crate::descriptor::text::{escaped, escaped_entries};
+use crate::rules::OnStoreFailure;
 
 /// One bucket now.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -71,14 +72,38 @@ impl Limiter {
         domain: &[u8],
         descriptor: &Descriptor,
     ) -> Result<Vec<BucketUsage>, Error> {
+        self.usage(domain, descriptor, false).await
+    }
+
+    /// The same from this replica's own counts, for the limits that go by those in an outage.
+    pub async fn inspect_alone(
+        &self,
+        domain: &[u8],
+        descriptor: &Descriptor,
+    ) -> Result<Vec<BucketUsage>, Error> {
+        self.usage(domain, descriptor, true).await
+    }
+
+    async fn usage(
+        &self,
+        domain: &[u8],
+        descriptor: &Descriptor,
+        is_alone: bool,
+    ) -> Result<Vec<BucketUsage>, Error> {
         let (active, mut plan) = self.look(domain, descriptor)?;
         if plan.infos.iter().all(|info| info.denial.is_some()) {
             return Ok(Vec::new());
         }
-        let (states, now) = self.store.read(&mut plan.charges).await.map_err(|_| Error::Store)?;
-        let limits =
-            plan.charges.list.iter().zip(&plan.infos).filter(|(_, info)| info.denial.is_none());
-        let usage = limits.map(|(charge, info)| {
+        let read = match is_alone {
+            true => self.store.read_alone(&mut plan.charges).await,
+            false => self.store.read(&mut plan.charges).await,
+        };
+        let (states, now) = read.map_err(|_| Error::Store)?;
+        let limits = plan.charges.list.iter().zip(&plan.infos).zip(&plan.charges.terms);
+        let limits = limits.filter(|((_, info), terms)| {
+            info.denial.is_none() && (!is_alone || terms.on_store_failure == OnStoreFailure::Local)
+        });
+        let usage = limits.map(|((charge, info), _)| {
             let reports =
                 states[charge.reports_at as usize].filter(|_| charge.reporting != Reporting::None);
             let bucket = Bucket::new(&charge.limit, states[charge.first].as_ref(), now);

@@ -167,6 +167,14 @@ impl Store {
         }
     }
 
+    /// Like [`read`](Self::read), but as this replica counts while a shared store is away.
+    pub async fn read_alone(&self, charges: &mut Charges) -> Result<(States, Now), Unavailable> {
+        match self.shared_backend() {
+            Some(shared) => Ok((shared.read_alone(charges), self.clock.now())),
+            None => self.read(charges).await,
+        }
+    }
+
     /// Makes the buckets fresh.
     pub async fn reset(&self, charges: &Charges) -> Result<(), Unavailable> {
         if let Backend::Shared(shared) = &self.backend {

@@ -113,3 +113,12 @@ fn a_row_keeps_its_end_and_is_left_out_once_that_has_passed() {
     assert_totals(&saas.import(timed, ""), "0 added, 0 changed, 0 removed, 1 unchanged");
     assert_eq!(saas.json("clients list")[0]["until"], "2100-01-01T00:00:00Z");
 }
+
+#[test]
+fn a_dry_run_notices_too_many_lifts_across_its_calls() {
+    let saas = Saas::start();
+    let kind = |user| if user % 3 == 0 { "lift" } else { "block" };
+    let rows = (0..3_003).map(|user| format!("{},edge,user={user},1h\n", kind(user)));
+    let file = saas.file(format!("kind,domain,descriptor,for\n{}", rows.collect::<String>()));
+    saas.fails(&format!("clients import {file} --dry-run"), "1000 lifts");
+}

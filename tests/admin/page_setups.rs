@@ -35,12 +35,19 @@ fn on_a_cluster_one_replicas_page_explains_resets_and_lifts_for_another() {
 #[ignore = "needs chromium, chromedriver and valkey-server"]
 fn a_replica_that_starts_without_its_store_says_what_it_cannot_know() {
     let mut valkey = Valkey::stopped("valkey-server", "", &[]);
-    let server = Server(Server::builder().flag("--store", valkey.url()).start());
+    let server =
+        Server(Server::builder().flag("--store", valkey.url()).flag("--replicas", "2").start());
     let browser = server.page();
     browser.wait_for_text("settings-note", "cannot be read");
     assert!(!browser.text("settings-note").contains("None in force"));
     let listed = run(&mut tollbar(&server.listener("admin"), "lift --list"));
     assert!(listed.stderr.starts_with("warning: The store is down"), "{listed:?}");
+
+    assert_eq!(server.admitted(2, "user=1"), 1);
+    browser.explain("user=1");
+    for text in ["Refused now", "0 of 1 left", "this replica's own counts", "1/2 of each limit"] {
+        browser.wait_for_text("explanation", text);
+    }
 
     valkey.restart();
     browser.wait_for_text("settings-note", "None in force");

@@ -139,3 +139,16 @@ fn misses_and_shadow_refusals_are_listed() {
     assert!(browser.text("tiles").contains("in 1 domain"));
     assert_eq!(browser.complaints(), json!([]));
 }
+
+#[test]
+#[ignore = "needs chromium and chromedriver"]
+fn combining_marks_are_text_and_spaces_around_a_value_are_layout() {
+    let server = Server::start();
+    let browser = server.page();
+    for name in ["ลูกค้า", "हिन्दी", "Jose\u{301}"] {
+        assert_eq!(server.admitted(3, &format!("user={name}")), 2);
+        browser.wait_for_text("refused", &format!("user={name}"));
+    }
+    browser.explain("user = Jose\u{301}");
+    browser.wait_for_text("explanation", "Refused now");
+}

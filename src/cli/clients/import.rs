@@ -14,7 +14,9 @@ use crate::cli::admin_client::{self, AdminClient, Session};
 use crate::cli::change::{in_words, verb};
 use crate::cli::{input, output};
 use crate::limiter::clients::SettingId;
-use crate::server::http::admin::changes::{ChangeOutcome, ChangeResult, MAX_CHANGES, Results};
+use crate::server::http::admin::changes::{
+    Added, ChangeOutcome, ChangeResult, MAX_CHANGES, Results,
+};
 use crate::tools::sheet::{self, Row, Sheet};
 
 const MAX_FILE: u64 = 1 << 30;
@@ -67,6 +69,7 @@ enum Pass {
 struct Batch<'a> {
     changes: Vec<&'a RawValue>,
     dry_run: bool,
+    added_before: Added,
     brief: bool,
     is_imported: bool,
 }
@@ -195,12 +198,18 @@ fn send<'a>(
     let (dry_run, brief) = (pass != Pass::Write, pass != Pass::Describe);
     let bar = progress(if dry_run { "checking" } else { "writing" }, Some(rows.len()))?;
     let call = if dry_run { Session::post } else { Session::change };
+    let mut added = Added::default();
     for rows in admin_client::batches(rows, MAX_CHANGES, |row| row.change.get().len()) {
         let changes = rows.iter().map(|row| &*row.change).collect();
-        let batch = Batch { changes, dry_run, brief, is_imported: true };
+        let batch = Batch { changes, dry_run, added_before: added, brief, is_imported: true };
         let Results { results } = call(session, "/api/clients/set", &batch).map_err(|error| {
             admin_client::locate(error, rows, |row| format!("line {}", row.line))
         })?;
+        for result in results.iter().filter(|result| result.outcome == ChangeOutcome::Added) {
+            let id: SettingId = result.id.as_deref().unwrap_or_default().parse()?;
+            added.settings += 1;
+            added.lifts += u32::from(id == SettingId::of_lift(id.client));
+        }
         rows.iter().zip(results).try_for_each(|(row, result)| visit(row, result))?;
         bar.inc(rows.len() as u64);
     }

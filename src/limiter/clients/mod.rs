@@ -156,19 +156,8 @@ impl Clients {
         let all = || settings.iter().zip(&differences);
         let added =
             || all().filter(|(_, it)| **it == Difference::Added).map(|(setting, _)| setting.kind());
-        if self.lifts().len() + added().filter(|&kind| kind == Some(SettingKind::Lift)).count()
-            > MAX_LIFTS
-        {
-            let cure = "set a higher limit for these clients instead";
-            return Err(ClientError::TooMany(format!(
-                "at most {MAX_LIFTS} lifts may be in force; {cure}"
-            )));
-        }
-        if self.table.total() - self.table.count(None) + added().count() > MAX_SETTINGS {
-            return Err(ClientError::TooMany(format!(
-                "at most {MAX_SETTINGS} settings may be in force"
-            )));
-        }
+        let lifts = added().filter(|&kind| kind == Some(SettingKind::Lift)).count();
+        self.check_room(added().count(), lifts)?;
         let changed =
             settings.into_iter().zip(&differences).filter(|(_, it)| **it != Difference::Unchanged);
         self.publish(&mut reader, changed.map(|(setting, _)| setting).collect()).await?;

@@ -242,6 +242,12 @@ impl Shared {
         self.redis.read(charges).await.map_err(|_: StoreError| Unavailable)
     }
 
+    /// This replica's view, with the share of each limit that it enforces without the store.
+    pub fn read_alone(&self, charges: &mut Charges) -> States {
+        charges.divide_among(self.replicas.count());
+        self.view.read(&charges.keys)
+    }
+
     pub async fn reset(&self, charges: &Charges) -> Result<(), Unavailable> {
         self.redis.delete(charges).await.map_err(|_| Unavailable)?;
         for &bucket in &charges.keys {

@@ -73,10 +73,15 @@ impl Explanation {
 
     async fn read_buckets(&mut self, limiter: &Limiter, client: &Client) -> Vec<BucketUsage> {
         let (domain, descriptor) = (client.domain.as_bytes(), &client.descriptor);
-        let buckets = limiter.inspect(domain, descriptor).await.unwrap_or_else(|error| {
-            self.notes.push(format!("The buckets cannot be read: {error}."));
-            Vec::new()
-        });
+        let buckets = match limiter.inspect(domain, descriptor).await {
+            Ok(buckets) => buckets,
+            Err(error) => {
+                self.notes.push(format!(
+                    "These are this replica's own counts, as {error}. A limit without any follows its on_store_failure."
+                ));
+                limiter.inspect_alone(domain, descriptor).await.unwrap_or_default()
+            }
+        };
         if let Some(replicas @ 2..) = buckets.first().map(|usage| usage.limit.replicas) {
             self.notes.push(format!("This replica enforces 1/{replicas} of each limit."));
         }
