@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use super::active::{Active, SeriesId};
+use super::log::warnings;
 use super::options::Options;
-use super::pacing::{HOLD_MARGIN, latest_slot};
+use super::pacing::latest_slot;
 use super::plan::{Match, Plan, severity};
 use super::recent::{Recent, Refusal};
 use super::request::{Decision, Descriptor, Error, Request, Status};
-use crate::algorithm::{Limit, Micros, SECOND, Settlement};
+use crate::algorithm::{Algorithm, SECOND, Settlement};
 use crate::rules::Pacing;
-use crate::rules::durations::in_words;
 use crate::runtime::clock::Clock;
 use crate::telemetry::metrics::Metrics;
 use crate::telemetry::series::{Reason, Ruling, Series};
@@ -44,17 +44,26 @@ impl Recorder<'_> {
     ) {
         self.metrics.requests(decision.result()).add(1);
         let Some(domain) = plan.domain else {
-            request.descriptors.iter().for_each(|it| self.unmatched(active, request, it));
+            if !plan.is_release {
+                request.descriptors.iter().for_each(|it| self.unmatched(active, request, it));
+            }
             return self.metrics.unknown_domain.add(1);
         };
         self.delays(plan, settlement, decision);
         let descriptors = plan.matches.iter().zip(&request.descriptors);
+        let mut next_charge = 0;
         for ((matched, descriptor), status) in descriptors.zip(&decision.statuses) {
             let rule = matched.rule.map(|index| &active.rules.rules()[index]);
             let detailed = || active.detailed_series(rule?, &descriptor.entries);
             match (status, rule) {
                 (Status::Limited(applied), _) => {
-                    self.limits(active, plan, settlement, matched, detailed());
+                    let detailed = detailed();
+                    // A denial alone speaks for its descriptor, whose limits were settled all the same.
+                    for at in next_charge..matched.charges.end {
+                        leases_and_blocks(active, request, (plan, settlement), at, &detailed);
+                    }
+                    next_charge = matched.charges.end;
+                    self.limits(active, (plan, settlement), decision, matched, detailed);
                     if applied.ruling != Ruling::Ok && !applied.is_report {
                         let verdict = decision.verdict;
                         self.refusal(
@@ -69,9 +78,11 @@ impl Recorder<'_> {
                     if let (Some(Reason::Deadline), Some(timeout)) =
                         (applied.reason, request.timeout)
                     {
-                        warn_of_short_timeout(&applied.series, &applied.limit, timeout);
+                        warnings::short_timeout(&applied.series, &applied.limit, timeout);
                     }
                 }
+                // Its request's descriptors were counted when that began.
+                _ if plan.is_release => {}
                 (Status::Unlimited, Some(rule)) => {
                     let detailed = detailed();
                     let series = detailed.as_ref().unwrap_or(active.series(SeriesId::of(rule, 0)));
@@ -127,6 +138,7 @@ impl Recorder<'_> {
             series: active.series(plan.infos[at].series).clone(),
             limit: plan.charges.list[at].limit,
             reason,
+            is_denial: plan.infos[at].denial.is_some(),
             cost: matched.hits,
             sent_limit: descriptor.limit,
             timeout: request.timeout,
@@ -143,18 +155,24 @@ impl Recorder<'_> {
     fn limits(
         &self,
         active: &Active,
-        plan: &Plan,
-        settlement: &Settlement,
+        (plan, settlement): (&Plan, &Settlement),
+        decision: &Decision,
         matched: &Match,
         detailed: Option<Arc<Series>>,
     ) {
         let outcomes = &settlement.outcomes;
         let series_of =
             |at: usize| detailed.as_ref().unwrap_or(active.series(plan.infos[at].series));
-        // An enforced refusal outranks a shadow one, however long.
+        let is_concurrent =
+            |at: usize| plan.charges.list[at].limit.algorithm == Algorithm::Concurrent;
+        // An enforced refusal outranks a shadow one, however long, and a rate outranks free places.
         let rank = |at: usize| {
-            let refuses = outcomes[at].shortfall.is_some() && !plan.infos[at].is_hidden;
-            (refuses, severity(outcomes, at))
+            let is_full = outcomes[at].shortfall.is_some();
+            (
+                is_full && !plan.infos[at].is_hidden,
+                is_full || !is_concurrent(at),
+                severity(outcomes, at),
+            )
         };
         for at in matched.charges.clone() {
             let (series, info, outcome) = (series_of(at), &plan.infos[at], &outcomes[at]);
@@ -163,7 +181,7 @@ impl Recorder<'_> {
             if matched.charges.len() > 1 && matched.charges.clone().any(outranks) {
                 continue;
             }
-            let ruling = match outcome.is_report {
+            let ruling = match outcome.is_report || decision.is_report && is_concurrent(at) {
                 true => Ruling::Report,
                 false => info.ruling(outcome, self.options.shadow),
             };
@@ -176,11 +194,14 @@ impl Recorder<'_> {
                 (Some(reason), Ruling::OverLimit | Ruling::Shadow) => {
                     series.refusals(reason).add(1)
                 }
+                (None, Ruling::Report) if is_concurrent(at) => {}
                 (None, _) if outcome.applied => {
                     let room = plan.charges.list[at].limit.room();
                     let near_from = (room as f64 * self.options.near_limit_ratio) as u64;
                     let above = room.saturating_sub(outcome.remaining).saturating_sub(near_from);
-                    series.near_limit.add(matched.hits.min(above));
+                    // A request takes one place, whatever it costs.
+                    let taken = if is_concurrent(at) { 1 } else { matched.hits };
+                    series.near_limit.add(taken.min(above));
                 }
                 _ => {}
             }
@@ -199,19 +220,24 @@ impl Recorder<'_> {
     }
 }
 
-#[cold]
-fn warn_of_short_timeout(series: &Series, limit: &Limit, timeout: Micros) {
-    series.timeout_warning.call_once(|| {
-        let slots = u128::from(limit.in_whole_limit(limit.own_size()));
-        let queue = slots * u128::from(limit.period.length()) / u128::from(limit.count.max(1));
-        let needed = Micros::try_from(queue).unwrap_or(Micros::MAX).saturating_add(*HOLD_MARGIN.end());
-        tracing::warn!(
-            domain = &*series.name.domain,
-            rule = &*series.name.rule,
-            "the caller waits only {}, so calls that fit this rule's queue are refused; raise `timeout` \
-             in Envoy's rate limit filter to {}, or set `pacing: proxy`",
-            in_words(timeout),
-            in_words(needed),
-        );
-    });
+/// Counts the leases that a charge found lapsed and the block that it started, and warns of a place
+/// that nobody can release.
+#[inline]
+fn leases_and_blocks(
+    active: &Active,
+    request: &Request,
+    (plan, settlement): (&Plan, &Settlement),
+    at: usize,
+    detailed: &Option<Arc<Series>>,
+) {
+    let (limit, outcome) = (&plan.charges.list[at].limit, &settlement.outcomes[at]);
+    let own = || active.series(plan.infos[at].series);
+    if outcome.lapsed > 0 || outcome.starts_block {
+        let series = detailed.as_ref().unwrap_or(own());
+        series.lapsed_leases.add(outcome.lapsed.into());
+        series.blocks.add(outcome.starts_block.into());
+    }
+    if limit.algorithm == Algorithm::Concurrent && outcome.applied && request.lease.is_none() {
+        warnings::missing_id(own(), limit);
+    }
 }

@@ -22,13 +22,16 @@ pub fn write(all: &[Arc<Series>], page: &mut Exposition) {
     for series in shown(all) {
         by_name.entry((&*series.name.domain, &*series.name.rule)).or_default().push(series);
     }
-    let mut pages: [Exposition; 3] = Default::default();
-    let [second, third, fourth] = &mut pages;
+    let mut pages: [Exposition; 5] = Default::default();
+    let [second, third, fourth, fifth, sixth] = &mut pages;
     let mut decisions = page.counter("tollbar_decisions_total", "Descriptors decided by a rule.");
     let mut refusals = second.counter("tollbar_refusals_total", "Refusals, shadow ones included.");
     let mut hits = third.counter("tollbar_hits_total", "Summed costs asked of a rule.");
     let mut near_limit =
         fourth.counter("tollbar_near_limit_total", "Admitted hits above the near-limit ratio.");
+    let mut lapsed_leases =
+        fifth.counter("tollbar_lapsed_leases_total", "Places that ran out without a release.");
+    let mut blocks = sixth.counter("tollbar_blocks_total", "Blocks that a limit started.");
     let shows_idle = all.len() <= MAX_IDLE_SERIES;
     for ((domain, rule), namesakes) in by_name {
         let labels = labels([("domain", domain), ("rule", rule)]);
@@ -51,6 +54,12 @@ pub fn write(all: &[Arc<Series>], page: &mut Exposition) {
         let count = total(&|series| series.near_limit.get());
         if count > 0 || shows_idle {
             near_limit.sample(&labels, None, count);
+        }
+        if let count @ 1.. = total(&|series| series.lapsed_leases.get()) {
+            lapsed_leases.sample(&labels, None, count);
+        }
+        if let count @ 1.. = total(&|series| series.blocks.get()) {
+            blocks.sample(&labels, None, count);
         }
     }
     page.0.extend(pages.map(|more| more.0));

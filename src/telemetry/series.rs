@@ -14,7 +14,7 @@ pub enum Ruling {
     Shadow,
     /// Over the limit, and let through by a lift.
     Lifted,
-    /// A cost that followed an admitted look. Its request is over, so nothing can be refused.
+    /// A release, or a cost that followed an admitted look. Its request is over, so nothing can be refused.
     Report,
 }
 
@@ -105,8 +105,14 @@ pub struct Series {
     pub near_limit: Counter,
     /// Decisions that refused nothing themselves, in requests that another limit refused.
     pub refused_elsewhere: Counter,
+    /// Places that ran out without a release.
+    pub lapsed_leases: Counter,
+    /// Offences, each of which started a block.
+    pub blocks: Counter,
     /// Keeps the warning about a caller's short timeout to one line for each rule.
     pub timeout_warning: Once,
+    /// The same for a place that is taken without an id.
+    pub missing_id_warning: Once,
 }
 
 impl Series {
@@ -121,7 +127,10 @@ impl Series {
             refusals,
             near_limit,
             refused_elsewhere,
+            lapsed_leases: Counter::default(),
+            blocks: Counter::default(),
             timeout_warning: Once::new(),
+            missing_id_warning: Once::new(),
         }
     }
 

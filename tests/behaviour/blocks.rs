@@ -32,7 +32,8 @@ fn each_offence_blocks_for_longer_and_the_last_repeats(store: Store) {
         [0.0, 60.0, 660.0, 4_260.0].map(|second| offend(world.at(second))),
         [60, 600, 3_600, 3_600]
     );
-    assert!(world.ask("login=b").is_ok());
+    assert!(world.ask("login=b").is_ok() && !world.ask("login=a").is_ok());
+    assert_eq!(world.metrics().sum("tollbar_blocks_total", &[("rule", "tries")]), 4.0);
 }
 
 fn calls_during_a_block_cost_nothing_and_do_not_extend_it(store: Store) {

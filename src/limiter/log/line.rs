@@ -3,7 +3,7 @@
 use std::io::{Cursor, Write};
 
 use super::event::Event;
-use crate::algorithm::{Limit, MILLISECOND, Micros};
+use crate::algorithm::{Algorithm, Limit, MILLISECOND, Micros};
 use crate::descriptor::pairs::Pairs;
 use crate::descriptor::{Entry, text};
 use crate::rules::RuleSet;
@@ -40,7 +40,10 @@ impl Line for DecisionLine {
             descriptor = self.descriptor,
             rule = self.rule,
             reason = self.reason,
-            limit = limit.map(|limit| format!("{}/{}", limit.count, limit.period)),
+            limit = limit.map(|limit| match limit.algorithm {
+                Algorithm::Concurrent => format!("{} in flight", limit.count),
+                _ => format!("{}/{}", limit.count, limit.period),
+            }),
             cost,
             remaining,
             wait_ms = wait.map(|wait| wait.div_ceil(MILLISECOND)),

@@ -3,6 +3,7 @@
 mod event;
 mod line;
 mod near;
+pub(super) mod warnings;
 
 use std::sync::Arc;
 
@@ -61,7 +62,8 @@ impl Limiter {
         settlement: &Settlement,
         decision: &Decision,
     ) {
-        if self.options.log_decisions != Events::NONE {
+        // A release decides nothing.
+        if self.options.log_decisions != Events::NONE && !plan.is_release {
             Call { limiter: self, active, request, plan, settlement, decision }.log();
         }
     }

@@ -32,6 +32,8 @@ pub struct Refusal {
     pub series: Arc<Series>,
     pub limit: Limit,
     pub reason: Reason,
+    /// Whether no bucket decided it, as with an operator's block.
+    pub is_denial: bool,
     pub cost: u64,
     /// The limit that came with the descriptor.
     pub sent_limit: Option<Override>,
