@@ -34,16 +34,20 @@ Usage so far is kept. Setting the same limit again replaces it, and `tollbar cli
 
 Examples:
   tollbar set saas org=acme --limit monthly --rate 5000000/month
-  tollbar set edge user=1042 --rate 50/s --burst 200 --for 7d --reason launch")]
+  tollbar set edge user=1042 --rate 50/s --burst 200 --for 7d --reason launch
+  tollbar set llm user=1042 --concurrent 16")]
 pub struct SetArgs {
     #[command(flatten)]
     common: Common,
-    /// The limit's name; it may be left out if only one limit has this period
+    /// The limit's name; it may be left out if only one limit has this period, or counts requests in flight
     #[arg(long, value_name = "NAME")]
     limit: Option<String>,
     /// The client's own COUNT/PERIOD, with the period that the limit has
-    #[arg(long)]
-    rate: String,
+    #[arg(long, required_unless_present = "concurrent")]
+    rate: Option<String>,
+    /// How many requests the client may have in flight, under a limit with `concurrent`
+    #[arg(long, value_name = "N", conflicts_with_all = ["rate", "burst", "timezone", "starts_on"])]
+    concurrent: Option<u64>,
     /// A token bucket's burst [default: the rule's, scaled with the count]
     #[arg(long, value_name = "N")]
     burst: Option<u64>,
@@ -98,9 +102,10 @@ pub struct BlockArgs {
 }
 
 pub fn set(args: SetArgs) -> anyhow::Result<ExitCode> {
-    let SetArgs { common, limit, rate, burst, timezone, starts_on, duration, server } = args;
+    let SetArgs { common, limit, rate, concurrent, burst, timezone, starts_on, duration, server } =
+        args;
     let fields = common.fields(SettingKind::Limit, duration);
-    common.send(&server, &Fields { limit, rate: Some(rate), burst, timezone, starts_on, ..fields })
+    common.send(&server, &Fields { limit, rate, concurrent, burst, timezone, starts_on, ..fields })
 }
 
 pub fn grant(

@@ -8,11 +8,12 @@ use serde_json::{Value, json};
 
 use super::admin_client::{self, AdminClient};
 use super::{input, output};
+use crate::server::http::admin::bucket_state::{BlockState, places_in_words};
 use crate::server::http::admin::usage::{ClientUsage, LimitUsage, MAX_DESCRIPTORS, UsageList};
 use crate::tools::sheet;
 
 const MAX_FILE: u64 = 256 << 20;
-const COLUMNS: [&str; 10] = [
+const COLUMNS: [&str; 13] = [
     "descriptor",
     "name",
     "limit",
@@ -23,6 +24,9 @@ const COLUMNS: [&str; 10] = [
     "resets_at",
     "is_blocked",
     "is_lifted",
+    "offences",
+    "blocked_for_ms",
+    "next_block_ms",
 ];
 
 #[derive(Debug, clap::Args)]
@@ -113,11 +117,18 @@ fn in_words(client: &ClientUsage) -> String {
         (false, false) => "",
     };
     let mut text = format!("{}{state}\n", client.descriptor);
-    for LimitUsage { name, limit, period, used, remaining, resets_at, .. } in &client.limits {
+    for LimitUsage { name, limit, period, used, remaining, resets_at, blocks, .. } in &client.limits
+    {
         let name = name.as_ref().map(|name| format!("{name}: ")).unwrap_or_default();
-        text += &format!(
-            "  {name}{limit} per {period}, {used} used, {remaining} remaining, resets at {resets_at}\n"
-        );
+        let numbers = match (period, resets_at) {
+            (Some(period), Some(time)) => {
+                format!(
+                    "{limit} per {period}, {used} used, {remaining} remaining, resets at {time}"
+                )
+            }
+            _ => places_in_words(*used, *limit, *remaining),
+        };
+        text += &format!("  {name}{numbers}{}\n", BlockState::clause(blocks.as_ref()));
     }
     if client.limits.is_empty() {
         text += "  no limit applies; tollbar explain shows why\n";

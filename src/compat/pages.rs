@@ -8,6 +8,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use http::{StatusCode, Uri};
 
+use crate::algorithm::Algorithm;
 use crate::compat::stats::dots::Paths;
 use crate::compat::stats::mapper::Mapper;
 use crate::compat::stats::{counters, prometheus};
@@ -80,7 +81,11 @@ fn dump(rules: &RuleSet, sanitize_dots: bool) -> String {
             Policy::Unlimited { .. } => line("UNKNOWN", 0),
             Policy::Limits(limits) => {
                 for limit in limits.iter().map(|limit| limit.limit) {
-                    line(&limit.period.to_string().to_uppercase().replace(' ', "_"), limit.count);
+                    let unit = match limit.algorithm {
+                        Algorithm::Concurrent => "IN_FLIGHT".into(),
+                        _ => limit.period.to_string().to_uppercase().replace(' ', "_"),
+                    };
+                    line(&unit, limit.count);
                 }
             }
         }

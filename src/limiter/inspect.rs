@@ -10,11 +10,12 @@ use super::clients::Setting;
 use super::plan::Plan;
 use super::request::{Descriptor, Error, Request};
 use crate::algorithm::{
-    Algorithm, Bucket, Limit, MAX_WAIT, Micros, OpenReports, Reporting, State, offences,
+    Algorithm, Bucket, Extra, Limit, MAX_WAIT, Micros, OpenReports, Reporting, State, offences,
 };
 use crate::descriptor::DescriptorId;
 use crate::descriptor::text::{escaped, escaped_entries};
 use crate::rules::OnStoreFailure;
+use crate::telemetry::series::Ruling;
 
 /// One bucket now.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -23,6 +24,8 @@ pub struct BucketUsage {
     /// Of the limit in its rule's list.
     pub position: usize,
     pub limit: Limit,
+    /// Whether it may refuse this client, which a lift or a shadow mode prevents.
+    pub is_enforced: bool,
     /// Debt included.
     pub in_use: u64,
     pub remaining: u64,
@@ -37,6 +40,15 @@ pub struct BucketUsage {
     pub offences: u64,
     /// What is left of this limit's block, or 0.
     pub blocked_for: Micros,
+    /// How long another offence would block the client; `None` for a limit without `block_for`.
+    pub next_block: Option<Micros>,
+}
+
+impl BucketUsage {
+    /// Whether this limit's block refuses the client now.
+    pub fn is_blocking(&self) -> bool {
+        self.is_enforced && self.blocked_for > 0
+    }
 }
 
 impl Limiter {
@@ -113,6 +125,7 @@ impl Limiter {
                 name: active.limit(info.series).and_then(|limit| limit.name.clone()),
                 position: info.series.position(),
                 limit: charge.limit,
+                is_enforced: info.if_over == Ruling::OverLimit && !self.options.shadow,
                 in_use: bucket.in_use(),
                 remaining: bucket.remaining(),
                 fresh_in: bucket.fresh_in(),
@@ -125,6 +138,12 @@ impl Limiter {
                 open_reports: OpenReports::new(reports.as_ref(), now.steady).count(),
                 offences: offences.count,
                 blocked_for,
+                next_block: match charge.extra {
+                    Extra::Blocks { escalation, .. } => {
+                        Some(escalation.block_after(offences.count))
+                    }
+                    Extra::None | Extra::Lease(_) => None,
+                },
             }
         });
         Ok(usage.collect())

@@ -13,7 +13,7 @@ use super::table::{Header, MAX_TITLE_LINES, Records};
 use crate::descriptor::text::escaped;
 
 /// Each is a field of a change in the admin API. The first two are required.
-pub const COLUMNS: [&str; 14] = [
+pub const COLUMNS: [&str; 15] = [
     "domain",
     "descriptor",
     "limit",
@@ -28,9 +28,10 @@ pub const COLUMNS: [&str; 14] = [
     "until",
     "reason",
     "identity",
+    "concurrent",
 ];
 const REQUIRED_COLUMNS: usize = 2;
-const NUMBER_COLUMNS: [&str; 2] = ["burst", "units"];
+const NUMBER_COLUMNS: [&str; 3] = ["burst", "units", "concurrent"];
 /// A spreadsheet runs a cell that starts with one of these. The last is the mark that stops it.
 const FORMULA_STARTS: [char; 7] = ['=', '+', '-', '@', '\t', '\r', '\''];
 const GROUP_MARKS: [char; 7] = [',', '.', ' ', '\'', '’', '\u{a0}', '\u{202f}'];

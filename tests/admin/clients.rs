@@ -41,6 +41,40 @@ fn a_set_limit_and_grants_add_up_keep_usage_and_show_in_explain() {
 }
 
 #[test]
+fn settings_and_their_removal_outlast_kill_9() {
+    let saas = Saas::start();
+    for line in [
+        "set edge user=1 --rate 4/day",
+        "set edge chat=1 --concurrent 3",
+        "block edge user=2",
+        "block edge user=3",
+        "clients remove edge user=3",
+    ] {
+        saas.output(line);
+    }
+    let saas = saas.kill_and_restart();
+    assert_eq!(
+        ["user=1", "chat=1", "user=2", "user=3"].map(|it| saas.admitted(5, it)),
+        [4, 3, 0, 2]
+    );
+}
+
+#[test]
+#[ignore = "needs valkey-server"]
+fn a_change_through_one_replica_holds_on_another() {
+    let valkey = Valkey::start();
+    let [changed, other] = [(); 2].map(|()| Server::on(&valkey));
+    for (line, room) in [("set edge user=1 --rate 4/day", 4), ("clients remove edge user=1", 2)] {
+        stdout_of(&mut tollbar(&changed.listener("admin"), line));
+        eventually("the other replica has the change", || {
+            other.explain("user=1")["rule"]["limits"][0]["bucket"]["room"] == room
+        });
+        assert_eq!(other.admitted(5, "user=1"), room);
+        other.post("reset", &subject("user=1"));
+    }
+}
+
+#[test]
 fn a_block_beats_a_lift_and_needs_no_rule() {
     let saas = Saas::start();
     saas.output("lift edge org=acme --for 1h");
@@ -66,6 +100,9 @@ fn mistakes_are_named() {
         ("set edge org=a --rate 5/week", "write 5/month"),
         ("set edge org=a --rate 5/month --timezone Asia/Tokio", "Tokio"),
         ("set edge api_key=#0123abcd --rate 5/day", "mask"),
+        ("set edge chat=1 --limit streams --rate 5/hour", "give `concurrent`, not `rate`"),
+        ("set edge chat=1 --limit calls --concurrent 5", "give `rate`, not `concurrent`"),
+        ("set edge chat=1 --concurrent 100001", "from 0 to 100000"),
         ("grant edge user=1 5", "fixed window"),
         ("usage egde user=1", "the nearest is edge"),
         ("usage edge user=1 user", "descriptor 2: entry 1"),

@@ -1,11 +1,13 @@
 //! The admin API, its page, and the commands that call it.
 
 mod access;
+mod blocks;
 mod browser;
 mod clients;
 mod commands;
 mod explain;
 mod import;
+mod in_flight;
 mod lifts;
 mod overview;
 mod page;

@@ -58,7 +58,7 @@ fn each_kind_of_setting_can_be_made_found_and_removed() {
     }
 
     browser.type_into("descriptor", &format!("{client}{ENTER}"));
-    browser.fill_in("explanation", "Set limit", &format!("5/month{TAB}montly{ENTER}"));
+    browser.fill_in("explanation", "Set limit", &format!("5/month{TAB}{TAB}montly{ENTER}"));
     browser.wait_for_text("setting-error", "did you mean `monthly`");
     browser.press("setting-form", "Cancel");
     for (label, keys, shown) in [

@@ -20,6 +20,12 @@ descriptors:
             rate_limit:
               - { name: spike, rate: 100/day }
               - { name: monthly, rate: 3/month, algorithm: fixed_window, per: [org] }
+  - key: chat
+    rate_limit:
+      - { name: streams, concurrent: 2, lease: 1h }
+      - { name: calls, rate: 100/hour }
+  - key: login
+    rate_limit: { name: tries, rate: 2/day, block_for: [2d, 5d] }
 ";
 
 pub(super) struct Saas {

@@ -3,7 +3,9 @@
 use envoy_types::pb::envoy::r#type::v3::RateLimitUnit;
 use tollbar::descriptor::LeaseId;
 use tollbar::limiter::LeaseCall;
+use tollbar::limiter::clients::Wanted;
 
+use super::clients::rate;
 use super::world::Store;
 use crate::support::descriptor;
 use crate::support::grpc::{costing, overriding, refunding};
@@ -20,6 +22,10 @@ super::on_every_store!(
     descriptors_that_share_a_bucket_take_one_place,
     a_shadow_limit_counts_places_and_refuses_nobody,
     refunds_and_overrides_leave_places_alone,
+    each_lapsed_lease_is_counted_once,
+    a_release_counts_only_as_a_report_of_its_places,
+    only_a_request_that_takes_a_place_is_near_its_limit,
+    set_places_outlast_a_new_lease,
 );
 
 const TWO: &str = "[{key: user, rate_limit: {name: streams, concurrent: 2}}]";
@@ -143,4 +149,55 @@ fn refunds_and_overrides_leave_places_alone(store: Store) {
     assert_eq!(world.in_use("user=a"), [1]);
     world.reset("user=a");
     assert!(world.acquire("3", "user=a"));
+}
+
+fn each_lapsed_lease_is_counted_once(store: Store) {
+    let world = store.world(WITH_TOKENS);
+    let lapsed = || world.metrics().sum("tollbar_lapsed_leases_total", &[("rule", "streams")]);
+    assert!(world.acquire("1", "user=a user=b user=c") && world.acquire("2", "user=a"));
+    assert!(world.at(700.0).acquire("3", "user=a") && world.acquire("4", "user=a"));
+    assert_eq!(lapsed(), 2.0);
+    world.release("1", "user=b");
+    assert_eq!(lapsed(), 3.0);
+    world.set("user=c", Wanted::Block, Some(1));
+    assert!(!world.acquire("5", "user=c"));
+    assert_eq!(lapsed(), 4.0);
+}
+
+fn a_release_counts_only_as_a_report_of_its_places(store: Store) {
+    let world =
+        store.world(&WITH_TOKENS.replacen('[', "[{key: free, rate_limit: {unlimited: true}},", 1));
+    world.release("1", "user=a closed=a free=a unruled=a");
+    let metrics = world.metrics();
+    let decisions = |labels| metrics.sum("tollbar_decisions_total", labels);
+    assert_eq!([decisions(&[]), decisions(&[("rule", "streams"), ("result", "report")])], [1.0; 2]);
+    assert_eq!(metrics.sum("tollbar_unmatched_total", &[]), 0.0);
+    assert!(world.limiter.recent().unmatched.all(world.limiter.clock().now().steady).is_empty());
+}
+
+fn only_a_request_that_takes_a_place_is_near_its_limit(store: Store) {
+    let world = store
+        .world(&WITH_TOKENS.replace("concurrent: 2", "concurrent: 10").replace("10/", "1000/"));
+    let of_places =
+        |name, result: &[_]| world.metrics().sum(name, &[&[("rule", "streams")], result].concat());
+    assert!((1..=9).all(|id| world.acquire(&id.to_string(), "user=a")));
+    assert!(world.send([costing("user=a", 0)]).is_ok());
+    // Without an id, a report takes a place.
+    assert!(world.send([costing("user=a", 50)]).decision.is_report);
+    world.release("1", "user=a");
+    assert_eq!(of_places("tollbar_near_limit_total", &[]), 1.0);
+    assert!(world.send_leasing(acquiring("10"), [costing("user=a", 50)]).is_ok());
+    assert_eq!(of_places("tollbar_near_limit_total", &[]), 2.0);
+    assert_eq!(of_places("tollbar_decisions_total", &[("result", "report")]), 2.0);
+}
+
+fn set_places_outlast_a_new_lease(store: Store) {
+    let rules = "[{key: user, rate_limit: [{concurrent: 1, lease: 1m}, {rate: 9/minute}]}]";
+    let world = store.world(rules);
+    world.set("user=a", Wanted::Places { limit: None, count: 3 }, Some(1));
+    world.set("user=a", rate(None, "20/minute"), Some(1));
+    assert_eq!(world.tally(4, "user=a"), "+++-");
+    world.load(&rules.replace("1m", "5m"));
+    assert_eq!([world.tally(4, "user=a"), world.tally(2, "user=b")], ["+++-", "+-"]);
+    assert_eq!(world.usage("user=a")[1].limit.count, 20);
 }

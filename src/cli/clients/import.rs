@@ -30,7 +30,7 @@ The file's first line names its columns:
   domain,descriptor,limit,rate
   saas,org=acme,monthly,5000000/month
 
-It may also have burst, timezone, starts_on, for, until and reason, and whatever `export` writes.")]
+It may also have concurrent, burst, timezone, starts_on, for, until and reason, and whatever `export` writes.")]
 pub struct Args {
     /// A CSV file; - is standard input
     file: PathBuf,

@@ -5,6 +5,8 @@
 //! order does no harm. That makes the rest simple: to refill a store that lost its data, or to
 //! shorten the journal, a replica just appends what it knows.
 
+mod change;
+mod choice;
 mod lift_notes;
 mod record;
 mod resolve;
@@ -19,7 +21,7 @@ use crate::algorithm::Micros;
 use crate::descriptor::DescriptorId;
 use crate::store::Store;
 use crate::store::journal::JournalError;
-pub use resolve::{Change, Wanted};
+pub use change::{Change, Wanted};
 pub use setting::{Effect, FOREVER, Labels, Setting, SettingId, SettingKind};
 use sync::Reader;
 use table::Table;
@@ -50,6 +52,10 @@ pub enum ClientError {
          effect; repeating it is safe"
     )]
     OutcomeUnknown,
+}
+
+fn invalid(cause: impl Into<String>) -> ClientError {
+    ClientError::Invalid(cause.into())
 }
 
 /// What a setting does to the one with its id.

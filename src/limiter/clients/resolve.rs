@@ -2,62 +2,20 @@
 
 use std::time::Duration;
 
-use super::setting::{Effect, FOREVER, Labels, LimitKey, Setting, SettingId};
-use super::{ClientError, Clients, MAX_LIFTS, MAX_SETTINGS};
+use super::change::{Change, Wanted};
+use super::choice::{candidates, is_concurrent, named, no_limit, one_of, with_period};
+use super::setting::{Effect, FOREVER, IN_FLIGHT, Labels, LimitKey, Setting, SettingId};
+use super::{ClientError, Clients, MAX_LIFTS, MAX_SETTINGS, invalid};
 use crate::algorithm::{Action, Algorithm, Bucket, Calendar, Charge, MAX_COUNT, Micros, State};
+use crate::descriptor::DescriptorId;
 use crate::descriptor::text::escaped;
-use crate::descriptor::{DescriptorId, Entry};
-use crate::rules::{
-    Domain, Ending, Found, MatchBudget, RuleLimit, RuleSet, parse_rate, suggestion,
-};
+use crate::rules::{Domain, Found, MAX_CONCURRENT, MatchBudget, RuleLimit, RuleSet, parse_rate};
 use crate::runtime::clock::micros;
 use crate::store::Charges;
 
 const MAX_LIFT: Duration = Duration::from_secs(366 * 86_400);
 /// In characters, for a reason and for a grant's id.
 const MAX_TEXT: usize = 200;
-
-/// What an operator asks for.
-#[derive(Clone, Debug)]
-pub struct Change {
-    pub domain: String,
-    /// A whole descriptor, or the entries that a limit is counted `per`.
-    pub entries: Vec<Entry>,
-    /// Stands in for the identity of `entries`, where those are cut short or masked.
-    pub client: Option<DescriptorId>,
-    pub wanted: Wanted,
-    /// `None` for no end. A grant lasts for its window instead.
-    pub lasts: Option<Duration>,
-    pub reason: String,
-    pub is_imported: bool,
-}
-
-/// A `limit` is a limit's name. It may be left out if only one could be meant.
-#[derive(Clone, Debug)]
-pub enum Wanted {
-    Lift,
-    Block,
-    Limit {
-        limit: Option<String>,
-        rate: String,
-        burst: Option<u64>,
-        timezone: Option<String>,
-        starts_on: Option<String>,
-    },
-    /// Grants with the same `id` count once.
-    Grant {
-        limit: Option<String>,
-        units: u64,
-        id: String,
-    },
-}
-
-/// A limit, with the identity under which it counts the client.
-type Candidate<'a> = (DescriptorId, &'a RuleLimit);
-
-fn invalid(cause: impl Into<String>) -> ClientError {
-    ClientError::Invalid(cause.into())
-}
 
 impl Clients {
     /// It changes nothing. Only a grant asks the store, for the end of the window.
@@ -89,25 +47,27 @@ impl Clients {
                 let (count, period) =
                     parse_rate(rate).map_err(|cause| invalid(format!("in the rate, {cause}")))?;
                 let named = named(rules, change, &candidates, limit.as_deref())?;
-                let (client, configured) = one_of(
-                    &named,
-                    |limit| limit.limit.period == period,
-                    || {
-                        let nearest = named.iter().map(|(_, it)| it.limit.period);
-                        let nearest = nearest
-                            .min_by_key(|it| it.length().abs_diff(period.length()))
-                            .unwrap_or(period);
-                        format!(
-                            "the limit counts per {nearest}, not per {period}: write {count}/{nearest}"
-                        )
-                    },
-                )?;
+                let (client, configured) = with_period(&named, count, period)?;
                 let effect = Effect::Limit {
                     of: LimitKey::of(configured),
                     count,
                     burst: burst.map(|burst| checked_burst(configured, burst)).transpose()?,
                     calendar: calendar(configured, timezone.as_deref(), starts_on.as_deref())?,
                 };
+                (change.client.unwrap_or(client), effect, Some(configured), "")
+            }
+            &Wanted::Places { ref limit, count } => {
+                if count > MAX_CONCURRENT {
+                    return Err(invalid(format!(
+                        "`concurrent` must be from 0 to {MAX_CONCURRENT}"
+                    )));
+                }
+                let named = named(rules, change, &candidates, limit.as_deref())?;
+                let (client, configured) = one_of(&named, is_concurrent, || {
+                    "the limit counts a rate: give `rate`, not `concurrent`".into()
+                })?;
+                let of = LimitKey::of(configured);
+                let effect = Effect::Limit { of, count, burst: None, calendar: None };
                 (change.client.unwrap_or(client), effect, Some(configured), "")
             }
             Wanted::Grant { limit, units, id } => {
@@ -137,7 +97,11 @@ impl Clients {
         }
 
         let masked = rules.mask_once(domain.name.as_bytes(), entries).to_string();
-        let period = configured.map(|it| it.limit.period.to_string()).unwrap_or_default();
+        let period = match configured {
+            Some(it) if is_concurrent(it) => IN_FLIGHT.into(),
+            Some(it) => it.limit.period.to_string(),
+            None => String::new(),
+        };
         let name = configured.and_then(|it| it.name.as_deref()).unwrap_or_default();
         let [domain, descriptor, limit, period, grant, reason] =
             &[&domain.name, &*masked, name, &period, grant, change.reason.trim()]
@@ -195,90 +159,6 @@ fn check<'a>(rules: &'a RuleSet, change: &Change) -> Result<&'a Domain, ClientEr
         return Err(invalid("this is the mask of a secret; give the value itself"));
     }
     rules.domain(change.domain.as_bytes()).ok_or_else(|| no_limit(rules, change))
-}
-
-/// The identity of a whole descriptor that has limits, and the limits that the entries name.
-fn candidates<'a>(
-    rules: &'a RuleSet,
-    domain: &Domain,
-    entries: &[Entry],
-) -> (Option<DescriptorId>, Vec<Candidate<'a>>) {
-    let per = rules
-        .limits_per(domain.name.as_bytes(), entries)
-        .into_iter()
-        .map(|(client, _, limit)| (client, limit));
-    match rules.find_within(domain, entries, &mut MatchBudget::default()) {
-        Found::Rule(rule) if !rule.limits().is_empty() => {
-            let whole = rules.identity(rule, entries);
-            let client = |limit| rules.client_of(rule, limit, entries).unwrap_or(whole);
-            (
-                Some(whole),
-                rule.limits().iter().map(|limit| (client(limit), limit)).chain(per).collect(),
-            )
-        }
-        _ => (None, per.collect()),
-    }
-}
-
-fn no_limit(rules: &RuleSet, change: &Change) -> ClientError {
-    let domain = escaped(change.domain.as_bytes());
-    ClientError::NotFound(match rules.trace(change.domain.as_bytes(), &change.entries).ending {
-        Ending::UnknownDomain { nearest: Some(nearest) } => {
-            format!("there is no domain {domain}; the nearest is {}", nearest.name)
-        }
-        Ending::UnknownDomain { nearest: None } => format!("there is no domain {domain}"),
-        ending if let Some(nearest) = ending.nearest_rule() => {
-            format!(
-                "no limit applies to this descriptor; the nearest rule is {} at {}",
-                nearest.path, nearest.origin
-            )
-        }
-        _ => "no limit applies to this descriptor".into(),
-    })
-}
-
-fn named<'a>(
-    rules: &RuleSet,
-    change: &Change,
-    candidates: &[Candidate<'a>],
-    name: Option<&str>,
-) -> Result<Vec<Candidate<'a>>, ClientError> {
-    let has_name =
-        |(_, limit): &&Candidate| name.is_none_or(|name| limit.name.as_deref() == Some(name));
-    let named: Vec<_> = candidates.iter().filter(has_name).copied().collect();
-    let mut names: Vec<_> =
-        candidates.iter().filter_map(|(_, limit)| limit.name.as_deref()).collect();
-    names.sort_unstable();
-    names.dedup();
-    match name.map(|name| escaped(name.as_bytes())) {
-        _ if candidates.is_empty() => Err(no_limit(rules, change)),
-        Some(name) if named.is_empty() && names.is_empty() => Err(ClientError::NotFound(format!(
-            "no limit is named {name}; these limits have no names, so leave it out"
-        ))),
-        Some(name) if named.is_empty() => Err(ClientError::NotFound(format!(
-            "no limit is named {name}: {}",
-            suggestion(&name, &names)
-        ))),
-        _ => Ok(named),
-    }
-}
-
-/// The one limit that passes `test`. Several rules may each have their own copy of it.
-fn one_of<'a>(
-    candidates: &[Candidate<'a>],
-    test: impl Fn(&RuleLimit) -> bool,
-    if_none: impl FnOnce() -> String,
-) -> Result<Candidate<'a>, ClientError> {
-    let mut passing = candidates.iter().filter(|(_, limit)| test(limit));
-    let &(client, first) = passing.next().ok_or_else(|| invalid(if_none()))?;
-    match passing.find(|(_, other)| LimitKey::of(other) != LimitKey::of(first)) {
-        None => Ok((client, first)),
-        Some((_, other)) => {
-            let [first, other] = [first, *other]
-                .map(|it| it.name.as_deref().map_or_else(|| it.description(), Into::into));
-            Err(invalid(format!("name the limit, as it could be {first} or {other}")))
-        }
-    }
 }
 
 fn checked_burst(configured: &RuleLimit, burst: u64) -> Result<std::num::NonZeroU64, ClientError> {

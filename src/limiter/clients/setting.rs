@@ -4,11 +4,13 @@ use std::fmt;
 use std::num::NonZeroU64;
 use std::str::FromStr;
 
-use crate::algorithm::{Calendar, Limit, Micros};
+use crate::algorithm::{Algorithm, Calendar, Limit, Micros};
 use crate::descriptor::DescriptorId;
 use crate::rules::RuleLimit;
 
 pub const FOREVER: Micros = Micros::MAX;
+/// Stands for the period in the labels of a limit on requests in flight. It is stored.
+pub(super) const IN_FLIGHT: &str = "in flight";
 
 /// A newer setting with the same id replaces the older one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -28,7 +30,7 @@ pub enum SettingKind {
 }
 
 /// Names one of a rule's limits, in any rule that has it: by its name and period, or if it has no
-/// name, by its algorithm and period. The number is stored.
+/// name, by its algorithm and period. A lease is no period, so it may change. The number is stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct LimitKey(pub u32);
 
@@ -48,7 +50,7 @@ pub struct Labels<'a> {
     pub descriptor: &'a str,
     /// The limit's name, if it has one.
     pub limit: &'a str,
-    /// That limit's period, in words.
+    /// That limit's period, in words, or `in flight`.
     pub period: &'a str,
     /// A grant's id, as it was given.
     pub grant: &'a str,
@@ -107,6 +109,11 @@ impl Setting {
         }
     }
 
+    /// The count, if this sets a limit on requests in flight.
+    pub fn places(&self) -> Option<u64> {
+        self.amount().filter(|_| self.labels().period == IN_FLIGHT)
+    }
+
     #[inline]
     pub fn is_in_force(&self, now: Micros) -> bool {
         self.effect.is_some() && now < self.until
@@ -148,7 +155,9 @@ impl LimitKey {
         let Limit { algorithm, period, .. } = configured.limit;
         let mut hash = crc32fast::Hasher::new();
         hash.update(configured.name.as_deref().unwrap_or(algorithm.name()).as_bytes());
-        hash.update(&period.code().to_le_bytes());
+        if algorithm != Algorithm::Concurrent {
+            hash.update(&period.code().to_le_bytes());
+        }
         Self(hash.finalize())
     }
 }

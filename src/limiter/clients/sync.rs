@@ -37,7 +37,7 @@ impl Default for Reader {
 }
 
 impl Clients {
-    /// Takes in other replicas' changes, and ends what has run out. Call it twice a second. During
+    /// Takes in other replicas' changes, and ends what has run out. Call it every 400 ms. During
     /// an outage the known settings stay, each until its end.
     pub async fn upkeep(&self) {
         let mut reader = self.reader.lock().await;

@@ -118,7 +118,9 @@ impl Client {
         let (client, identity) = match change.wanted {
             Wanted::Lift | Wanted::Block => (self, identity),
             // The limit decides whom these are for, as it may be counted `per` some entries.
-            Wanted::Limit { .. } | Wanted::Grant { .. } => (self.whole()?, None),
+            Wanted::Limit { .. } | Wanted::Places { .. } | Wanted::Grant { .. } => {
+                (self.whole()?, None)
+            }
         };
         (change.domain, change.entries) = (client.domain, client.descriptor.entries);
         change.client = identity;

@@ -28,6 +28,9 @@ pub struct Fields {
     pub identity: Option<String>,
     pub limit: Option<String>,
     pub rate: Option<String>,
+    /// Takes the place of `rate`, for a limit on requests in flight.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub concurrent: Option<u64>,
     pub burst: Option<u64>,
     pub timezone: Option<String>,
     pub starts_on: Option<String>,
@@ -86,6 +89,7 @@ impl Fields {
             ..Self::default()
         };
         match setting.effect {
+            _ if let Some(places) = setting.places() => fields.concurrent = Some(places),
             Some(Effect::Limit { count, burst, calendar, .. }) => {
                 fields.rate = Some(format!("{count}/{}", labels.period));
                 fields.burst = burst.map(u64::from);
@@ -148,6 +152,7 @@ impl Fields {
         for (field, is_given, kinds) in [
             ("limit", self.limit.is_some(), &[Limit, Grant][..]),
             ("rate", self.rate.is_some(), &[Limit]),
+            ("concurrent", self.concurrent.is_some(), &[Limit]),
             ("burst", self.burst.is_some(), &[Limit]),
             ("timezone", self.timezone.is_some(), &[Limit]),
             ("starts_on", self.starts_on.is_some(), &[Limit]),
@@ -163,9 +168,19 @@ impl Fields {
         Ok(match kind {
             Lift => Wanted::Lift,
             Block => Wanted::Block,
+            Limit if let Some(count) = self.concurrent => {
+                let texts = [&self.rate, &self.timezone, &self.starts_on];
+                if self.burst.is_some() || texts.iter().any(|text| text.is_some()) {
+                    return Err(
+                        "`concurrent` goes without `rate`, `burst`, `timezone` and `starts_on`"
+                            .into(),
+                    );
+                }
+                Wanted::Places { limit: self.limit.clone(), count }
+            }
             Limit => Wanted::Limit {
                 limit: self.limit.clone(),
-                rate: self.rate.clone().ok_or_else(|| needs("rate"))?,
+                rate: self.rate.clone().ok_or_else(|| needs("rate") + " or `concurrent`")?,
                 burst: self.burst,
                 timezone: self.timezone.clone(),
                 starts_on: self.starts_on.clone(),
@@ -184,6 +199,9 @@ impl SettingSummary {
         let labels = setting.labels();
         let limit = Some(labels.limit).filter(|name| !name.is_empty()).unwrap_or("the limit");
         let mut summary = match setting.effect {
+            _ if let Some(places) = setting.places() => {
+                format!("{limit} set to {places} in flight")
+            }
             Some(Effect::Limit { count, burst, calendar, .. }) => {
                 let burst = burst.map(|burst| format!(", in bursts of up to {burst}"));
                 let calendar = calendar.map(|it| format!(", reset {}", it.in_words()));

@@ -1,5 +1,6 @@
 //! The routes of `--admin`: the page, and the JSON API that it and the command line call.
 
+pub mod bucket_state;
 mod buckets;
 pub mod changes;
 mod client;

@@ -1,10 +1,10 @@
-//! A rule, its limits and their buckets, as the API shows them.
+//! A rule and its limits, as the API shows them.
 
 use serde::{Deserialize, Serialize};
 
-use crate::algorithm::{Algorithm, Limit, MILLISECOND, Micros};
+use super::bucket_state::BucketState;
+use crate::algorithm::{Algorithm, Limit};
 use crate::limiter::BucketUsage;
-use crate::rules::durations::{in_words, rounded_up};
 use crate::rules::{Policy, Rule, RuleLimit};
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -23,7 +23,8 @@ pub struct RuleSummary {
 pub struct LimitSummary {
     pub name: Option<String>,
     pub description: String,
-    pub period: String,
+    /// `None` for a limit on requests in flight.
+    pub period: Option<String>,
     pub most_in_one_period: u64,
     /// The most that it admits, in words.
     #[serde(default)]
@@ -34,21 +35,6 @@ pub struct LimitSummary {
     /// Only from a server, for the rule that matched.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bucket: Option<BucketState>,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct BucketState {
-    pub summary: String,
-    /// What a fresh bucket admits at once.
-    pub room: u64,
-    pub in_use: u64,
-    pub remaining: u64,
-    pub fresh_in_ms: u64,
-    /// Until a call of cost 1 fits; `None` if it never does.
-    pub wait_ms: Option<u64>,
-    /// Admitted looks that wait for their report.
-    #[serde(default)]
-    pub open_reports: u64,
 }
 
 impl From<&Rule> for RuleSummary {
@@ -71,13 +57,14 @@ impl From<&RuleLimit> for LimitSummary {
         Self {
             name: limit.name.as_deref().map(str::to_owned),
             description: limit.description(),
-            period: period.to_string(),
+            period: period_of(&limit.limit),
             most_in_one_period: most,
             bound: match limit.limit.algorithm {
                 // Two windows meet in one span of a period, but a quota is spoken of by its window.
                 Algorithm::FixedWindow => {
                     format!("at most {} between two resets", limit.limit.count)
                 }
+                Algorithm::Concurrent => format!("at most {most} at once"),
                 _ => format!("at most {most} in any {period}"),
             },
             in_rule: None,
@@ -101,26 +88,7 @@ impl LimitSummary {
     }
 }
 
-impl From<&BucketUsage> for BucketState {
-    fn from(
-        &BucketUsage { limit, in_use, remaining, fresh_in, wait, open_reports, .. }: &BucketUsage,
-    ) -> Self {
-        let in_millis = |span: Micros| span.div_ceil(MILLISECOND);
-        let (room, fresh_in_ms, wait_ms) = (limit.room(), in_millis(fresh_in), wait.map(in_millis));
-        let mut parts = vec![format!("{remaining} of {room} left")];
-        if in_use > room {
-            parts.push(format!("{} in debt", in_use - room));
-        }
-        if let Some(wait @ 1..) = wait_ms {
-            parts.push(format!("next call in {}", in_words(rounded_up(wait * MILLISECOND))));
-        }
-        if fresh_in_ms > 0 {
-            parts.push(format!("fresh in {}", in_words(rounded_up(fresh_in_ms * MILLISECOND))));
-        }
-        if open_reports > 0 {
-            parts.push(format!("{open_reports} waiting for a report"));
-        }
-        let summary = parts.join(", ");
-        Self { summary, room, in_use, remaining, fresh_in_ms, wait_ms, open_reports }
-    }
+/// A lease is kept as a limit's period, and must not be read as that of a rate.
+pub(super) fn period_of(limit: &Limit) -> Option<String> {
+    (limit.algorithm != Algorithm::Concurrent).then(|| limit.period.to_string())
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::algorithm::{MILLISECOND, Micros, SECOND};
+use crate::algorithm::{Algorithm, MILLISECOND, Micros, SECOND};
 use crate::limiter::recent::RefusedClient;
 use crate::rules::durations::in_words;
 use crate::telemetry::series::Reason;
@@ -46,11 +46,15 @@ impl LastRefusal {
     pub(super) fn new(client: &RefusedClient, is_shadow: bool, now: Micros) -> Self {
         let (refusal, ago) = (&client.item.refusal, now.saturating_sub(client.last));
         let (count, period) = (refusal.limit.count, refusal.limit.period);
+        let rule = &refusal.series.name.rule;
         let limit = match refusal.sent_limit {
+            _ if refusal.limit.algorithm == Algorithm::Concurrent => {
+                format!("the limit {rule} of {count} in flight")
+            }
             Some(sent) if sent.period == period && u64::from(sent.count) == count => {
                 format!("Envoy's own limit of {count} per {period}")
             }
-            _ => format!("the limit {} of {count} per {period}", refusal.series.name.rule),
+            _ => format!("the limit {rule} of {count} per {period}"),
         };
         let cause = match refusal.reason {
             Reason::QueueFull => format!("the queue under {limit} was full"),
@@ -65,7 +69,9 @@ impl LastRefusal {
             Reason::TooCostly => {
                 "a value took too long to match against the rules' patterns".into()
             }
-            Reason::Blocked => "it was blocked".into(),
+            Reason::Blocked if refusal.is_denial => "it was blocked".into(),
+            Reason::Blocked => format!("it was blocked for going over {limit}"),
+            Reason::Concurrent => format!("{limit} had no place free"),
             _ if refusal.cost > 1 => format!("{limit} had no room for a cost of {}", refusal.cost),
             _ => format!("{limit} had no room"),
         };

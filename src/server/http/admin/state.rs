@@ -7,7 +7,7 @@ use super::lifts::LiftSummary;
 use super::listing::outage_warning;
 use super::rule_summary::LimitSummary;
 use super::standing::{LastRefusal, Standing};
-use crate::algorithm::{Micros, SECOND};
+use crate::algorithm::{Algorithm, Micros, SECOND};
 use crate::limiter::clients::{Setting, SettingKind};
 use crate::limiter::{BucketUsage, Limiter};
 use crate::rules::{Found, MatchBudget, Rule, RuleLimit, RuleSet};
@@ -49,14 +49,16 @@ impl Explanation {
             buckets.iter().map(|it| (it, rule.and_then(|rule| rule.limits().get(it.position))));
         let all: Vec<_> = of_rule.chain(sent.iter().map(|usage| (usage, None))).collect();
         let spent = || all.iter().filter(|(usage, _)| usage.wait != Some(0));
-        let is_fresh = all.iter().all(|(usage, _)| usage.in_use == 0);
+        let is_fresh = all.iter().all(|(usage, _)| usage.in_use == 0 && usage.offences == 0);
+        let is_blocked =
+            find(SettingKind::Block).is_some() || all.iter().any(|(usage, _)| usage.is_blocking());
         let is_just_refused = client.refused.as_ref().is_some_and(|refused| {
             // Fresh buckets were reset since, unless the refusal was not for want of room.
             let was_reset = is_fresh && refused.item.refusal.cost <= 1;
             !client.is_shadowed && !was_reset && now.steady < refused.last + JUST_NOW
         });
         self.standing = match () {
-            () if find(SettingKind::Block).is_some() => Some(Standing::Blocked),
+            () if is_blocked => Some(Standing::Blocked),
             () if self.lift.is_some() => Some(Standing::Lifted),
             () if all.is_empty() => None,
             () if spent().any(|&(_, limit)| !is_shadow(limit)) => Some(Standing::Refused),
@@ -107,6 +109,7 @@ fn take_sent_limit(
     let sent = client.descriptor.limit?;
     let is_governed = |usage: &BucketUsage| {
         usage.limit.period == sent.period
+            && usage.limit.algorithm != Algorithm::Concurrent
             && (set_limit.is_none() || usage.limit.count == u64::from(sent.count))
     };
     buckets.iter().position(is_governed).map(|at| buckets.remove(at))

@@ -7,8 +7,10 @@ use axum::extract::State;
 use futures_util::future::try_join_all;
 use serde::{Deserialize, Serialize};
 
+use super::bucket_state::BlockState;
 use super::exchange::{Failure, JsonBody, Reply, Subject, at_most, rules_in_force};
 use super::fields::timestamp;
+use super::rule_summary::period_of;
 use crate::descriptor::text::escaped;
 use crate::limiter::clients::Effect;
 use crate::limiter::{BucketUsage, Limiter};
@@ -44,13 +46,16 @@ pub struct ClientUsage {
 #[derive(Serialize, Deserialize)]
 pub struct LimitUsage {
     pub name: Option<String>,
-    /// For each period, with this client's set limit and grants.
+    /// For each period or in flight at once, with this client's set limit and grants.
     pub limit: u64,
-    pub period: String,
+    /// `None` for a limit on requests in flight, and so is `resets_at`.
+    pub period: Option<String>,
     pub algorithm: String,
     pub used: u64,
     pub remaining: u64,
-    pub resets_at: String,
+    pub resets_at: Option<String>,
+    #[serde(flatten)]
+    pub blocks: Option<BlockState>,
 }
 
 pub(super) async fn read(
@@ -89,7 +94,7 @@ async fn of(
     let has = |effect| settings.iter().any(|setting| setting.effect == Some(effect));
     Ok(ClientUsage {
         descriptor: limiter.mask(domain.as_bytes(), &descriptor.entries).to_string(),
-        is_blocked: has(Effect::Block),
+        is_blocked: has(Effect::Block) || buckets.iter().any(BucketUsage::is_blocking),
         is_lifted: has(Effect::Lift),
         limits: buckets.iter().map(LimitUsage::from).collect(),
     })
@@ -97,14 +102,16 @@ async fn of(
 
 impl From<&BucketUsage> for LimitUsage {
     fn from(bucket: &BucketUsage) -> Self {
+        let period = period_of(&bucket.limit);
         Self {
             name: bucket.name.as_deref().map(Into::into),
             limit: bucket.limit.share_of(bucket.limit.count),
-            period: bucket.limit.period.to_string(),
             algorithm: bucket.limit.algorithm.name().into(),
             used: bucket.in_use,
             remaining: bucket.remaining,
-            resets_at: timestamp(bucket.resets_at),
+            resets_at: period.is_some().then(|| timestamp(bucket.resets_at)),
+            period,
+            blocks: BlockState::of(bucket),
         }
     }
 }

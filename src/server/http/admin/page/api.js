@@ -3,7 +3,7 @@
 /**
  * @typedef {{ok: number, over_limit: number, shadow: number, lifted?: number}} Counts
  * @typedef {{domain: string, descriptor: string, id?: string}} Client The `id` is from the list of refused ones.
- * @typedef {{summary: string, room: number, in_use: number, remaining: number}} Bucket
+ * @typedef {{summary: string, room: number, in_use: number, remaining: number, blocked_for_ms?: number}} Bucket
  *
  * @typedef {object} Setting
  * @property {string} id

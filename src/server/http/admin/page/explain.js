@@ -41,11 +41,12 @@ function limitCard(limit) {
   const card = element("div", "limit", limitInWords(limit), element("div", "quiet", `Admits ${limit.bound}`));
   if (limit.in_rule) card.append(element("div", "quiet", `For this client; the rule has ${limit.in_rule}`));
   if (limit.bucket) {
-    const { in_use: used, room, remaining, summary } = limit.bucket;
+    const { in_use: used, room, remaining, summary, blocked_for_ms: blockedFor } = limit.bucket;
+    const hasRoom = remaining > 0 && !blockedFor;
     const fill = element("div");
     fill.style.width = `${room ? Math.min(100, (100 * used) / room) : 100}%`;
-    card.append(element("div", remaining ? "meter" : "meter spent", fill));
-    card.append(element("div", remaining ? "quiet" : "quiet bad", summary));
+    card.append(element("div", hasRoom ? "meter" : "meter spent", fill));
+    card.append(element("div", hasRoom ? "quiet" : "quiet bad", summary));
   }
   return card;
 }

@@ -21,6 +21,9 @@ import { ago, brief, counted } from "./format.js";
  * @property {number} last_refused_ms_ago
  */
 
+/** @type {Record<string, string | undefined>} */
+const REASONS = { limit: "", concurrent: "too many in flight" };
+
 const fetchRefused = latestOnly("refused");
 
 /** @param {Row} row */
@@ -37,7 +40,7 @@ function clientRow({ id, domain, descriptor, masked, shared_as: sharedAs, is_cut
   return {
     node: element("li", "", subject, count, explain, offer("lift"), offer("block")),
     update(/** @type {Row} */ row) {
-      const reason = row.reason !== "limit" && row.reason.replace("_", " ");
+      const reason = REASONS[row.reason] ?? row.reason.replace("_", " ");
       const facts = [domain, row.rule, reason, ago(row.last_refused_ms_ago), isCut && "only the start is shown"];
       setText(detail, facts.filter(Boolean).join(" · "));
       setText(count, `${brief(row.refusals)}×`);
