@@ -182,6 +182,25 @@ tests:
         eval_time: 18m
         exp_samples: [{ labels: '{rule="bad"}', value: 1 }]
 
+  - name: leases keep lapsing, which a small share, a trickle or one crash is not
+    interval: 1m
+    input_series:
+      - { series: 'tollbar_lapsed_leases_total{rule="bad"}', values: 0+10x40 }
+      - { series: 'tollbar_decisions_total{rule="bad", result="ok"}', values: 0+100x40 }
+      - { series: 'tollbar_lapsed_leases_total{rule="busy"}', values: 0+10x40 }
+      - { series: 'tollbar_decisions_total{rule="busy", result="ok"}', values: 0+1000x40 }
+      - { series: 'tollbar_lapsed_leases_total{rule="quiet"}', values: 0+0.5x40 }
+      - { series: 'tollbar_decisions_total{rule="quiet", result="ok"}', values: 0+1x40 }
+      - { series: 'tollbar_lapsed_leases_total{rule="crash"}', values: 0 5000x39 }
+      - { series: 'tollbar_decisions_total{rule="crash", result="ok"}', values: 0+100x40 }
+    promql_expr_test:
+      - expr: &TollbarLeasesLapsing count by (rule) (ALERTS{alertname="TollbarLeasesLapsing", alertstate="firing"})
+        eval_time: 14m
+        exp_samples: []
+      - expr: *TollbarLeasesLapsing
+        eval_time: 35m
+        exp_samples: [{ labels: '{rule="bad"}', value: 1 }]
+
   - name: snapshots keep failing, or fail once
     interval: 1m
     input_series:

@@ -106,6 +106,17 @@ groups:
           summary: "Rule {{ $labels.rule }} refuses calls that its queue has room for"
           description: "Raise --max-held or Envoy's timeout, or use pacing: proxy."
 
+      # It waits for two spans of 15 minutes, so that the places lost in one crash of Envoy pass.
+      - alert: TollbarLeasesLapsing
+        expr: |
+          sum by (job, domain, rule) (increase(tollbar_lapsed_leases_total[15m])) > 10
+            > 0.05 * sum by (job, domain, rule) (increase(tollbar_decisions_total{result="ok"}[15m]))
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: "Over 5% of the places of rule {{ $labels.rule }} are never released"
+          description: Check that Envoy sends x-tollbar-release, and that lease outlasts the longest request.
+
       - alert: TollbarSnapshotsFailing
         expr: increase(tollbar_snapshots_total{result="error"}[15m]) > 0
         for: 20m

@@ -78,6 +78,8 @@ descriptors:
   - { key: trial, shadow_mode: true, rate_limit: { rate: 1/day } }
   - { key: held, rate_limit: { rate: 20/s, queue: 5, pacing: hold } }
   - { key: delayed, rate_limit: { rate: 1/s, queue: 5, pacing: proxy } }
+  - { key: stream, rate_limit: { concurrent: 1, lease: 1s } }
+  - { key: login, rate_limit: { rate: 1/day, block_for: 1s } }
 ";
 
 fn every_kind_of_call(client: &Client, round: usize) {
@@ -85,6 +87,8 @@ fn every_kind_of_call(client: &Client, round: usize) {
     for descriptor in [&newcomer, "client=greedy", "trial=a", "held=a", "delayed=a", "unruled=a"] {
         client.ask("edge", &[descriptor]);
     }
+    client.ask("edge", &["stream=a"]);
+    client.ask("edge", &["login=a"]);
     client.ask("elsewhere", &["client=a"]);
     client.try_call(request("edge", &[])).expect_err("a call needs a descriptor");
 }
