@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from . import paths, pauses, peer, soak
+from . import paths, pauses, peer, soak, store
 
 parser = argparse.ArgumentParser(prog="benches/run", description="Each prints Markdown tables.")
 suites = parser.add_subparsers(dest="suite", required=True)
@@ -16,6 +16,7 @@ beside.add_argument("--chart", type=Path, help="write an SVG of the results here
 
 for name, about in [
     ("paths", "every interface, on small and large inputs"),
+    ("store", "a Cluster's nodes, several workers, and a distant store"),
     ("pauses", "the slowest calls during chores"),
 ]:
     suites.add_parser(name, help=about).add_argument(
@@ -28,6 +29,8 @@ if args.suite == "peer":
     peer.run(args.limitador, args.address, args.chart)
 elif args.suite == "paths":
     paths.run(args.only)
+elif args.suite == "store":
+    store.run(args.only)
 elif args.suite == "pauses":
     pauses.run(args.only)
 else:

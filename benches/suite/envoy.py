@@ -1,10 +1,13 @@
-"""The latency that a request gains when real Envoy asks tollbar."""
+"""What a decision costs when real Envoy asks for it."""
 
 import json
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, ExitStack
+from statistics import median
 
 from . import servers
 from .load import h2load, row
-from .servers import rules, tollbar, user_rule
+from .servers import Server, rules, tollbar, user_rule
 
 
 def envoy_config(port: int, tollbar_address: str) -> str:
@@ -16,7 +19,7 @@ def envoy_config(port: int, tollbar_address: str) -> str:
 
     limits = {
         "@type": f"{types}.filters.http.ratelimit.v3.RateLimitPerRoute",
-        "rate_limits": [{"actions": [{"generic_key": {"descriptor_key": "user", "descriptor_value": "a"}}]}],
+        "rate_limits": [{"actions": [{"request_headers": {"header_name": ":path", "descriptor_key": "user"}}]}],
     }
     routes = [
         {
@@ -60,20 +63,35 @@ def envoy_config(port: int, tollbar_address: str) -> str:
     return json.dumps({"static_resources": {"listeners": [listener], "clusters": clusters}})
 
 
+def before(server: Server) -> AbstractContextManager[Server]:
+    """An Envoy that asks `server`, on the load generator's core."""
+    port = servers.free_port()
+    flags = ["--concurrency", 1, "--disable-hot-restart", "-l", "critical"]
+    command = ["envoy", *flags, "--config-yaml", envoy_config(port, server.address)]
+    return servers.running(lambda _: command, port, servers.LOAD_CORE)
+
+
+def cpu_per_decision(services: Sequence[Server], rounds: int) -> list[float]:
+    """Each service's median microseconds, with 32 clients and a thousand new users in each round."""
+    requests, spent = 32_000, [list[float]() for _ in services]
+    with ExitStack() as stack:
+        proxies = [stack.enter_context(before(service)) for service in services]
+        for turn in range(rounds):
+            for service, proxy, own in zip(services, proxies, spent, strict=True):
+                # Each of h2load's clients walks the list from its start.
+                users = range(turn * requests // 32, (turn + 1) * requests // 32)
+                paths = proxy.folder / "paths"
+                paths.write_text("".join(f"http://{proxy.address}/limited?{user}\n" for user in users))
+                started = service.cpu_seconds()
+                h2load(f"--input-file={paths}", requests, 32)
+                own.append((service.cpu_seconds() - started) / requests * 1e6)
+    return [median(own) for own in spent]
+
+
 def through_envoy() -> None:
-    port, requests = servers.free_port(), 20_000
+    requests = 20_000
     with tollbar(rules(user_rule())) as server:
-        command = [
-            "envoy",
-            "--concurrency",
-            1,
-            "--disable-hot-restart",
-            "-l",
-            "critical",
-            "--config-yaml",
-            envoy_config(port, server.address),
-        ]
-        with servers.running(lambda _: command, port, servers.LOAD_CORE) as envoy:
+        with before(server) as envoy:
             free, limited = (
                 h2load(f"http://{envoy.address}/{path}", requests, 1) for path in ["free", "limited"]
             )

@@ -11,6 +11,8 @@ from .servers import LOAD_CORE, TOLLBAR, Server
 
 # Long, because a server that enforces the timeout would drop its slowest calls from the figures.
 TIMEOUT = "--timeout=10s"
+# A user, a tenant and a global limit, as real requests carry.
+MIX = "--shared=100,1"
 EVERY_KEY_NEW = "--keys=1000000000000"
 
 
@@ -28,6 +30,7 @@ class Result:
     # Microseconds for each decision.
     server_cpu: float
     store_cpu: float
+    busiest_store_cpu: float
 
 
 def bench(server: Server, *flags: object, stores: Sequence[Server] = ()) -> Result:
@@ -62,6 +65,7 @@ def bench(server: Server, *flags: object, stores: Sequence[Server] = ()) -> Resu
         report["generator_stall_us"] / 1000,
         cpu[0],
         sum(cpu[1:]),
+        max(cpu[1:], default=0),
     )
 
 

@@ -8,7 +8,9 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
+from statistics import median
 
 from . import servers
 from .envoy import through_envoy
@@ -16,6 +18,8 @@ from .load import EVERY_KEY_NEW, bench, fill, h2load, heading, rounded, row
 from .servers import BIG_TABLE, ONE_RULE, ROOMY, TEN_MILLION, Server, exact_rules, rules, tollbar, user_rule
 
 ROUNDS = 3
+IN_FLIGHT = rules(user_rule("concurrent: 100000"))
+BLOCKED = rules(user_rule("rate: 1/day, block_for: 1h"))
 
 
 def measure(name: str, server: Server, *flags: object, stores: Sequence[Server] = ()) -> None:
@@ -43,6 +47,14 @@ def plain_cases() -> Iterator[tuple[str, str, list[str]]]:
     yield "Fixed window", rules(user_rule("unit: day, requests_per_unit: 1000000")), []
     yield "Fixed window, calendar month", rules(user_rule("unit: month, requests_per_unit: 1000000")), []
     yield "Sliding window", rules(user_rule(f"{ROOMY}, algorithm: sliding_window")), []
+    zone = "rate: 1000000/month, timezone: America/New_York, starts_on: 17"
+    yield "Fixed window, with a time zone", rules(user_rule(zone)), []
+    yield "A limit with `per`", rules(user_rule(f"{ROOMY}, per: [user]")), []
+    yield "In flight: acquires and releases", IN_FLIGHT, ["--leases"]
+    yield "In flight: 100,000 places on one key", IN_FLIGHT, ["--leases", "--keys=1"]
+    yield "`block_for`, nobody blocked", rules(user_rule(f"{ROOMY}, block_for: [1m, 1h]")), []
+    yield "`block_for`, everyone blocked", BLOCKED, []
+    yield "No rule matches", rules("key: other"), []
     yield "One hot key", rules(user_rule("rate: 1000000000/day")), ["--keys=1"]
     yield "All calls refused", rules(user_rule("rate: 1/day")), []
     long_name = rules(user_rule(f"name: {'route/' * 30}, rate: 1/day"))
@@ -63,6 +75,11 @@ def plain_cases() -> Iterator[tuple[str, str, list[str]]]:
 def two_workers() -> None:
     with tollbar(ONE_RULE, "--workers=2", cores=servers.BOTH_CORES) as server:
         measure("Two workers, one beside the generator", server)
+
+
+def logged_refusals() -> None:
+    with tollbar(rules(user_rule("rate: 1/day")), "--log-decisions=refused", is_quiet=True) as server:
+        measure("All calls refused and logged", server)
 
 
 def ten_million_keys() -> None:
@@ -117,14 +134,17 @@ def json_calls() -> None:
 
 def valkey() -> None:
     with servers.valkey() as store:
-        for name, limit, flags in [
-            ("token bucket", ROOMY, []),
-            ("fixed window", "unit: day, requests_per_unit: 1000000", []),
-            ("sliding window", f"{ROOMY}, algorithm: sliding_window", []),
-            ("4 descriptors", ROOMY, ["--descriptors=4"]),
-            ("a flood on one refused key", "rate: 1/day", ["--keys=1"]),
+        for name, rule_text, flags in [
+            ("token bucket", ONE_RULE, []),
+            ("fixed window", rules(user_rule("unit: day, requests_per_unit: 1000000")), []),
+            ("sliding window", rules(user_rule(f"{ROOMY}, algorithm: sliding_window")), []),
+            ("4 descriptors", ONE_RULE, ["--descriptors=4"]),
+            ("acquires and releases", IN_FLIGHT, ["--leases"]),
+            ("`block_for`, nobody blocked", rules(user_rule(f"{ROOMY}, block_for: 1h")), []),
+            ("a flood on one refused key", rules(user_rule("rate: 1/day")), ["--keys=1"]),
+            ("a flood on one blocked key", BLOCKED, ["--keys=1"]),
         ]:
-            with tollbar(rules(user_rule(limit)), f"--store=redis://{store.address}") as server:
+            with tollbar(rule_text, f"--store=redis://{store.address}") as server:
                 measure(f"Valkey, {name}", server, *flags, stores=[store])
 
 
@@ -169,6 +189,34 @@ def snapshot_and_restore(keys: int) -> None:
             row(f"Start and restore {keys:,} keys", f"{rounded((time.monotonic() - started) * 1000)} ms")
 
 
+def client_settings() -> None:
+    """Every caller has a setting of its own, among a million."""
+    count = 1_000_000
+    with tempfile.TemporaryDirectory() as folder, servers.valkey() as store:
+        sheet = Path(folder) / "clients.csv"
+        rows = (f"demo,user={user:06},,2000000/10 years\n" for user in range(count))
+        sheet.write_text("domain,descriptor,limit,rate\n" + "".join(rows))
+        for name, flag in [
+            ("a state file", f"--state-file={folder}/state"),
+            ("Valkey", f"--store=redis://{store.address}"),
+        ]:
+            with tollbar(ONE_RULE, flag) as server, tollbar(ONE_RULE, f"{flag}-plain" if "file" in flag else flag, "--store-prefix=plain:") as plain:
+                before = server.resident_bytes()
+                took = timed(partial(server.command, "clients", "import", sheet))
+                each = (server.resident_bytes() - before) / count
+                row(f"Import a million settings into {name}", f"{took}, {rounded(each)} bytes each")
+                flags = ["--duration=1s", "--warmup=300ms", "--value-bytes=6"]
+                added = median(
+                    bench(server, *flags).server_cpu / bench(plain, *flags).server_cpu - 1 for _ in range(7)
+                )
+                row("The CPU that they add to a decision", f"{added:+.0%}")
+                took = timed(partial(server.command, "clients", "export"))
+                row("Export them", took)
+            started = time.monotonic()
+            with tollbar(ONE_RULE, flag):
+                row("Start with them", f"{rounded((time.monotonic() - started) * 1000)} ms")
+
+
 def simulate() -> None:
     rows, draw = 2_000_000, random.Random(0)
     with tempfile.TemporaryDirectory() as folder:
@@ -208,7 +256,7 @@ def run(only: str) -> None:
         if only.lower() in name.lower():
             with tollbar(rule_text) as server:
                 measure(name, server, *flags)
-    for case in [two_workers, ten_million_keys, full_table, tls, json_calls, valkey, cluster]:
+    for case in [two_workers, logged_refusals, ten_million_keys, full_table, tls, json_calls, valkey, cluster]:
         if only in case.__name__:
             case()
 
@@ -216,6 +264,6 @@ def run(only: str) -> None:
     for job, sizes in [(reload_and_scrape, [10, 100_000]), (snapshot_and_restore, [32_000, TEN_MILLION])]:
         for size in sizes if only in job.__name__ else []:
             job(size)
-    for case in [simulate, through_envoy]:
+    for case in [client_settings, simulate, through_envoy]:
         if only in case.__name__:
             case()

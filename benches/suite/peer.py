@@ -5,9 +5,9 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from statistics import median
 
-from . import chart, servers
-from .load import Result, bench, fill, heading, rounded, row
-from .servers import Server, rules, user_rule
+from . import chart, envoy, servers
+from .load import MIX, Result, bench, fill, heading, rounded, row
+from .servers import MIX_RULES, Server, rules, user_rule
 
 ROUNDS = 5
 MILLION = 1_000_000
@@ -18,12 +18,13 @@ Pair = list[tuple[Server, list[Server]]]
 
 @contextmanager
 def pair(
-    peer: Path | str, descriptors: int = 1, shared: bool = False, count: int = MILLION
+    peer: Path | str, descriptors: int = 1, shared: bool = False, count: int = MILLION, is_mix: bool = False
 ) -> Iterator[Pair]:
     with ExitStack() as stack:
         ours, theirs = ([stack.enter_context(servers.valkey())] if shared else [] for _ in range(2))
         flags = [f"--store=redis://{store.address}" for store in ours]
-        tollbar = stack.enter_context(servers.tollbar(rules(user_rule(f"rate: {count}/10 years")), *flags))
+        rule_text = MIX_RULES if is_mix else rules(user_rule(f"rate: {count}/10 years"))
+        tollbar = stack.enter_context(servers.tollbar(rule_text, *flags))
         if isinstance(peer, str):
             yield [(tollbar, []), (Server(0, peer), [])]
         else:
@@ -34,7 +35,7 @@ def pair(
 def alternate(both: Pair, *flags: str) -> Callable[[Callable[[Result], float]], list[float]]:
     """Returns a function that gives each side's median of a figure."""
     for server, _ in both:
-        bench(server, "--sequential", "--calls=100000", *(flag for flag in flags if "descriptors" in flag))
+        bench(server, "--sequential", "--calls=100000", *(flag for flag in flags if "rate" not in flag))
     rounds = [
         [bench(server, "--duration=2s", "--warmup=300ms", *flags, stores=stores) for server, stores in both]
         for _ in range(ROUNDS)
@@ -65,13 +66,14 @@ def run(limitador: Path | None, address: str | None, chart_path: Path | None) ->
 
     heading("Case", "tollbar", "Peer", "Better by")
     cases = [
-        ("In memory, 1 descriptor", 1, False),
-        ("In memory, 4 descriptors", 4, False),
-        ("Valkey, 1 descriptor", 1, True),
+        ("In memory, 1 descriptor", 1, False, False),
+        ("In memory, 4 descriptors", 4, False, False),
+        ("Valkey, 1 descriptor", 1, True, False),
+        ("Valkey, the mix", 3, True, True),
     ]
-    for name, descriptors, shared in cases if limitador else cases[:2]:
-        with pair(peer, descriptors, shared) as both:
-            medians = alternate(both, f"--descriptors={descriptors}")
+    for name, descriptors, shared, is_mix in cases if limitador else cases[:2]:
+        with pair(peer, descriptors, shared, 1000 * MILLION if is_mix else MILLION, is_mix) as both:
+            medians = alternate(both, MIX if is_mix else f"--descriptors={descriptors}")
         compare(f"{name}: decisions/s", medians(lambda result: result.per_second), True)
         compare(
             f"{name}: server µs a decision", medians(lambda result: result.server_cpu), False, charted=False
@@ -88,6 +90,12 @@ def run(limitador: Path | None, address: str | None, chart_path: Path | None) ->
             "p99 at 50,000 calls/s: ms", alternate(both, "--rate=50000")(lambda result: result.p99), False
         )
     if limitador:
+        with pair(peer) as both:
+            compare(
+                "Behind Envoy, 32 clients: server µs a decision",
+                envoy.cpu_per_decision([server for server, _ in both], ROUNDS),
+                False,
+            )
         with pair(peer) as both:
             compare(
                 "Resident bytes a key, at a million keys",

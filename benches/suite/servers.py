@@ -25,14 +25,25 @@ class Server:
     pid: int
     address: str
     http: str = ""
+    admin: str = ""
     folder: Path = Path()
+
+    def command(self, *words: object) -> None:
+        """Runs one of tollbar's commands against the admin listener."""
+        command = [TOLLBAR, *map(str, words), f"--admin={self.admin}"]
+        subprocess.run(command, check=True, capture_output=True)
 
     def resident_bytes(self) -> int:
         return int(Path(f"/proc/{self.pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 
+    def thread_seconds(self, name: str = "") -> list[float]:
+        """The CPU time of each thread whose name starts so."""
+        threads = Path(f"/proc/{self.pid}/task").iterdir()
+        named = (thread for thread in threads if (thread / "comm").read_text().startswith(name))
+        return [int((thread / "schedstat").read_text().split()[0]) / 1e9 for thread in named]
+
     def cpu_seconds(self) -> float:
-        fields = Path(f"/proc/{self.pid}/stat").read_text().rsplit(")", 1)[1].split()
-        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+        return sum(self.thread_seconds())
 
     def scrape(self) -> bytes:
         with urllib.request.urlopen(f"http://{self.http}/metrics") as reply:
@@ -57,6 +68,8 @@ def user_rule(limit: str = ROOMY, selector: str = "") -> str:
 
 
 ONE_RULE = rules(user_rule())
+# The mix's tenants and its global key, whose values start with 1, take many more calls than a user.
+MIX_RULES = rules(user_rule(selector="value: '0*', "), user_rule("rate: 1000000000/10 years"))
 
 
 def exact_rules(count: int) -> str:
@@ -84,11 +97,11 @@ def is_listening(port: int) -> bool:
 
 
 @contextmanager
-def running(command: Callable[[Path], Sequence[object]], port: int, cores: str) -> Iterator[Server]:
+def running(command: Callable[[Path], Sequence[object]], port: int, cores: str, is_quiet: bool = False) -> Iterator[Server]:
     """Runs the command that is made for a scratch folder, until the block ends."""
     with tempfile.TemporaryDirectory() as folder:
         words = ["taskset", "-c", cores, *map(str, command(Path(folder)))]
-        with subprocess.Popen(words, cwd=folder, stdout=subprocess.DEVNULL) as process:
+        with subprocess.Popen(words, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL if is_quiet else None) as process:
             try:
                 wait_until(lambda: is_listening(port) or process.poll() is not None)
                 if process.poll() is not None:
@@ -99,16 +112,16 @@ def running(command: Callable[[Path], Sequence[object]], port: int, cores: str) 
 
 
 @contextmanager
-def tollbar(rule_text: str, *flags: object, cores: str = SERVER_CORE) -> Iterator[Server]:
-    grpc, http = free_port(), free_port()
+def tollbar(rule_text: str, *flags: object, cores: str = SERVER_CORE, is_quiet: bool = False) -> Iterator[Server]:
+    grpc, http, admin = free_port(), free_port(), f"127.0.0.1:{free_port()}"
 
     def command(folder: Path) -> list[object]:
         (folder / "rules.yaml").write_text(rule_text)
-        listeners = [f"--grpc=127.0.0.1:{grpc}", f"--http=127.0.0.1:{http}", "--admin=127.0.0.1:0"]
+        listeners = [f"--grpc=127.0.0.1:{grpc}", f"--http=127.0.0.1:{http}", f"--admin={admin}"]
         return [TOLLBAR, "serve", "--rules=rules.yaml", "--log-level=error", *listeners, *flags]
 
-    with running(command, http, cores) as server:
-        server.address, server.http = f"127.0.0.1:{grpc}", server.address
+    with running(command, http, cores, is_quiet) as server:
+        server.address, server.http, server.admin = f"127.0.0.1:{grpc}", server.address, admin
         urllib.request.urlopen(f"http://{server.http}/healthcheck").close()
         yield server
 
@@ -151,11 +164,11 @@ def valkey(*flags: object) -> Iterator[Server]:
 
 
 @contextmanager
-def cluster() -> Iterator[list[Server]]:
+def cluster(size: int = 3) -> Iterator[list[Server]]:
     with ExitStack() as stack:
         nodes = [
             stack.enter_context(valkey("--cluster-enabled", "yes", "--cluster-port", free_port()))
-            for _ in range(3)
+            for _ in range(size)
         ]
         addresses = [node.address for node in nodes]
         subprocess.run(

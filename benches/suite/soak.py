@@ -1,4 +1,4 @@
-"""A long run with churning keys, reloads, reset streams and dropped connections."""
+"""A long run with churning keys, leases, blocks and settings, reloads, reset streams and dropped connections."""
 
 import socket
 import struct
@@ -18,6 +18,8 @@ def rule_text(turn: int) -> str:
     return rules(
         user_rule("rate: 2/10s"),
         f"key: scarce, rate_limit: {{rate: {SCARCE_LIMIT}/10 years, algorithm: sliding_window}}",
+        "key: stream, rate_limit: {concurrent: 2, lease: 5s}",
+        "key: login, rate_limit: {rate: 1/s, block_for: [1s, 2s], forget_after: 3s}",
         "key: held, rate_limit: {rate: 20/s, queue: 20}",
         f"key: passing-{turn}, rate_limit: {{rate: 1/s}}",
     )
@@ -62,6 +64,7 @@ def run(minutes: float) -> None:
         tollbar(rule_text(0), "--max-connection-age=20s") as server,
         repeating(lambda turn: server.replace_rules(rule_text(turn)), 3),
         repeating(lambda _: misbehave(server), 0.1),
+        repeating(lambda turn: server.command("block", "demo", f"visitor={turn}", "--for=5s"), 0.2),
         ThreadPoolExecutor() as pool,
     ):
         for period in range(1, PERIODS + 1):
@@ -69,10 +72,15 @@ def run(minutes: float) -> None:
             scarce = pool.submit(
                 bench, server, *common, "--key=scarce", f"--keys={SCARCE_KEYS}", f"--rate={scarce_rate}"
             )
+            others = [
+                pool.submit(bench, server, *common, "--key=stream", "--leases", EVERY_KEY_NEW, "--rate=400"),
+                pool.submit(bench, server, *common, "--key=login", "--keys=300", "--rate=400"),
+            ]
             churn = bench(server, *common, EVERY_KEY_NEW, "--rate=50000")
             churn_admitted += churn.ok
             scarce_admitted += scarce.result().ok
-            calls += churn.ok + churn.over_limit + scarce.result().ok + scarce.result().over_limit
+            results = [churn, *(it.result() for it in [scarce, *others])]
+            calls += sum(result.ok + result.over_limit for result in results)
             resident.append(server.resident_bytes() / 1e6)
             keys, reloads = (server.metric(name) for name in ["tollbar_keys", "tollbar_reloads_total"])
             row(str(period), f"{calls:,}", f"{keys:,.0f}", f"{resident[-1]:.0f}", f"{reloads:.0f}")

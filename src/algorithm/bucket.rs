@@ -45,7 +45,7 @@ pub struct Bucket<'a> {
 }
 
 impl<'a> Bucket<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn new(limit: &'a Limit, stored: Option<&State>, now: Now) -> Self {
         let state = match (limit.algorithm.is_window(), stored) {
             (false, Some(State::Level(level))) => State::Level(level.advanced(limit, now.steady)),
@@ -64,6 +64,7 @@ impl<'a> Bucket<'a> {
         self.limit.algorithm == Algorithm::LeakyBucket
     }
 
+    #[inline]
     fn until_in_use(&self, units: u64) -> Micros {
         match &self.state {
             State::Level(level) => level.until(self.limit, self.now, drops(self.limit, units)),
@@ -121,13 +122,14 @@ impl<'a> Bucket<'a> {
     }
 
     /// How many more calls of cost 1 fit now.
+    #[inline]
     pub fn remaining(&self) -> u64 {
         self.limit.room().saturating_sub(self.in_use())
     }
 }
 
 /// Records `cost` in a bucket's stored state.
-#[inline]
+#[inline(always)]
 pub(super) fn take(limit: &Limit, stored: &mut Option<State>, cost: u64, now: Now) {
     if matches!(stored, Some(State::Level(level)) if level.is_held_by_larger_limit(limit, now.steady))
     {

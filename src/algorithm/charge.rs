@@ -148,7 +148,9 @@ impl Charge {
 
 /// Points each charge at the first one on its bucket, so that a bucket named twice pays twice.
 pub fn link_twins<Key: Ord>(charges: &mut [Charge], key_of: impl Fn(usize) -> Key) {
-    if charges.len() == 1 {
+    // Twins are rare, and among a few charges it is quicker to compare each pair than to sort.
+    let is_first = |at| (0..at).all(|earlier| key_of(earlier) != key_of(at));
+    if charges.len() <= 32 && (1..charges.len()).all(is_first) {
         return;
     }
     let mut order: SmallVec<[_; 8]> = (0..charges.len()).map(|at| (key_of(at), at)).collect();

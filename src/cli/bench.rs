@@ -67,6 +67,12 @@ pub struct Flags {
     /// Descriptors in each call, each with another value
     #[arg(long, value_name = "N", default_value_t = Plan::default().descriptors, help_heading = "Calls")]
     descriptors: usize,
+    /// Add a descriptor with only this many values for each N, as for a tenant or a global limit
+    #[arg(long, value_name = "N,...", value_delimiter = ',', help_heading = "Calls")]
+    shared: Vec<u64>,
+    /// Make every other call acquire a place, and the next one release it
+    #[arg(long, help_heading = "Calls")]
+    leases: bool,
     /// Pad each value to this length
     #[arg(long, value_name = "N", help_heading = "Calls")]
     value_bytes: Option<usize>,
@@ -119,6 +125,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             KeyOrder::Random { seed: args.seed }
         },
         descriptors: args.descriptors,
+        shared: args.shared,
+        leases: args.leases,
         value_bytes: args.value_bytes,
         connections: args.connections,
         in_flight: args.in_flight,

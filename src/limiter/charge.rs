@@ -15,7 +15,7 @@ pub fn concerns(request: &Request, descriptor: &Descriptor, configured: &RuleLim
 }
 
 /// A required charge, which starts no block.
-#[inline]
+#[inline(always)]
 pub fn charge(
     request: &Request,
     descriptor: &Descriptor,

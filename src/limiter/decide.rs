@@ -91,7 +91,7 @@ fn is_report(plan: &Plan, settlement: &Settlement) -> bool {
             }))
 }
 
-#[inline]
+#[inline(always)]
 fn applied(
     active: &Active,
     plan: &Plan,

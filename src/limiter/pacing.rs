@@ -25,6 +25,9 @@ fn takes_a_slot(charge: &Charge) -> bool {
 /// Keeps held calls within the caller's `timeout` and `--max-held`.
 #[inline]
 pub fn bound_holds(plan: &mut Plan, holds: &Arc<Holds>, timeout: Option<Micros>) {
+    if !plan.has_leaky_buckets {
+        return;
+    }
     let would_hold =
         |charge: &Charge, info: &ChargeInfo| takes_a_slot(charge) && info.pacing == Pacing::Hold;
     let holding =
@@ -58,6 +61,9 @@ pub fn bound_holds(plan: &mut Plan, holds: &Arc<Holds>, timeout: Option<Micros>)
 /// The latest slot among the leaky buckets that delay an admitted request in this way, if any do.
 #[inline]
 pub fn latest_slot(plan: &Plan, settlement: &Settlement, pacing: Pacing) -> Option<Micros> {
+    if !plan.has_leaky_buckets {
+        return None;
+    }
     let charges = plan.charges.list.iter().zip(&plan.infos).zip(&settlement.outcomes);
     let pacing = charges.filter(|((charge, info), outcome)| {
         takes_a_slot(charge)

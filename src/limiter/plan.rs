@@ -25,8 +25,20 @@ pub struct Plan {
     /// One for each descriptor.
     pub matches: SmallVec<[Match; USUAL_CHARGES]>,
     pub permit: Option<Permit>,
+    // These spare most requests a pass over their charges.
     pub has_denials: bool,
+    pub has_leaky_buckets: bool,
+    pub has_quotas: bool,
     pub is_release: bool,
+}
+
+impl Plan {
+    /// For this many descriptors with one limit each.
+    pub fn reserve(&mut self, descriptors: usize) {
+        self.charges.reserve(descriptors);
+        self.infos.reserve_exact(descriptors);
+        self.matches.reserve_exact(descriptors);
+    }
 }
 
 /// What applies to one descriptor.

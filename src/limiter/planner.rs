@@ -11,7 +11,7 @@ use super::denial;
 use super::options::Options;
 use super::plan::{ChargeInfo, Match, Plan};
 use super::request::{Descriptor, LeaseCall, Request};
-use crate::algorithm::{Charge, Extra, Limit, Role, USUAL_CHARGES};
+use crate::algorithm::{Algorithm, Charge, Extra, Limit, Role, USUAL_CHARGES};
 use crate::descriptor::{DescriptorId, LeaseId};
 use crate::rules::{Domain, Found, MatchBudget, OnStoreFailure, Policy, Rule, RuleLimit, Spelling};
 use crate::store::Terms;
@@ -57,6 +57,10 @@ impl<'a> Planner<'a> {
         };
         plan.domain = Some(domain.index);
         let (mut found, mut replaced) = (SmallVec::<[_; USUAL_CHARGES]>::new(), Vec::new());
+        if let count @ USUAL_CHARGES.. = self.request.descriptors.len() {
+            found.reserve_exact(count);
+            plan.reserve(count);
+        }
         let mut budget = MatchBudget::default();
         for descriptor in &self.request.descriptors {
             let matched = self.find(domain, descriptor, &mut budget);
@@ -69,9 +73,8 @@ impl<'a> Planner<'a> {
             let matched = self.add_descriptor(plan, domain, descriptor, found, &replaced);
             plan.matches.push(matched);
         }
-        let has_quotas =
-            plan.charges.list.iter().any(|charge| matches!(charge.role, Role::Quota(_)));
-        if has_quotas && plan.matches.iter().any(|matched| self.opens_the_quota(plan, matched)) {
+        if plan.has_quotas && plan.matches.iter().any(|matched| self.opens_the_quota(plan, matched))
+        {
             let quotas =
                 plan.charges.list.iter_mut().filter(|charge| charge.role != Role::Required);
             quotas.for_each(|charge| charge.role = Role::Optional);
@@ -171,6 +174,8 @@ impl<'a> Planner<'a> {
                 Extra::Blocks { may_start, .. } => *may_start = paces && role == Role::Required,
                 Extra::Lease(_) => plan.charges.lease = self.lease_id(),
             }
+            plan.has_leaky_buckets |= charge.limit.algorithm == Algorithm::LeakyBucket;
+            plan.has_quotas |= matches!(role, Role::Quota(_));
             plan.charges.push(bucket, charge, self.terms(configured, series));
             plan.infos.push(ChargeInfo {
                 is_hidden: is_shadow && configured.spelling == Spelling::Rate,

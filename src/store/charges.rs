@@ -41,7 +41,13 @@ impl Charges {
         charges
     }
 
-    #[inline]
+    pub fn reserve(&mut self, charges: usize) {
+        self.list.reserve_exact(charges);
+        self.keys.reserve_exact(charges);
+        self.terms.reserve_exact(charges);
+    }
+
+    #[inline(always)]
     pub fn push(&mut self, bucket: BucketId, charge: Charge, terms: Terms) {
         self.list.push(Charge { first: self.list.len(), ..charge });
         self.keys.push(bucket);
@@ -51,7 +57,8 @@ impl Charges {
     /// Points each charge at its states. Call once, after the last [`push`](Self::push).
     #[inline]
     pub fn link(&mut self) {
-        link_twins(&mut self.list, |at| self.keys[at]);
+        let keys = &self.keys[..];
+        link_twins(&mut self.list, |at| keys[at]);
         let needs_more = |it: &Charge| it.reporting != Reporting::None || it.extra != Extra::None;
         if self.list.iter().any(needs_more) {
             self.add_further_keys();

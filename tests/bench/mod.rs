@@ -196,3 +196,35 @@ fn the_command_prints_text_or_json_with_the_servers_use() {
         assert!(report["processes"][0]["resident_bytes"].as_u64() > Some(1 << 20), "{json}");
     }
 }
+
+#[test]
+fn shared_descriptors_have_few_values_of_their_own() {
+    let peer = Peer::new(always_ok);
+    let plan = Plan {
+        keys: 10,
+        shared: vec![2, 1],
+        order: KeyOrder::Sequential,
+        ..plan(peer.listen(None), 100)
+    };
+    assert_eq!(counts(&plan), [100, 0, 0]);
+    let seen = &peer.seen.lock().values;
+    assert_eq!(
+        (seen.len(), ["09", "10", "11", "12"].map(|value| seen[value])),
+        (13, [10, 50, 50, 100])
+    );
+}
+
+#[test]
+fn each_lease_is_released_by_the_next_call() {
+    let tollbar =
+        Tollbar::start("{domain: demo, descriptors: [{key: user, rate_limit: {concurrent: 1}}]}");
+    let plan = Plan {
+        keys: 1,
+        leases: true,
+        connections: 1,
+        in_flight: 1,
+        ..plan(tollbar.grpc_address().to_string(), 100)
+    };
+    assert_eq!(counts(&plan), [100, 0, 0]);
+    assert_eq!(counts(&Plan { leases: false, ..plan }), [1, 99, 0]);
+}

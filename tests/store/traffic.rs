@@ -103,8 +103,9 @@ descriptors:
         keys.lines().map(|key| valkey.cli(&["ttl", key]).parse().unwrap()).collect();
     lives.sort_unstable();
     let [token, leaky, sliding, _decade] = lives[..] else { panic!("{keys}") };
+    // A level's life may be rounded up by a quarter.
     assert!(
-        [token, leaky].iter().all(|life| (1_700..=1_800).contains(life))
+        [token, leaky].iter().all(|life| (1_700..=2_250).contains(life))
             && (3_500..=3_960).contains(&sliding),
         "{lives:?}"
     );

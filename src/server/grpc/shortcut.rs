@@ -114,11 +114,12 @@ fn send(
 
 #[inline]
 fn encode(response: &RateLimitResponse) -> Result<Bytes, Status> {
-    let length = response.encoded_len();
-    let mut bytes = Vec::with_capacity(PREFIX_BYTES + length);
-    bytes.put_u8(0);
-    bytes.put_u32(length as u32);
+    // A guess at the length is cheaper than a pass over the message.
+    let mut bytes = Vec::with_capacity(32 + 32 * response.statuses.len());
+    bytes.put_bytes(0, PREFIX_BYTES);
     response.encode(&mut bytes).map_err(|error| Status::internal(error.to_string()))?;
+    let length = (bytes.len() - PREFIX_BYTES) as u32;
+    bytes[1..PREFIX_BYTES].copy_from_slice(&length.to_be_bytes());
     Ok(bytes.into())
 }
 

@@ -1,7 +1,5 @@
 //! What `settle.lua` is sent. The script's heading has the layout.
 
-use std::sync::LazyLock;
-
 use bytes::BufMut;
 use foldhash::{HashMap, HashMapExt};
 use redis::Cmd;
@@ -15,19 +13,12 @@ use crate::descriptor::BucketId;
 use crate::runtime::clock::Clock;
 use crate::store::charges::Charges;
 
-pub const SCRIPT: &str = include_str!("settle.lua");
-pub static SCRIPT_HASH: LazyLock<String> =
-    LazyLock::new(|| redis::Script::new(SCRIPT).get_hash().to_owned());
-
 /// The server does nothing else during a script call, and takes under a millisecond for this many.
 pub const MAX_BATCH: usize = 128;
 /// Keys outlive their use by this many milliseconds, which covers rounding.
 const EXTRA_LIFE: f64 = 2.0;
 /// A manual clock can run slower than the server's, which expires the keys.
 const EXTRA_LIFE_ON_A_MANUAL_CLOCK: f64 = 3_600_000.0;
-/// MessagePack's marks for an array and a number, each followed by four bytes.
-const ARRAY: u8 = 0xdd;
-const NUMBER: u8 = 0xce;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
@@ -69,7 +60,7 @@ pub enum Naming {
 
 /// Equal keys, and equal lists of charges, are sent and unpacked once.
 pub struct Batch {
-    naming: Naming,
+    pub naming: Naming,
     pub keys: Vec<BucketId>,
     /// For each entry, the index in `keys` of each of its own.
     pub key_indices: Vec<u32>,
@@ -82,6 +73,7 @@ impl Batch {
     pub fn new<'a>(
         entries: impl Iterator<Item = &'a Entry> + Clone,
         naming: Naming,
+        has_msetex: bool,
         clock: &Clock,
     ) -> Self {
         let (count, uses) = entries
@@ -91,14 +83,14 @@ impl Batch {
             true => [clock.now().steady as f64, EXTRA_LIFE_ON_A_MANUAL_CLOCK],
             false => [0.0, EXTRA_LIFE],
         };
-        let mut lists = [times.map(f64::to_le_bytes).as_flattened(), &[naming as u8]].concat();
+        let mut lists =
+            [times.map(f64::to_le_bytes).as_flattened(), &[naming as u8, has_msetex.into()]]
+                .concat();
         let (mut keys, mut key_indices) = (Vec::with_capacity(uses), Vec::with_capacity(uses));
         let mut numbers = Vec::with_capacity(5 * (1 + count + uses));
-        let mut put = |mark, number: u32| {
-            numbers.push(mark);
-            numbers.extend(number.to_be_bytes());
-        };
-        put(ARRAY, (count + uses) as u32);
+        // Writing to memory cannot fail.
+        let _ = rmp::encode::write_array_len(&mut numbers, (count + uses) as u32);
+        let mut put = |number: u32| _ = rmp::encode::write_uint(&mut numbers, number.into());
 
         let (mut known_keys, mut known_lists) = (HashMap::with_capacity(uses), HashMap::new());
         let (mut previous, mut list_number) = (None::<&Entry>, 0);
@@ -111,14 +103,14 @@ impl Batch {
                     next
                 });
             }
-            put(NUMBER, list_number);
+            put(list_number);
             for &key in &entry.charges.keys {
                 let index = *known_keys.entry(key).or_insert_with(|| {
                     keys.push(key);
                     keys.len() as u32 - 1
                 });
                 key_indices.push(index);
-                put(NUMBER, index + naming as u32);
+                put(index + naming as u32);
             }
         }
         Self { naming, keys, key_indices, lists, numbers }

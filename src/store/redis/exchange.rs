@@ -2,17 +2,19 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use redis::{RedisError, ServerErrorKind, Value};
 use tokio::time::Instant;
 
-use super::batch::{Batch, Naming, SCRIPT, SCRIPT_HASH};
+use super::batch::{Batch, Naming};
 use super::connect::Connection;
 use super::context::Context;
 use super::error::StoreError;
 use super::job::{Answer, Job, Work};
-use super::probe;
+use super::probe::{self, Abilities};
 use super::replay::Replay;
+use super::script::{SCRIPT, SCRIPT_HASH};
 use crate::net::Address;
 
 /// Errors that come before anything is written. Redis 6 wraps them in one of its own.
@@ -35,8 +37,9 @@ pub struct Exchange {
     pub context: Arc<Context>,
     pub address: Address,
     pub connection: Connection,
-    /// Whether it is a Cluster node that lets one script call use any of its slots.
-    pub crosses_slots: bool,
+    pub abilities: Abilities,
+    /// Of this connection's round trips so far.
+    pub quickest_reply: Duration,
 }
 
 /// The ways to send charges, each for those that the one before did not run.
@@ -57,9 +60,10 @@ struct Call {
 }
 
 impl Exchange {
-    /// Sends `jobs` and answers them. An error means that the server cannot take charges.
-    pub async fn run(mut self, mut jobs: Vec<Job>) -> Result<(), RedisError> {
-        if self.crosses_slots && jobs.iter().all(|job| job.detours == 0) {
+    /// Sends `jobs` and answers them. Returns `quickest_reply`.
+    /// An error means that the server cannot take charges.
+    pub async fn run(mut self, mut jobs: Vec<Job>) -> Result<Duration, RedisError> {
+        if self.abilities.crosses_slots && jobs.iter().all(|job| job.detours == 0) {
             jobs = self.send(jobs, Attempt::AcrossSlots).await?;
         }
         let without_script = self.send(jobs, Attempt::ByHash).await?;
@@ -71,7 +75,7 @@ impl Exchange {
                 probe::check_sharding(&self.context, &mut self.connection).await?;
             }
         }
-        Ok(())
+        Ok(self.quickest_reply)
     }
 
     /// One pipeline. Returns the jobs that did not run, for the next attempt.
@@ -95,7 +99,9 @@ impl Exchange {
                     return Err(error);
                 }
             };
-        self.context.metrics.duration.record(started.elapsed().as_secs_f64());
+        let took = started.elapsed();
+        self.quickest_reply = self.quickest_reply.min(took);
+        self.context.metrics.duration.record(took.as_secs_f64());
 
         let may_run_next_time = |code: &str| {
             let is_elsewhere = ["NOTLOCAL", "MOVED", "ASK", "TRYAGAIN"].contains(&code);
@@ -131,7 +137,7 @@ impl Exchange {
         // A replay does not know the ages of corrections, so other charges cannot follow from it.
         let call_of = |job: &Job| Some((group(job)?, job.entry()?.ages.is_empty()));
         let script = match attempt {
-            Attempt::InFull => ["EVAL", SCRIPT],
+            Attempt::InFull => ["EVAL", SCRIPT.as_str()],
             _ => ["EVALSHA", SCRIPT_HASH.as_str()],
         };
         let (mut pipeline, mut calls) = (redis::Pipeline::new(), Vec::new());
@@ -145,8 +151,12 @@ impl Exchange {
                 Work::Command(command) => (command.clone(), None),
                 Work::Charges(_) => {
                     context.metrics.batch_size.record(own.len() as f64);
-                    let batch =
-                        Batch::new(own.iter().filter_map(Job::entry), naming, &context.clock);
+                    let batch = Batch::new(
+                        own.iter().filter_map(Job::entry),
+                        naming,
+                        self.abilities.has_msetex,
+                        &context.clock,
+                    );
                     (batch.command(script, &context.keys), Some(batch))
                 }
             };

@@ -6,7 +6,7 @@ use tokio::time::Instant;
 
 use super::batch::Entry;
 use super::error::StoreError;
-use super::replay::Found;
+use super::reply::Settled;
 use crate::net::Address;
 
 pub enum Work {
@@ -15,9 +15,8 @@ pub enum Work {
     Command(Cmd),
 }
 
-#[expect(clippy::large_enum_variant, reason = "boxing would allocate for every call")]
 pub enum Answer {
-    Charges(Found),
+    Charges(Box<Settled>),
     Command(Value),
 }
 
@@ -56,7 +55,7 @@ pub async fn answer_of(reply: &mut JobReply) -> Result<Answer, StoreError> {
 pub type Detour = (Job, Option<Address>);
 
 /// The same for charges.
-pub async fn found_by(reply: &mut JobReply) -> Result<Found, StoreError> {
+pub async fn found_by(reply: &mut JobReply) -> Result<Box<Settled>, StoreError> {
     match answer_of(reply).await? {
         Answer::Charges(found) => Ok(found),
         Answer::Command(_) => Err(StoreError::Lost),

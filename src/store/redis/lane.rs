@@ -16,23 +16,25 @@ use tokio_util::task::AbortOnDropHandle;
 use super::batch::MAX_BATCH;
 use super::connect::{Connection, Kind, STORE_TIMEOUT};
 use super::context::Context;
+use super::evictions;
 use super::exchange::Exchange;
 use super::job::Job;
-use super::{evictions, probe};
+use super::probe::{self, Abilities};
 use crate::net::Address;
 
-/// With this few batches in flight, the next is kept small: the server works on one while the worker
-/// answers another and reads a third.
-const FEW_BATCHES: usize = 3;
+/// A server that has answered within this time is near: its CPU, not the network, bounds its speed.
+const NEAR: Duration = Duration::from_micros(500);
+/// A near server gets small batches while at most this many jobs are in flight: it works on one while
+/// the worker answers another and reads a third. With more, each would wait for the other in turn.
+const NEAR_WINDOW: usize = 2 * SMALL_BATCH;
 const SMALL_BATCH: usize = 32;
-/// With this many in flight, jobs gather for a moment, so that a busy server gets larger batches. It
-/// ends with the next reply or after [`GATHER_FOR`], so a distant server costs nobody two round trips.
-const MANY_BATCHES: usize = 16;
+/// Any other server gets jobs at once while it has fewer batches in flight than this.
+const FAR_WINDOW: usize = 16;
+/// Beyond the window, jobs gather into a full batch, but only for this long. So nobody waits out two
+/// round trips.
 const GATHER_FOR: Duration = Duration::from_millis(1);
 /// More would only wait in a server that has stalled, and be charged too late.
 const MAX_IN_FLIGHT: usize = 32 * MAX_BATCH;
-/// Keys in fewer slots than this take too long to find, and prove too little.
-const MIN_PROBED_SLOTS: usize = 64;
 const RECONNECT_EVERY: Duration = Duration::from_millis(250);
 /// A server that passes the probe and then fails real calls is logged once, not at each attempt.
 const PROVEN_AFTER: Duration = Duration::from_secs(2);
@@ -91,17 +93,14 @@ impl Lane {
         evictions::watch(&self.context, &self.address, can_evict).await;
     }
 
-    /// Also returns whether one script call may use any of the server's slots.
-    async fn connect(&self) -> anyhow::Result<(Connection, bool)> {
+    async fn connect(&self) -> anyhow::Result<(Connection, Abilities)> {
         let mut connection = (self.context.dial)(self.address.clone(), Kind::Data).await?;
         self.check_writes(&mut connection).await?;
         probe::check_sharding(&self.context, &mut connection).await?;
         let slots = self.slots.lock().clone();
-        let crosses_slots = self.context.is_cluster()
-            && slots.len() >= MIN_PROBED_SLOTS
-            && probe::crosses_slots(&self.context, &mut connection, slots).await;
+        let abilities = probe::abilities(&self.context, &mut connection, slots).await;
         connection.set_response_timeout(LATE_REPLY_TIMEOUT);
-        Ok((connection, crosses_slots))
+        Ok((connection, abilities))
     }
 
     async fn check_writes(&self, connection: &mut Connection) -> redis::RedisResult<()> {
@@ -112,7 +111,7 @@ impl Lane {
     /// Returns when the link is dropped, or with the error that ends the connection.
     async fn serve(
         self: &Arc<Self>,
-        (connection, crosses_slots): (Connection, bool),
+        (connection, abilities): (Connection, Abilities),
         queue: &mut mpsc::Receiver<Job>,
     ) -> anyhow::Result<()> {
         let (mut exchanges, mut in_flight, mut waiting) = (JoinSet::new(), 0, Vec::new());
@@ -120,13 +119,15 @@ impl Lane {
         ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         // Since the last reply, or since the first call after a time with none in flight.
         let mut quiet_for = Duration::ZERO;
+        let mut quickest_reply = Duration::MAX;
         let (mut gathering, mut has_gathered) = (None, false);
         let result = loop {
-            let count = match exchanges.len() {
+            let count = match quickest_reply < NEAR {
                 _ if in_flight >= MAX_IN_FLIGHT => 0,
-                ..FEW_BATCHES => waiting.len().min(SMALL_BATCH),
-                MANY_BATCHES.. if waiting.len() < MAX_BATCH && !has_gathered => 0,
-                _ => waiting.len(),
+                true if in_flight <= NEAR_WINDOW => waiting.len().min(SMALL_BATCH),
+                false if exchanges.len() < FAR_WINDOW => waiting.len(),
+                _ if has_gathered || waiting.len() == MAX_BATCH => waiting.len(),
+                _ => 0,
             };
             if count > 0 {
                 (gathering, has_gathered) = (None, false);
@@ -134,10 +135,15 @@ impl Lane {
                     quiet_for = Duration::ZERO;
                 }
                 let (context, address) = (self.context.clone(), self.address.clone());
-                let exchange =
-                    Exchange { context, address, connection: connection.clone(), crosses_slots };
+                let exchange = Exchange {
+                    context,
+                    address,
+                    connection: connection.clone(),
+                    abilities,
+                    quickest_reply,
+                };
                 let sent = exchange.run(waiting.drain(..count).collect());
-                exchanges.spawn(async move { sent.await.map(|()| count) });
+                exchanges.spawn(async move { sent.await.map(|took| (count, took)) });
                 in_flight += count;
                 continue;
             }
@@ -148,9 +154,9 @@ impl Lane {
             tokio::select! {
                 biased;
                 Some(ended) = exchanges.join_next() => match ended? {
-                    Ok(answered) => {
+                    Ok((answered, took)) => {
                         (in_flight, quiet_for) = (in_flight - answered, Duration::ZERO);
-                        has_gathered = !waiting.is_empty();
+                        quickest_reply = quickest_reply.min(took);
                     }
                     Err(error) => break Err(error.into()),
                 },
@@ -163,7 +169,7 @@ impl Lane {
                     if exchanges.is_empty() && quiet_for > PROBE_WHEN_IDLE_FOR {
                         quiet_for = Duration::ZERO;
                         let (server, mut connection) = (self.clone(), connection.clone());
-                        exchanges.spawn(async move { server.check_writes(&mut connection).await.map(|()| 0) });
+                        exchanges.spawn(async move { server.check_writes(&mut connection).await.map(|()| (0, Duration::MAX)) });
                     } else if quiet_for > STORE_TIMEOUT {
                         break Err(anyhow!("it has not answered for a second"));
                     }

@@ -16,9 +16,9 @@ use tokio::runtime::Handle;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep_until};
 
-use super::batch::SCRIPT;
 use super::connect::{Connection, Stream};
 use super::context::Dial;
+use super::script::SCRIPT;
 use super::{Redis, Target};
 use crate::algorithm::{Algorithm, MILLISECOND, Micros};
 use crate::runtime::clock::Clock;
@@ -120,7 +120,7 @@ impl Mock {
         let count: usize = text(2).parse().unwrap();
         Some(if count == 0 {
             b"-ERR Lua scripts without any input keys are not supported.\r\n".into()
-        } else if text(0) == "EVALSHA" || text(1) == SCRIPT {
+        } else if text(0) == "EVALSHA" || text(1) == *SCRIPT {
             let (keys, arguments) = command[3..].split_at(count);
             bulk(self.settle(keys, &arguments[0], &arguments[1]))
         } else if text(1).contains("HGETALL") {

@@ -23,6 +23,7 @@ mod notes;
 mod probe;
 mod replay;
 mod reply;
+mod script;
 mod sentinel;
 mod spanning;
 mod target;
@@ -147,7 +148,7 @@ impl Redis {
     pub async fn reply(&self, call: &mut Call) -> Reply {
         let settled = match call {
             Call::Ended => Err(StoreError::Lost),
-            Call::Whole(reply) => found_by(reply).await.map(|found| found.settled),
+            Call::Whole(reply) => found_by(reply).await,
             Call::InParts(task) => match task.await {
                 Ok(reply) => return reply,
                 Err(_) => Err(StoreError::Lost),

@@ -6,9 +6,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use redis::aio::MultiplexedConnection;
 use redis::{Cmd, RedisError, ServerErrorKind};
 
-use super::batch::{Batch, Entry, Mode, Naming, SCRIPT};
+use super::batch::{Batch, Entry, Mode, Naming};
 use super::context::Context;
 use super::keys::scratch_key;
+use super::script::SCRIPT;
 use super::target::Servers;
 use crate::algorithm::{Action, Algorithm, Charge, Limit, Period};
 use crate::descriptor::BucketId;
@@ -16,6 +17,9 @@ use crate::store::charges::Charges;
 
 /// Even with only two shards, this many keys all land on one of them once in two billion times.
 const SCATTERED_KEYS: usize = 32;
+/// Keys in fewer slots than this take too long to find, and prove too little.
+const MIN_PROBED_SLOTS: usize = 64;
+const WRITE_MANY: &str = "redis.call('MSETEX', 1, KEYS[1], 1, 'PX', 5001)";
 const WRITE: &str = "redis.call('SET', KEYS[1], 1, 'PX', 5001)";
 /// Makes each call that `settle.lua` makes only now and then, so that an ACL which lacks one, or a
 /// Redis too old for KEEPTTL, shows at once and not halfway through a batch.
@@ -41,8 +45,8 @@ pub async fn check_writes(
     let key = [scratch_key(slots)];
     let look = Charge::new(Limit::new(Algorithm::TokenBucket, 1, Period::MAX), Action::Take, 0);
     let look = [Entry::new(&Charges::of(key[0], look), Mode::Peek)];
-    let load = Batch::new(look.iter(), Naming::Declared, &context.clock)
-        .command(["EVAL", SCRIPT], &context.keys);
+    let load = Batch::new(look.iter(), Naming::Declared, false, &context.clock)
+        .command(["EVAL", &SCRIPT], &context.keys);
     for command in [script(context, WRITE_AND_DELETE, &key), load] {
         match command.exec_async(connection).await {
             // The slot is moving to another node, which says nothing against this one.
@@ -76,9 +80,35 @@ pub async fn check_sharding(
     Ok(())
 }
 
+/// What makes a server's batches cheaper, where it is offered.
+#[derive(Clone, Copy)]
+pub struct Abilities {
+    /// It is a Cluster node that lets one script call use any of its slots.
+    pub crosses_slots: bool,
+    /// It writes many keys with one life in one command, as Valkey 9.1 and Redis 8.4 do.
+    pub has_msetex: bool,
+}
+
+/// Call after [`check_sharding`]. `slots` are ones that the server owns.
+pub async fn abilities(
+    context: &Context,
+    connection: &mut MultiplexedConnection,
+    slots: RangeInclusive<u16>,
+) -> Abilities {
+    // MSETEX takes the keys of one slot, so it gains nothing where they are spread.
+    let is_whole = !context.is_cluster() && !context.is_sharding_proxy.load(Relaxed);
+    let write = script(context, WRITE_MANY, &[scratch_key(0..=u16::MAX)]);
+    Abilities {
+        has_msetex: is_whole && write.exec_async(connection).await.is_ok(),
+        crosses_slots: context.is_cluster()
+            && slots.len() >= MIN_PROBED_SLOTS
+            && crosses_slots(context, connection, slots).await,
+    }
+}
+
 /// Whether this Cluster node lets a script use keys in any of its `slots`. Valkey and Redis do, and
 /// a service that hides several shards behind one node refuses, or does not find them all.
-pub async fn crosses_slots(
+async fn crosses_slots(
     context: &Context,
     connection: &mut MultiplexedConnection,
     slots: RangeInclusive<u16>,

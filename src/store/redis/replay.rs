@@ -12,13 +12,6 @@ use crate::algorithm::{
 };
 use crate::store::charges::States;
 
-/// What became of one [`Entry`].
-pub struct Found {
-    pub settled: Settled,
-    /// Empty unless the entry asked for them.
-    pub before: States,
-}
-
 pub struct Replay<'a> {
     now: Now,
     verdicts: &'a [u8],
@@ -40,11 +33,13 @@ impl<'a> Replay<'a> {
     pub fn new(mut reply: &'a [u8], batch: &'a Batch, entries: usize) -> Option<Self> {
         let now = Now::at(reply.try_get_f64_le().ok()? as Micros);
         let verdicts = reply.split_off(..entries)?;
-        let mut values = Vec::with_capacity(batch.keys.len());
-        for _ in &batch.keys {
-            let doubles = usize::from(reply.try_get_u8().ok()?);
-            values.push(Value::Stored(reply.split_off(..8 * doubles)?));
+        let mut values = Vec::with_capacity(batch.keys.len() + 2);
+        for _ in 0..rmp::decode::read_array_len(&mut reply).ok()? {
+            // A missing key's value is `false`, which is one byte too.
+            let length = rmp::decode::read_str_len(&mut reply).unwrap_or(0);
+            values.push(Value::Stored(reply.split_off(..length as usize)?));
         }
+        values.drain(..values.len().checked_sub(batch.keys.len())?);
         Some(Self { now, verdicts, key_indices: &batch.key_indices, values, disagreements: 0 })
     }
 
@@ -52,13 +47,13 @@ impl<'a> Replay<'a> {
     pub fn next_entry(
         &mut self,
         Entry { charges, mode, keeps_before, .. }: &Entry,
-    ) -> Option<Found> {
+    ) -> Option<Box<Settled>> {
         let indices = self.key_indices.split_off(..charges.keys.len())?;
         let mut states = States::from_elem(None, indices.len());
         for charge in &charges.list {
             for (at, kind) in charge.states() {
                 states[at] = match self.values[indices[at] as usize] {
-                    Value::Stored(value) => decode(value, kind, &charge.limit),
+                    Value::Stored(value) => decode(value, kind, &charge.limit, self.now.steady),
                     Value::Read(state) => state,
                 };
             }
@@ -76,17 +71,20 @@ impl<'a> Replay<'a> {
                 self.values[index as usize] = Value::Read(state.filter(|_| *mode != Mode::Reset));
             }
         }
-        Some(Found { settled: Settled { settlement, states, now: self.now }, before })
+        Some(Box::new(Settled { settlement, states, before, now: self.now }))
     }
 }
 
 /// A value of the wrong shape is fresh, as in the script.
-fn decode(value: &[u8], kind: Kind, limit: &Limit) -> Option<State> {
+fn decode(value: &[u8], kind: Kind, limit: &Limit, now: Micros) -> Option<State> {
+    let (doubles, []) = value.get(1..)?.as_chunks() else { return None };
     // Anything above this is not ours, and could overflow a sum.
     let number = |&bytes| (f64::from_le_bytes(bytes) as u64).min(1 << 56);
     let numbers: SmallVec<[u64; 2 + SLIDING_SLICES]> =
-        value.as_chunks().0.iter().map(number).collect();
-    let (&[_written, anchor], rest) = numbers.split_first_chunk()?;
+        doubles.iter().take(3 + SLIDING_SLICES).map(number).collect();
+    let (&[written, anchor], rest) = numbers.split_first_chunk()?;
+    // If the clock went back, the state moves with it.
+    let anchor = anchor.saturating_sub(written.saturating_sub(now));
     Some(match kind {
         Kind::Bucket(Algorithm::TokenBucket | Algorithm::LeakyBucket) => {
             let [units, drops] = <[u64; 2]>::try_from(rest).ok()?.map(u128::from);

@@ -9,6 +9,8 @@ use crate::store::charges::{Charges, States};
 pub struct Settled {
     pub settlement: Settlement,
     pub states: States,
+    /// The states that it found, if the request asked for them.
+    pub before: States,
     /// On the store's clock, as the states are.
     pub now: Now,
 }
@@ -29,7 +31,7 @@ pub enum Effect {
 }
 
 pub struct Reply {
-    pub settled: Result<Settled, StoreError>,
+    pub settled: Result<Box<Settled>, StoreError>,
     /// Set for a request that was sent in parts, whose effects need not match its verdict.
     pub effects_of_parts: Option<Vec<Effect>>,
 }
@@ -52,8 +54,9 @@ impl Effect {
 }
 
 impl Settled {
-    pub fn new(charges: &Charges, mut states: States, now: Now) -> Self {
-        Self { settlement: settle(&charges.list, &mut states, now), states, now }
+    pub fn new(charges: &Charges, mut states: States, now: Now) -> Box<Self> {
+        let settlement = settle(&charges.list, &mut states, now);
+        Box::new(Self { settlement, states, before: States::new(), now })
     }
 
     pub fn effects(&self, charges: &Charges) -> Vec<Effect> {

@@ -15,7 +15,6 @@ use super::Redis;
 use super::batch::{Entry, Mode};
 use super::error::StoreError;
 use super::job::found_by;
-use super::replay::Found;
 use super::reply::{Effect, Reply, Settled};
 use crate::algorithm::{Action, Algorithm, Charge, Extra, Now, Reporting, Role, Settlement};
 use crate::store::charges::{Charges, States};
@@ -27,7 +26,7 @@ struct Part {
     /// Where each key stands in the whole request.
     positions: Vec<usize>,
     /// The latest call for this part.
-    call: Option<(Mode, Result<Found, StoreError>)>,
+    call: Option<(Mode, Result<Box<Settled>, StoreError>)>,
 }
 
 impl Part {
@@ -148,7 +147,7 @@ impl<'a> Parts<'a> {
         for part in &self.parts {
             let Some((_, found)) = &part.call else { continue };
             let found = found.as_ref().map_err(StoreError::clone)?;
-            let then = found.settled.now.steady;
+            let then = found.now.steady;
             let now = *now.get_or_insert(then);
             for (&position, state) in part.positions.iter().zip(&found.before) {
                 states[position] = state.map(|state| state.moved(then, now));
@@ -157,7 +156,7 @@ impl<'a> Parts<'a> {
         Ok((states, now.map_or_else(|| self.redis.context.clock.now(), Now::at)))
     }
 
-    fn settle(&self) -> Result<Settled, StoreError> {
+    fn settle(&self) -> Result<Box<Settled>, StoreError> {
         self.found().map(|(states, now)| Settled::new(self.whole, states, now))
     }
 
@@ -167,7 +166,7 @@ impl<'a> Parts<'a> {
             let own = match call {
                 None | Some((Mode::Peek, _)) => continue,
                 Some((_, Err(error))) => vec![Effect::of_failure(error); charges.list.len()],
-                Some((_, Ok(found))) => found.settled.effects(charges),
+                Some((_, Ok(found))) => found.effects(charges),
             };
             positions.iter().zip(own).for_each(|(&position, effect)| effects[position] = effect);
         }

@@ -87,7 +87,8 @@ impl Pending {
         let (shared, sent) = (self.shared.clone(), charges.clone());
         let miss = match reply.as_ref().map(|reply| (reply, &reply.settled)) {
             // The request went in parts, and those that were charged in vain are taken back.
-            Some((reply, Ok(settled @ Settled { settlement, .. }))) => {
+            Some((reply, Ok(settled))) => {
+                let settlement = &settled.settlement;
                 shared.learn(&sent, settled);
                 let applied = settlement.outcomes.iter().map(|it| Some(it.applied)).collect();
                 let (before, at) = (shared.view.read(&sent.keys), shared.clock.now());
@@ -181,7 +182,7 @@ impl Shared {
 
     /// Takes the store's states into the view.
     #[inline]
-    fn learn(&self, charges: &Charges, Settled { settlement, states, now: then }: &Settled) {
+    fn learn(&self, charges: &Charges, Settled { settlement, states, now: then, .. }: &Settled) {
         let now = self.clock.now();
         self.view.copy(charges, settlement, (states, *then), now);
         self.refusals.learn(charges, settlement, now.steady);

@@ -81,7 +81,7 @@ impl Connection {
         !self.is_spent() && self.streams.len() < in_flight.min(self.max_streams)
     }
 
-    pub fn send(&mut self, call: Call, body: &[u8]) {
+    pub fn send(&mut self, call: Call, (header, body): (&[u8], &[u8])) {
         let stream = self.next_stream;
         self.next_stream += 2;
         let block = match stream {
@@ -89,7 +89,10 @@ impl Connection {
             1 => &self.headers.first,
             _ => &self.headers.later,
         };
-        frames::headers(&mut self.output, stream, block);
+        match header {
+            [] => frames::headers(&mut self.output, stream, block),
+            _ => frames::headers(&mut self.output, stream, &[block, header].concat()),
+        }
         self.streams.insert(stream, Stream { call, outcome: None, partial: Vec::new() });
 
         let mut window = self.new_stream_window;

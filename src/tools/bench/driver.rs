@@ -147,7 +147,7 @@ impl Driver<'_> {
             while link.connection.has_room(self.plan.in_flight)
                 && let Some(call) = self.schedule.take_due(now)
             {
-                link.connection.send(call, self.requests.body(call.number));
+                link.connection.send(call, self.requests.call(call.number));
                 self.open_calls += 1;
                 self.turn = index + 1;
             }

@@ -130,6 +130,20 @@ const LITERAL: u8 = 0x00;
 const LITERAL_TO_INDEX: u8 = 0x40;
 const EMPTY_THE_TABLE: u8 = 0x20;
 
+/// Neither text may be over 126 bytes.
+fn literal_field(block: &mut Vec<u8>, prefix: u8, name: &str, value: &str) {
+    block.push(prefix);
+    for text in [name, value] {
+        block.push(text.len() as u8);
+        block.extend_from_slice(text.as_bytes());
+    }
+}
+
+/// A header that leaves the server's table as it is.
+pub fn unindexed_field(block: &mut Vec<u8>, name: &str, value: &str) {
+    literal_field(block, LITERAL, name, value);
+}
+
 /// Envoy's request headers, in its order, as HPACK blocks.
 #[derive(Clone, Debug)]
 pub struct HeaderBlocks {
@@ -159,12 +173,9 @@ impl HeaderBlocks {
         let block = |literal_prefix: Option<u8>| {
             let mut block = METHOD_AND_PATH.to_vec();
             for (age, (name, value)) in (0..fields.len() as u8).rev().zip(&fields) {
-                block.push(literal_prefix.unwrap_or(NEWEST_TABLE_ENTRY + age));
-                if literal_prefix.is_some() {
-                    for text in [name, value.as_str()] {
-                        block.push(text.len() as u8);
-                        block.extend_from_slice(text.as_bytes());
-                    }
+                match literal_prefix {
+                    Some(prefix) => literal_field(&mut block, prefix, name, value),
+                    None => block.push(NEWEST_TABLE_ENTRY + age),
                 }
                 if *name == ":authority" {
                     block.push(SCHEME_HTTP);

@@ -2,8 +2,9 @@
 
 use prost::Message;
 
-use super::frames::{grpc_body, word};
+use super::frames::{self, grpc_body, word};
 use super::{KeyOrder, Plan};
+use crate::limiter::LeaseCall;
 use crate::proto::descriptor::RateLimitDescriptor;
 use crate::proto::descriptor::rate_limit_descriptor::Entry;
 use crate::proto::rls::RateLimitRequest;
@@ -13,10 +14,20 @@ pub struct Requests {
     body: Vec<u8>,
     /// Descriptors have equal lengths, end the body, and end with their values.
     descriptor_bytes: usize,
-    descriptors: u64,
+    /// One for each descriptor.
+    values: Vec<Values>,
     digits: usize,
-    keys: u64,
     order: KeyOrder,
+    /// With leases, the header of the latest call.
+    header: Option<Vec<u8>>,
+}
+
+/// Each position has values of its own, so a service that counts by position, as Limitador does,
+/// holds as many buckets as one that does not.
+struct Values {
+    first: u64,
+    step: u64,
+    count: u64,
 }
 
 impl Requests {
@@ -31,18 +42,35 @@ impl Requests {
                 hits_addend: 0,
             })
         };
+        let step = plan.descriptors as u64;
+        let own = |first| Values { first, step, count: (plan.keys - first).div_ceil(step) };
+        let shared = plan.shared.iter().scan(plan.keys, |next, &count| {
+            Some(Values {
+                first: std::mem::replace(next, next.wrapping_add(count)),
+                step: 1,
+                count,
+            })
+        });
+        let values: Vec<_> = (0..step).map(own).chain(shared).collect();
         Self {
-            body: body_with(plan.descriptors),
+            body: body_with(values.len()),
             descriptor_bytes: body_with(1).len() - body_with(0).len(),
-            descriptors: plan.descriptors as u64,
+            values,
             digits: plan.key_digits(),
-            keys: plan.keys,
             order: plan.order,
+            header: plan.leases.then(Vec::new),
         }
     }
 
-    /// The body depends on `number` alone, so a call that is sent again names the same buckets.
-    pub fn body(&mut self, number: u64) -> &[u8] {
+    /// A further header, and the body. They depend on `number` alone, so a call that is sent again
+    /// names the same buckets.
+    pub fn call(&mut self, mut number: u64) -> (&[u8], &[u8]) {
+        if let Some(header) = &mut self.header {
+            let name = [LeaseCall::ACQUIRE_HEADER, LeaseCall::RELEASE_HEADER][number as usize % 2];
+            number /= 2;
+            header.clear();
+            frames::unindexed_field(header, name, &format!("{}-{number}", std::process::id()));
+        }
         let mut random = match self.order {
             KeyOrder::Random { seed } => {
                 Some(fastrand::Rng::with_seed(fastrand::Rng::with_seed(number).u64(..) ^ seed))
@@ -50,18 +78,17 @@ impl Requests {
             KeyOrder::Sequential => None,
         };
         let descriptors = self.body.rchunks_mut(self.descriptor_bytes);
-        for (position, descriptor) in (0..self.descriptors).rev().zip(descriptors) {
-            // Each position has values of its own, so a service that counts by position, as
-            // Limitador does, holds as many buckets as one that does not.
-            let choices = (self.keys - position).div_ceil(self.descriptors);
-            let choice = random.as_mut().map_or_else(|| number % choices, |rng| rng.u64(..choices));
-            let mut value = choice * self.descriptors + position;
+        for (&Values { first, step, count }, descriptor) in
+            self.values.iter().rev().zip(descriptors)
+        {
+            let choice = random.as_mut().map_or_else(|| number % count, |rng| rng.u64(..count));
+            let mut value = first.wrapping_add(choice * step);
             for digit in descriptor.iter_mut().rev().take(self.digits) {
                 *digit = b'0' + (value % 10) as u8;
                 value /= 10;
             }
         }
-        &self.body
+        (self.header.as_deref().unwrap_or_default(), &self.body)
     }
 }
 

@@ -20,6 +20,10 @@ pub struct Plan {
     pub keys: u64,
     pub order: KeyOrder,
     pub descriptors: usize,
+    /// Further descriptors, each with this many values of its own.
+    pub shared: Vec<u64>,
+    /// Whether calls come in pairs, which acquire and release under one id.
+    pub leases: bool,
     /// Values are decimal numbers, padded with zeros to this length. `None` is the shortest that fits.
     pub value_bytes: Option<usize>,
     pub connections: usize,
@@ -69,6 +73,8 @@ impl Default for Plan {
             keys: 100_000,
             order: KeyOrder::Random { seed: 0 },
             descriptors: 1,
+            shared: Vec::new(),
+            leases: false,
             value_bytes: None,
             connections: 4,
             in_flight: 32,
@@ -85,7 +91,8 @@ impl Default for Plan {
 impl Plan {
     /// The digits of the largest value.
     pub(super) fn key_digits(&self) -> usize {
-        self.keys.saturating_sub(1).max(1).ilog10() as usize + 1
+        let values = self.shared.iter().fold(self.keys, |sum, &more| sum.saturating_add(more));
+        values.saturating_sub(1).max(1).ilog10() as usize + 1
     }
 
     pub(super) fn value_length(&self) -> usize {
@@ -98,6 +105,7 @@ impl Plan {
         for (flag, is_positive) in [
             ("--keys", keys > 0),
             ("--descriptors", descriptors > 0),
+            ("--shared", !self.shared.contains(&0)),
             ("--connections", self.connections > 0),
             ("--in-flight", self.in_flight > 0),
             ("--duration or --calls", has_length),
@@ -114,7 +122,7 @@ impl Plan {
         ensure!(self.value_length() >= digits, "{keys} keys need --value-bytes {digits} or more");
         let entry_bytes = self.value_length().saturating_add(self.key.len());
         ensure!(
-            entry_bytes.saturating_mul(descriptors) <= MAX_CALL,
+            entry_bytes.saturating_mul(descriptors.saturating_add(self.shared.len())) <= MAX_CALL,
             "a call would exceed 64 MiB: lower --value-bytes or --descriptors"
         );
         Ok(())

@@ -15,7 +15,7 @@ fn opened(server_settings: &[(u16, u32)], calls: u64) -> Connection {
     let mut input = Vec::new();
     settings(&mut input, server_settings);
     connection.receive(&input, &mut Vec::new()).unwrap();
-    (0..calls).for_each(|number| connection.send(call(number), b"body"));
+    (0..calls).for_each(|number| connection.send(call(number), (&[], b"body")));
     connection.output.clear();
     connection
 }
@@ -58,7 +58,7 @@ fn the_last_stream_id_is_used_and_then_no_more() {
     let mut connection = opened(&[], 0);
     connection.next_stream = LAST_STREAM;
     assert!(connection.has_room(32));
-    connection.send(call(0), b"body");
+    connection.send(call(0), (&[], b"body"));
     assert!(connection.is_spent() && !connection.has_room(32));
 }
 
