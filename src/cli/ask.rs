@@ -7,16 +7,19 @@ use std::time::Duration;
 use anyhow::{Context, anyhow};
 use rustls::pki_types::ServerName;
 use tokio_util::either::Either;
+use tonic::metadata::AsciiMetadataValue;
 use tonic::transport::Channel;
 
 use super::output;
 use crate::algorithm::SECOND;
 use crate::descriptor::pairs::Pairs;
 use crate::descriptor::text::masked_entries;
+use crate::limiter::LeaseCall;
 use crate::net::tls::{self, Identity};
 use crate::net::{Address, dial};
 use crate::proto::descriptor::RateLimitDescriptor;
 use crate::proto::descriptor::rate_limit_descriptor::Entry;
+use crate::proto::rls::rate_limit_response::rate_limit::Unit;
 use crate::proto::rls::rate_limit_response::{Code, DescriptorStatus};
 use crate::proto::rls::rate_limit_service_client::RateLimitServiceClient;
 use crate::proto::rls::{RateLimitRequest, RateLimitResponse};
@@ -31,7 +34,9 @@ Exits with 0 for OK, 3 for OVER_LIMIT, and 1 if the call fails.
 
 Examples:
   tollbar ask demo user=u1
-  tollbar ask edge remote_address=192.0.2.7 plan=free,path=/search --cost 5")]
+  tollbar ask edge remote_address=192.0.2.7 plan=free,path=/search --cost 5
+  tollbar ask llm user=u1 --acquire stream-1
+  tollbar ask llm user=u1 --release stream-1")]
 pub struct Args {
     /// The domain whose rules apply
     domain: String,
@@ -44,6 +49,12 @@ pub struct Args {
     /// Give the cost back instead of charging it
     #[arg(long)]
     refund: bool,
+    /// Take a place under each `concurrent` limit, for the request with this id
+    #[arg(long, value_name = "ID", value_parser = request_id)]
+    acquire: Option<AsciiMetadataValue>,
+    /// Free the places of the request with this id, and charge nothing
+    #[arg(long, value_name = "ID", value_parser = request_id, conflicts_with_all = ["acquire", "cost", "refund"])]
+    release: Option<AsciiMetadataValue>,
     /// The server's gRPC listener: HOST:PORT or unix:PATH
     #[arg(long, value_name = "ADDR", env = "TOLLBAR_GRPC", default_value = "127.0.0.1:8081")]
     server: Address,
@@ -64,6 +75,12 @@ pub struct Args {
     json: bool,
 }
 
+/// HTTP drops the spaces around a header's value, and the server takes an empty one for none.
+fn request_id(text: &str) -> Result<AsciiMetadataValue, &'static str> {
+    let id = text.trim().parse::<AsciiMetadataValue>().ok().filter(|id| !id.is_empty());
+    id.ok_or("an id needs one or more printable ASCII characters")
+}
+
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let answer = runtime.block_on(async { tokio::time::timeout(args.timeout, call(&args)).await });
@@ -74,7 +91,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         output::print_line(headline(&answer))?;
         for (descriptor, status) in args.descriptors.iter().zip(&answer.statuses) {
             let entries = masked_entries(&descriptor.0);
-            output::print_line(format_args!("  {entries}: {}", describe(status)))?;
+            let status = describe(status, args.release.is_some());
+            output::print_line(format_args!("  {entries}: {status}"))?;
         }
     }
     Ok(if answer.overall_code() == Code::OverLimit { OVER_LIMIT.into() } else { ExitCode::SUCCESS })
@@ -99,6 +117,13 @@ async fn call(args: &Args) -> anyhow::Result<RateLimitResponse> {
         hits_addend: 0,
     });
     request.set_timeout(args.timeout);
+    for (header, id) in
+        [(LeaseCall::ACQUIRE_HEADER, &args.acquire), (LeaseCall::RELEASE_HEADER, &args.release)]
+    {
+        if let Some(id) = id {
+            request.metadata_mut().insert(header, id.clone());
+        }
+    }
     let answer = RateLimitServiceClient::new(channel).should_rate_limit(request).await;
     Ok(answer
         .map_err(|status| {
@@ -142,20 +167,25 @@ fn headline(answer: &RateLimitResponse) -> String {
     line
 }
 
-fn describe(status: &DescriptorStatus) -> String {
+fn describe(status: &DescriptorStatus, is_release: bool) -> String {
     let Some(limit) = &status.current_limit else {
-        return if status.limit_remaining == u32::MAX { "unlimited" } else { "no limit applies" }
-            .into();
+        return match status.limit_remaining {
+            u32::MAX => "unlimited",
+            _ if is_release => "no concurrent limit applies",
+            _ => "no limit applies",
+        }
+        .into();
     };
+    let (code, left, count) =
+        (status.code().as_str_name(), status.limit_remaining, limit.requests_per_unit);
+    // Only a limit on requests in flight has no period.
+    if limit.unit() == Unit::Unknown {
+        return format!("{code}, {left} left of {count} in flight");
+    }
     let unit = limit.unit().as_str_name().to_lowercase();
     let period =
         limit.unit_multiplier.map_or(unit.clone(), |multiple| format!("{multiple} {unit}s"));
     let seconds = status.duration_until_reset.map_or(0, |reset| reset.seconds.unsigned_abs());
-    format!(
-        "{}, {} left of {} per {period}, resets in {}",
-        status.code().as_str_name(),
-        status.limit_remaining,
-        limit.requests_per_unit,
-        durations::in_words(seconds.saturating_mul(SECOND)),
-    )
+    let reset = durations::in_words(seconds.saturating_mul(SECOND));
+    format!("{code}, {left} left of {count} per {period}, resets in {reset}")
 }

@@ -3,7 +3,7 @@
 use crate::support::process::Finished;
 use crate::support::{Tollbar, free_address, repo_file, run, stdout_of};
 
-fn ask(server: impl ToString, args: &[&str]) -> Finished {
+pub fn ask(server: impl ToString, args: &[&str]) -> Finished {
     run(Tollbar::command().args(["ask", "--server", &server.to_string()]).args(args))
 }
 
@@ -53,6 +53,12 @@ fn mistakes_get_one_line_and_a_failing_exit() {
         (serve(&["--tls-cert", "only.pem"]), "--tls-key"),
         (ask(free_address(), &["demo", "user=a"]), "cannot reach"),
         (ask(busy.grpc_address(), &["demo", "user"]), "not key=value"),
+        (ask(busy.grpc_address(), &["demo", "user=a", "--acquire", " "]), "an id needs"),
+        (ask(busy.grpc_address(), &["demo", "user=a", "--release", "a\x01"]), "an id needs"),
+        (
+            ask(busy.grpc_address(), &["d", "a=b", "--release", "1", "--cost", "1"]),
+            "cannot be used",
+        ),
     ] {
         let Finished { status, stderr, .. } = finished;
         assert!(

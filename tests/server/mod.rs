@@ -8,6 +8,7 @@ mod lifecycle;
 mod logs;
 mod memory;
 mod paths;
+mod places;
 mod raw;
 mod scrape;
 mod state_file;
