@@ -7,7 +7,8 @@ use std::process::ExitCode;
 use serde_json::{Value, json};
 
 use super::output;
-use crate::rules::durations::in_words;
+use crate::algorithm::{Algorithm, Limit};
+use crate::rules::durations::exactly;
 use crate::rules::{Diagnostics, Policy, Rule, RuleLimit, RuleSet};
 use crate::settings::RuleReading;
 
@@ -123,17 +124,20 @@ fn rule_json(rule: &Rule) -> Value {
 }
 
 fn limit_json(limit: &RuleLimit) -> Value {
+    let Limit { algorithm, count, period, .. } = limit.limit;
+    let is_concurrent = algorithm == Algorithm::Concurrent;
     json!({
         "name": limit.name,
-        "algorithm": limit.limit.algorithm.name(),
-        "count": limit.limit.count,
-        "period": limit.limit.period.to_string(),
+        "algorithm": algorithm.name(),
+        "count": count,
+        "period": (!is_concurrent).then(|| period.to_string()),
+        "lease": is_concurrent.then(|| exactly(period.length())),
         "per": limit.per.as_ref().map(|per| per.keys()),
         "timezone": limit.limit.calendar.timezone(),
         "starts_on": limit.limit.calendar.starts_on(),
         "message": limit.message,
-        "block_for": limit.escalation.map(|it| it.blocks.iter().map(|&block| in_words(block)).collect::<Value>()),
-        "forget_after": limit.escalation.map(|it| in_words(it.forget_after)),
+        "block_for": limit.escalation.map(|it| it.blocks.iter().map(|&block| exactly(block)).collect::<Value>()),
+        "forget_after": limit.escalation.map(|it| exactly(it.forget_after)),
         "shadow_mode": limit.shadow,
         "description": limit.description(),
         "most_in_one_period": limit.most_in_one_period(),

@@ -2,7 +2,7 @@
 
 use super::durations;
 use super::problems::Problems;
-use super::spec::LimitSpec;
+use super::spec::{LimitSpec, RuleSpec};
 use crate::algorithm::{Escalation, MAX_BLOCK_STEPS, Micros, SECOND};
 
 const DEFAULT_FORGET_AFTER: Micros = 86_400 * SECOND;
@@ -21,6 +21,10 @@ pub(super) fn compile(spec: &LimitSpec, problems: &mut Problems) -> Option<&'sta
         );
         return None;
     }
+    if let Some(list) = written.value.iter().find(|block| is_meant_as_list(block.value)) {
+        problems.error(list.place, "write several blocks as a list, such as [1m, 10m, 1h]");
+        return None;
+    }
     let blocks: Vec<_> = (written.value.iter())
         .map(|&block| durations::field("block_for", block, SECOND..=MAX_SPAN, problems))
         .collect();
@@ -28,7 +32,35 @@ pub(super) fn compile(spec: &LimitSpec, problems: &mut Problems) -> Option<&'sta
         Some(written) => durations::field("forget_after", written, 0..=MAX_SPAN, problems)?,
         None => DEFAULT_FORGET_AFTER,
     };
+    if let Some(written) = spec.forget_after.filter(|_| forget_after == 0 && blocks.len() > 1) {
+        let message = "each offence is forgotten as its block ends, so only the first duration \
+                       of `block_for` is ever used";
+        problems.warning(written.place, message);
+    }
     Some(Escalation { blocks: blocks.into_iter().collect::<Option<_>>()?, forget_after }.shared())
+}
+
+/// `1m 10m` would read as 11 minutes. The parts of one duration, as in `1h 30m`, get shorter.
+fn is_meant_as_list(text: &str) -> bool {
+    let parts = text.split([' ', ',']).filter(|part| !part.is_empty());
+    let parts: Result<Vec<_>, _> = parts.map(durations::parse).collect();
+    parts.is_ok_and(|parts| parts.len() > 1 && parts.is_sorted())
+}
+
+/// Reports each `block_for` that a mode of its rule or limit keeps from acting.
+pub(super) fn check_modes(rule: &RuleSpec, problems: &mut Problems) {
+    for limit in &rule.limits {
+        let Some(blocks) = &limit.block_for else { continue };
+        if rule.quota_mode {
+            let message =
+                "`block_for` cannot be used with `quota_mode`, where no one limit refuses";
+            problems.error(blocks.place, message);
+        } else if rule.shadow_mode || limit.shadow_mode {
+            let message = "`block_for` does nothing in shadow mode, where nobody is refused: \
+                           `tollbar simulate` shows whom it would block without `shadow_mode`";
+            problems.warning(blocks.place, message);
+        }
+    }
 }
 
 /// Finishes a limit's description.

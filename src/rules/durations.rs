@@ -47,9 +47,12 @@ pub(super) fn field(
         Ok(span) if range.contains(&span) => return Some(span),
         Ok(_) => format!(
             "`{name}` must be from {} to {}",
-            in_words(*range.start()),
-            in_words(*range.end())
+            exactly(*range.start()),
+            exactly(*range.end())
         ),
+        Err(_) if written.value.parse::<u32>().is_ok() => {
+            format!("`{name}` needs a unit, as in {0}s or {0}m", written.value)
+        }
         Err(cause) => format!("in `{name}`, {cause}"),
     };
     problems.error(written.place, message);
@@ -119,6 +122,18 @@ pub fn in_words(span: Micros) -> String {
     humantime::format_duration(rounded).to_string().split(' ').take(2).collect::<Vec<_>>().join(" ")
 }
 
+/// `1h 30m 10s` or `366d`: as a rule would have it, and never rounded.
+pub fn exactly(span: Micros) -> String {
+    const DAY: Micros = 86_400 * SECOND;
+    // humantime's months and years are not whole days.
+    let below_a_day = humantime::format_duration(Duration::from_micros(span % DAY));
+    match (span / DAY, span % DAY) {
+        (0, _) => below_a_day.to_string(),
+        (days, 0) => format!("{days}d"),
+        (days, _) => format!("{days}d {below_a_day}"),
+    }
+}
+
 /// A wait as it is shown: whole seconds from one second up, and never too short.
 pub fn rounded_up(wait: Micros) -> Micros {
     wait.next_multiple_of(if wait < SECOND { MILLISECOND } else { SECOND })
@@ -167,6 +182,8 @@ mod tests {
         for _ in 0..2_000 {
             let duration = Duration::from_nanos(random.u64(..1 << 61) >> random.u32(..61));
             assert_eq!(parse(&humantime::format_duration(duration).to_string()), Ok(duration));
+            let span = duration.as_micros() as Micros;
+            assert_eq!(parse(&exactly(span)), Ok(Duration::from_micros(span)));
         }
     }
 }

@@ -34,7 +34,7 @@ mod yaml;
 pub use budget::{Found, MatchBudget};
 pub use census::Census;
 pub use compile::{Compiler, Parent};
-pub use concurrent::MAX_CONCURRENT;
+pub use concurrent::{DEFAULT_LEASE, MAX_CONCURRENT, MAX_LEASE};
 pub use diagnostics::{Diagnostic, Diagnostics, Location, Severity};
 pub use per::Per;
 pub use problems::suggestion;

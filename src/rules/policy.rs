@@ -6,7 +6,7 @@ use super::durations::parse_unit;
 use super::per::Lineage;
 use super::problems::Problems;
 use super::rate::parse_rate;
-use super::spec::{LimitSpec, Place, Placed};
+use super::spec::{LimitSpec, Place, Placed, place};
 use super::{Options, Policy, RuleLimit, Spelling, blocks, concurrent};
 use crate::algorithm::{Algorithm, Calendar, Limit, MAX_COUNT, Period, Unit};
 
@@ -44,31 +44,21 @@ fn check_replaces(specs: &[LimitSpec], problems: &mut Problems) {
     }
 }
 
-fn place<T>(field: Option<Placed<T>>) -> Option<Place> {
-    field.map(|field| field.place)
-}
-
 fn unlimited(spec: &LimitSpec, problems: &mut Problems) -> Policy {
     // Upstream refuses a valid unit here, and overlooks any other.
     let valid_unit = spec.unit.filter(|unit| parse_unit(unit.value).is_ok());
-    for (field, place) in [
+    let others = [
         ("unit", place(valid_unit)),
-        ("rate", place(spec.rate)),
-        ("algorithm", place(spec.algorithm)),
-        ("burst", place(spec.burst)),
-        ("queue", place(spec.queue)),
-        ("pacing", place(spec.pacing)),
-        ("overdraft", place(spec.overdraft)),
         ("on_store_failure", place(spec.on_store_failure)),
         ("per", spec.per.as_ref().map(|per| per.place)),
-        ("timezone", place(spec.timezone)),
-        ("starts_on", place(spec.starts_on)),
         ("message", place(spec.message)),
         ("concurrent", place(spec.concurrent)),
         ("lease", place(spec.lease)),
-        ("block_for", spec.block_for.as_ref().map(|blocks| blocks.place)),
         ("forget_after", place(spec.forget_after)),
-    ] {
+    ];
+    let of_a_rate = concurrent::fields_of_a_rate(spec).into_iter();
+    let of_a_rate = of_a_rate.filter(|(field, _)| !["unit", "requests_per_unit"].contains(field));
+    for (field, place) in of_a_rate.chain(others) {
         if let Some(place) = place {
             problems.error(place, format!("`{field}` cannot be used with `unlimited`"));
         }
@@ -92,19 +82,29 @@ fn limits(
     for spec in specs {
         let Some(new) = limit(spec, lineage, options, problems) else { continue };
         if let Some((old, first)) = limits.iter().find(|(old, _)| old.shares_bucket_with(&new)) {
-            let message = "two limits with the same algorithm and period would share one bucket";
-            let advice = if new.per.is_some() {
-                ": give each a `name` of its own"
-            } else if old.shadow == new.shadow {
-                ""
-            } else {
-                ": give the one in shadow mode another period, such as 100/2min for 50/min"
-            };
-            problems.clash(spec.place, *first, format!("{message}{advice}"));
+            problems.clash(spec.place, *first, why_shared(old, &new));
         }
         limits.push((new, spec.place));
     }
     limits.into_iter().map(|(limit, _)| limit).collect()
+}
+
+fn why_shared(old: &RuleLimit, new: &RuleLimit) -> String {
+    let (alike, difference) = match new.limit.algorithm {
+        Algorithm::Concurrent => ("`concurrent` limits with the same `lease`", "another `lease`"),
+        _ => (
+            "limits with the same algorithm and period",
+            "another period, such as 100/2min for 50/min",
+        ),
+    };
+    let advice = if new.per.is_some() {
+        ": give each a `name` of its own".into()
+    } else if old.shadow == new.shadow {
+        String::new()
+    } else {
+        format!(": give the one in shadow mode {difference}")
+    };
+    format!("two {alike} would share one bucket{advice}")
 }
 
 fn limit(
@@ -139,12 +139,15 @@ fn limit(
         // The algorithm may be a guess, and errors that follow from it would mislead.
         return None;
     }
-    check_fields_apply(spec, algorithm, problems);
-    check_bare_quota(spec, algorithm, count, period, problems);
-    let size = spec.burst.or(spec.queue).map(|size| size.value);
-    let limit = Limit { size, ..Limit::new(algorithm, count, period) };
+    let mut limit = Limit::new(algorithm, count, period);
+    if algorithm != Algorithm::Concurrent {
+        check_fields_apply(spec, algorithm, problems);
+        check_bare_quota(spec, algorithm, count, period, problems);
+        limit.size = spec.burst.or(spec.queue).map(|size| size.value);
+        limit.calendar = calendar(spec, &limit, problems);
+    }
     Some(RuleLimit {
-        limit: Limit { calendar: calendar(spec, &limit, problems), ..limit },
+        limit,
         name: spec.name.map(Arc::from),
         spelling,
         overdraft: spec.overdraft.map(|overdraft| overdraft.value),
@@ -211,22 +214,7 @@ fn check_sizes(spec: &LimitSpec, problems: &mut Problems) {
 }
 
 fn check_fields_apply(spec: &LimitSpec, algorithm: Algorithm, problems: &mut Problems) {
-    if algorithm == Algorithm::Concurrent {
-        for (field, place) in [
-            ("rate", place(spec.rate)),
-            ("unit", place(spec.unit)),
-            ("requests_per_unit", place(spec.requests_per_unit)),
-            ("algorithm", place(spec.algorithm)),
-            ("overdraft", place(spec.overdraft)),
-            ("block_for", spec.block_for.as_ref().map(|blocks| blocks.place)),
-        ] {
-            if let Some(place) = place {
-                let advice = "list a limit with a rate beside this one";
-                problems
-                    .error(place, format!("`{field}` cannot be used with `concurrent`: {advice}"));
-            }
-        }
-    } else if let Some(lease) = spec.lease {
+    if let Some(lease) = spec.lease {
         problems.error(lease.place, "`lease` needs `concurrent`");
     }
     for (field, place, owner) in [

@@ -53,6 +53,10 @@ pub struct RuleSpec<'a> {
     pub metadata: Option<serde_json::Map<String, serde_json::Value>>,
 }
 
+pub(super) fn place<T>(field: Option<Placed<T>>) -> Option<Place> {
+    field.map(|field| field.place)
+}
+
 #[derive(Clone, Copy)]
 pub struct IpPrefixSpec {
     pub v4: Option<Placed<u64>>,

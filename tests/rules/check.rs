@@ -1,6 +1,6 @@
 //! `tollbar check` and `tollbar schema`.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::file_of;
 use crate::support::Tollbar;
@@ -69,6 +69,19 @@ fn json_has_a_limits_client_calendar_and_message() {
     let limit = &serde_json::from_str::<Value>(&stdout).unwrap()["rules"][0]["limits"][0];
     assert!(limit["per"][0] == "a" && limit["message"] == "Spent.", "{limit}");
     assert!(limit["timezone"] == "Asia/Tokyo" && limit["starts_on"] == "Sunday", "{limit}");
+}
+
+#[test]
+fn json_has_leases_and_blocks_unrounded() {
+    let limits = "[{concurrent: 4, lease: 5401s}, {rate: 5/min, block_for: [60s, 45d]}]";
+    let (_, stdout, _) = run("check --json .", &format!("- {{key: a, rate_limit: {limits}}}"));
+    let limits = &serde_json::from_str::<Value>(&stdout).unwrap()["rules"][0]["limits"];
+    let fields = |at: usize| {
+        json!(["count", "period", "lease", "block_for", "forget_after"].map(|it| &limits[at][it]))
+    };
+    assert_eq!(limits[0]["algorithm"], "concurrent");
+    assert_eq!(fields(0), json!([4, null, "1h 30m 1s", null, null]));
+    assert_eq!(fields(1), json!([5, "minute", null, ["1m", "45d"], "1d"]));
 }
 
 #[test]

@@ -22,7 +22,7 @@ fn every_error_in_every_file_shows_with_its_place() {
     assert!(!text.contains('\x1b') && report.for_terminal(true).contains('\x1b'));
 }
 
-fn assert_only_error(rule: &str, cause: &str) {
+pub fn assert_only_error(rule: &str, cause: &str) {
     let report = errors(&format!("- {rule}"));
     assert!(report.errors == 1 && report.shown[0].message.contains(cause), "{rule}\n{report}");
 }

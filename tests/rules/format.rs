@@ -141,7 +141,11 @@ descriptors: [{key: later}]
 
 #[test]
 fn the_demo_and_the_manuals_examples_load_without_warnings() {
-    let manual = include_str!("../../docs/rules.md");
+    let manual = concat!(
+        include_str!("../../docs/rules.md"),
+        include_str!("../../docs/in-flight.md"),
+        include_str!("../../docs/blocks.md"),
+    );
     let examples = manual.split("```yaml\n").skip(1).filter_map(|rest| rest.split("```").next());
     for text in examples.chain([rules::DEMO]) {
         let rules = load_all(&[text]).unwrap_or_else(|errors| panic!("{errors}"));

@@ -12,6 +12,7 @@ mod manifests;
 mod matching;
 mod model;
 mod per;
+mod places_and_blocks;
 mod secrets;
 mod sizes;
 mod surprises;

@@ -4,7 +4,7 @@ use tollbar::rules::{Options, SourceFile, load_as_compat};
 
 use super::{file_of, load};
 
-fn warnings(rules: &str) -> Vec<String> {
+pub fn warnings(rules: &str) -> Vec<String> {
     let rules = load(rules);
     let shown = rules.warnings().shown.iter();
     shown.map(|it| format!("{}: {}", it.location.line.unwrap(), it.message)).collect()

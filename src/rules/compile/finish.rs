@@ -3,8 +3,10 @@
 use foldhash::HashMap;
 
 use super::Compiler;
+use crate::algorithm::{Algorithm, Period};
 use crate::descriptor::text;
 use crate::rules::diagnostics::Excerpt;
+use crate::rules::durations::exactly;
 use crate::rules::problems::Problems;
 use crate::rules::spec::Place;
 use crate::rules::{Diagnostic, Diagnostics, Location, MatchKind, Origin, RuleSet};
@@ -68,14 +70,16 @@ impl Compiler {
                 kinds.push(kind);
             } else if !kinds.contains(&kind) {
                 let message = format!(
-                    "`{}` is a {} per {} here and a {} per {} at {}, so a client that moves between \
-                     these rules starts afresh: give both one algorithm and period, or two names",
+                    "`{}` is {} here and {} at {}, so a client that moves between these rules \
+                     starts afresh: give both {}, or two names",
                     text::escaped(name.as_bytes()),
-                    kind.0,
-                    kind.1,
-                    kinds[0].0,
-                    kinds[0].1,
-                    first.origin
+                    kind_in_words(kind),
+                    kind_in_words(kinds[0]),
+                    first.origin,
+                    match [kind.0, kinds[0].0] {
+                        [Algorithm::Concurrent, Algorithm::Concurrent] => "one `lease`",
+                        _ => "one algorithm and period",
+                    }
                 );
                 self.problems.current_rule = Some(rule.path.clone());
                 self.problems.warning(self.places[rule.index], message);
@@ -118,5 +122,14 @@ impl Compiler {
             first: problem.first.map(|first| locate(first, None)),
         });
         Diagnostics { shown: shown.collect(), errors, warnings }
+    }
+}
+
+fn kind_in_words((algorithm, period): (Algorithm, Period)) -> String {
+    match algorithm {
+        Algorithm::Concurrent => {
+            format!("concurrent with a lease of {}", exactly(period.length()))
+        }
+        _ => format!("a {algorithm} per {period}"),
     }
 }

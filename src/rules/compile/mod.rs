@@ -116,12 +116,7 @@ impl Compiler {
         });
         let policy =
             policy::compile(&spec.limits, lineage.as_ref(), self.options, &mut self.problems);
-        let mut blocks = spec.limits.iter().filter_map(|limit| limit.block_for.as_ref());
-        if let Some(blocks) = blocks.next().filter(|_| spec.quota_mode) {
-            let message =
-                "`block_for` cannot be used with `quota_mode`, where no one limit refuses";
-            self.problems.error(blocks.place, message);
-        }
+        super::blocks::check_modes(&spec, &mut self.problems);
         let mut rule = Rule {
             index,
             domain: domain.clone(),

@@ -95,7 +95,7 @@ impl<'a> Fields<'a> {
             let needs_rate = name == "shadow_mode" && shape.takes("rate");
             if needs_rate && !is_strict {
                 let message = "`shadow_mode` is ignored here: it belongs beside `rate_limit`, \
-                               or in a limit that has `rate`";
+                               or in a limit that has `rate` or `concurrent`";
                 problems.warning(pair.name.place(), message);
             } else if shape.takes(name) {
                 fields.insert(name, pair, problems);

@@ -2,8 +2,10 @@
 
 use serde_json::{Value, json};
 
-use crate::algorithm::{Algorithm, MAX_COUNT};
+use crate::algorithm::{Algorithm, MAX_BLOCK_STEPS, MAX_COUNT};
+use crate::rules::concurrent::fields_of_a_rate;
 use crate::rules::policy::MAX_MESSAGE_BYTES;
+use crate::rules::spec::LimitSpec;
 use crate::rules::{MAX_CONCURRENT, OnStoreFailure, Pacing};
 
 /// Editors get the usual spellings. The loader also takes other letter cases and YAML 1.1 forms.
@@ -99,12 +101,19 @@ fn limit() -> Value {
     let units = ["second", "minute", "hour", "day", "week", "month", "year"];
     let units: Vec<_> =
         units.iter().flat_map(|unit| [unit.to_string(), unit.to_uppercase()]).collect();
+    let of_a_rate = fields_of_a_rate(&LimitSpec::default()).map(|(field, _)| field);
+    let mut block_for = one_or_many(
+        "How long a refusal blocks the client: the first time, the second, and so on. The last repeats.",
+        &duration("The length of one block."),
+    );
+    block_for["maxItems"] = MAX_BLOCK_STEPS.into();
     json!({
         "type": "object",
         "additionalProperties": false,
         "anyOf": [requires("rate"), requires("concurrent"), requires("unit"), requires("unlimited")],
         "dependencies": {
             "shadow_mode": { "anyOf": [requires("rate"), requires("concurrent")] },
+            "concurrent": { "propertyNames": { "not": { "enum": of_a_rate } } },
             "lease": ["concurrent"],
             "forget_after": ["block_for"],
         },
@@ -153,10 +162,7 @@ fn limit() -> Value {
             },
             "concurrent": number("The requests that may be in flight at once.", 0, MAX_CONCURRENT),
             "lease": duration("How long a request holds its place if it is never released. Defaults to 10m."),
-            "block_for": one_or_many(
-                "How long a refusal blocks the client: the first time, the second, and so on. The last repeats.",
-                &duration("The length of one block."),
-            ),
+            "block_for": block_for,
             "forget_after": duration("Offences are forgotten this long after the last block ends. Defaults to 1d."),
             "name": text("What metrics, refusals and replaces call this limit."),
             "replaces": {

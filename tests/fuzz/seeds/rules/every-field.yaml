@@ -22,3 +22,5 @@ descriptors:
         rate_limit:
           - { name: monthly, rate: 3/month, per: [org], timezone: America/Havana, starts_on: 31, message: Spent. }
           - { rate: 9/week, per: [], starts_on: Sunday }
+  - { key: stream, rate_limit: [{ name: streams, concurrent: 2, lease: 90s }, { concurrent: 9, per: [] }] }
+  - { key: login, rate_limit: { rate: 1/15min, block_for: [1m, 10m, 1h], forget_after: 1d } }
