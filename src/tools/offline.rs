@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use anyhow::Context;
+use futures_util::FutureExt;
 
 use super::agenda::Agenda;
 use crate::algorithm::{Micros, SECOND};
-use crate::limiter::{Active, Decision, Limiter, Request};
+use crate::limiter::{Active, BucketUsage, Decision, Descriptor, Limiter, Request};
 use crate::rules::RuleSet;
 use crate::runtime::clock::Clock;
 
@@ -56,6 +57,22 @@ impl Offline {
             self.held.add(now + decision.hold, decision);
         }
         Ok(result)
+    }
+
+    /// The descriptor's buckets at the time of the latest decision.
+    pub fn usage(&self, domain: &[u8], of: &Descriptor) -> anyhow::Result<Vec<BucketUsage>> {
+        Ok(self
+            .limiter
+            .inspect(domain, of)
+            .now_or_never()
+            .context("the store is not in memory")??)
+    }
+
+    /// Drops what has expired, as the server does in the background. Returns how many keys are left.
+    pub fn sweep(&self) -> usize {
+        let table = self.limiter.store().table();
+        (0..table.shards()).for_each(|shard| table.sweep(shard, self.clock.now().steady));
+        table.keys()
     }
 }
 

@@ -3,6 +3,7 @@
 mod costs;
 mod input;
 mod logs;
+mod places_and_blocks;
 mod real_envoy;
 mod suggest;
 

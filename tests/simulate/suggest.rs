@@ -64,6 +64,28 @@ fn the_rules_refuse_the_chosen_share_of_clients() {
 }
 
 #[test]
+fn places_are_suggested_on_request_and_refuse_no_more_than_the_share() {
+    let (desk, traffic) = (Desk::with(&[("calls.csv", &traffic())]), "calls.csv -d remote_address");
+    assert!(!desk.text(&format!("{traffic} --suggest")).contains("concurrent"));
+    let replayed = replay_suggestion(&desk, traffic, "--in-flight --refuse 5%");
+    let claimed = desk.report(&format!("{traffic} --suggest --in-flight --refuse 5%"));
+    let (claimed, scenario) = (&claimed["descriptors"][0], &replayed["scenarios"][0]);
+    assert!((90..=100).contains(&refused_clients(&replayed)));
+    assert_eq!(claimed["refused_clients"], refused_clients(&replayed));
+    assert_eq!(claimed["peaks"][0]["limit"], scenario["peak_places"]["remote_address"]);
+}
+
+#[test]
+fn the_suggested_lease_is_twice_the_longest_request() {
+    let desk = Desk::with(&[]);
+    for (duration, limit) in [("2s", "2, lease: 10m"), ("45m1s", "60, lease: 1h 31m")] {
+        let text = desk
+            .text(&format!("--pattern steady:1/s:1m --duration {duration} --suggest --in-flight"));
+        assert!(text.contains(&format!("- {{ concurrent: {limit} }}")), "{text}");
+    }
+}
+
+#[test]
 fn peaks_are_the_median_the_p99_and_the_maximum_of_the_clients() {
     // Client N makes N calls at once, again after 30 seconds, and again after 10 minutes.
     let mut calls = "time,remote_address\n1773490000,10.0.0.1\n".to_owned();

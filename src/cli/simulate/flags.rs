@@ -64,11 +64,12 @@ pub struct Flags {
     /// reports its cost as it ends
     #[arg(long, value_name = "[KEY=]COLUMN", conflicts_with_all = ["pattern", "cost"], help_heading = "Traffic")]
     pub(super) cost_after: Option<String>,
-    /// The column of how long each request took [default: duration]
-    #[arg(long, value_name = "COLUMN", requires = "cost_after", help_heading = "Traffic")]
+    /// The column of how long each request took, for --cost-after and `concurrent` limits; with
+    /// --pattern, the duration itself [default: duration]
+    #[arg(long, value_name = "COLUMN", help_heading = "Traffic")]
     pub(super) duration: Option<String>,
     /// The unit of durations that are plain numbers [default: ms]
-    #[arg(long, value_name = "UNIT", value_parser = one_of_unit, requires = "cost_after", help_heading = "Traffic")]
+    #[arg(long, value_name = "UNIT", value_parser = one_of_unit, conflicts_with = "pattern", help_heading = "Traffic")]
     pub(super) duration_unit: Option<Duration>,
     /// How many rows out of time order a row may be
     #[arg(long, value_name = "ROWS", default_value_t = 100_000, help_heading = "Traffic")]
@@ -113,6 +114,9 @@ pub struct Flags {
     /// Need no rules: show the clients' peak rates, and print a rule file that fits them
     #[arg(long, conflicts_with_all = ["rules", "rate", "algorithm", "timeout", "svg"], help_heading = "Limits")]
     pub(super) suggest: bool,
+    /// With --suggest, also suggest a `concurrent` limit, from the requests' durations
+    #[arg(long, conflicts_with_all = ["rules", "rate"], help_heading = "Limits")]
+    pub(super) in_flight: bool,
     /// The share of clients that the suggested rules would have refused: 1%, 1/1000 or 0
     #[arg(long, value_name = "SHARE", default_value = "1/1000", conflicts_with_all = ["rules", "rate"], help_heading = "Limits")]
     pub(super) refuse: Share,

@@ -7,11 +7,11 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, anyhow, ensure};
 
 use super::output::{self, progress};
 use crate::algorithm::Algorithm;
-use crate::rules;
+use crate::rules::{self, durations};
 use crate::runtime::clock::micros;
 use crate::source::files::{self, Scan};
 use crate::tools::simulate::{self, Mapping, Options, Pattern, Picture, Rows, Scenario};
@@ -21,7 +21,7 @@ use flags::Flags;
 pub type Args = Box<Flags>;
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let mapping = args.mapping()?;
+    let mut mapping = args.mapping()?;
     let options = Options {
         reorder: args.reorder,
         skip_bad_rows: args.skip_bad_rows,
@@ -36,6 +36,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     let mut scenarios = args.file_scenarios()?;
     scenarios.extend(args.rate_scenarios(&mapping)?);
+    mapping.holds_places = scenarios.iter().any(Scenario::has_concurrent_limits);
     let report =
         args.with_rows(&mapping, |rows| simulate::run(rows, &mapping, scenarios, &options))?;
     if let Some(path) = &args.svg {
@@ -68,6 +69,7 @@ impl Flags {
             cost_column: keyed_column.or(cost).map(Into::into),
             cost_key: cost_key.map(Into::into),
             cost_is_reported: self.cost_after.is_some(),
+            holds_places: self.in_flight,
             duration_column: self.duration.clone(),
             duration_unit: self.duration_unit.map(micros),
         })
@@ -140,9 +142,20 @@ impl Flags {
     }
 
     fn made_rows<'a>(&'a self, mapping: &'a Mapping) -> anyhow::Result<Rows<'a>> {
+        let duration = self.duration.as_deref().map(durations::parse).transpose();
+        let duration = duration.map_err(|cause| anyhow!("in --duration, {cause}"))?.map(micros);
+        ensure!(
+            duration.is_some() || !mapping.holds_places,
+            "a `concurrent` limit depends on how long each request takes: add --duration, such as 2s"
+        );
         let calls = self.pattern.iter().map(Pattern::calls).fold(0, u64::saturating_add);
         let bar = progress(Some(calls), "{wide_bar} {human_pos}/{human_len} calls, {eta} left")?;
-        let rows = simulate::make_rows(&self.pattern, self.clients.map_or(1, u64::from), mapping);
+        let rows = simulate::make_rows(
+            &self.pattern,
+            self.clients.map_or(1, u64::from),
+            duration,
+            mapping,
+        );
         // Each step of the bar reads the clock, which costs too much for every row.
         Ok(Box::new(rows.zip(0u64..).map(move |(row, done)| {
             if done % 4096 == 0 {

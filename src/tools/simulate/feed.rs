@@ -51,6 +51,7 @@ pub fn feed(
             traffic.rows_without_descriptor += u64::from(clients.is_empty());
             let lacks_duration = row.cost.is_some() && row.duration.is_none();
             traffic.rows_without_duration += u64::from(mapping.cost_is_reported && lacks_duration);
+            traffic.rows_without_place += u64::from(mapping.holds_places && row.duration.is_none());
             first_time.get_or_insert(row.time);
             last_time = row.time;
             take(&row, &clients)?;
@@ -90,6 +91,11 @@ fn check(traffic: &Traffic) -> anyhow::Result<()> {
         bail!("every row is bad; the first is {problem}");
     }
     ensure!(rows > 0, "there are no rows to replay");
+    ensure!(
+        traffic.rows_without_place < rows,
+        "a `concurrent` limit depends on how long each request took, and no row says: \
+         name the column of durations with --duration"
+    );
     ensure!(
         late_rows <= rows / 10,
         "{late_rows} of {rows} rows are far out of time order: sort them oldest first, or raise --reorder"

@@ -9,6 +9,7 @@ mod feed;
 mod input;
 mod pattern;
 mod peaks;
+mod places_and_blocks;
 mod reorder;
 mod replay;
 mod report;
@@ -20,6 +21,7 @@ mod svg;
 mod tables;
 mod time;
 mod timeline;
+mod trial;
 mod values;
 
 use anyhow::ensure;

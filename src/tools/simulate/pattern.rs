@@ -62,7 +62,12 @@ impl Pattern {
 }
 
 /// The calls of all `patterns` in time order. Every column holds `client-N`, each client in turn.
-pub fn make_rows<'a>(patterns: &'a [Pattern], clients: u64, mapping: &'a Mapping) -> Rows<'a> {
+pub fn make_rows<'a>(
+    patterns: &'a [Pattern],
+    clients: u64,
+    duration: Option<Micros>,
+    mapping: &'a Mapping,
+) -> Rows<'a> {
     let mut made = vec![0; patterns.len()];
     Box::new((1..=clients).cycle().map_while(move |client| {
         let upcoming = patterns.iter().zip(&mut made);
@@ -73,6 +78,6 @@ pub fn make_rows<'a>(patterns: &'a [Pattern], clients: u64, mapping: &'a Mapping
             Source::Constant(value) => Some(value.clone()),
             Source::Column(_) => Some(Bytes::from(format!("client-{client}"))),
         });
-        Some(Ok(Some(Row { time, values: values.collect(), ..Row::default() })))
+        Some(Ok(Some(Row { time, duration, values: values.collect(), ..Row::default() })))
     }))
 }

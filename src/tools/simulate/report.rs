@@ -23,6 +23,8 @@ pub struct Traffic {
     pub rows_without_descriptor: u64,
     /// Their costs are reported as they start.
     pub rows_without_duration: u64,
+    /// Under `concurrent` limits, those with no duration. They need a place, and free it at once.
+    pub rows_without_place: u64,
     /// Lines of a log that are no requests.
     pub messages: u64,
     pub bad_rows: u64,
@@ -42,6 +44,12 @@ pub struct ScenarioReport {
     pub total: Counts,
     pub refusal_reasons: BTreeMap<&'static str, u64>,
     pub rules: BTreeMap<String, Counts>,
+    /// By the name of each limit with `block_for` that blocked anyone.
+    pub blocks_started: BTreeMap<String, u64>,
+    /// By the name of each `concurrent` limit: the most that one client held at once.
+    pub peak_places: BTreeMap<String, u64>,
+    /// Allowed requests that took longer than their lease, and so lost their place early.
+    pub outlasted_lease: u64,
     /// If no row matched any rule: why not, for one client of each descriptor.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unmatched: Option<Vec<String>>,

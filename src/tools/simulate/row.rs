@@ -14,7 +14,7 @@ use crate::descriptor::Entry;
 pub struct Row {
     pub time: Micros,
     pub cost: Option<u64>,
-    /// How long the request took. It is read only for costs that are reported at its end.
+    /// How long the request took. It is read only if the mapping needs it.
     pub duration: Option<Micros>,
     /// One for each entry of each of the mapping's descriptors. `None` drops its descriptor.
     pub values: Values,
@@ -36,6 +36,8 @@ pub struct Mapping {
     pub cost_key: Option<String>,
     /// The cost is known only after the response.
     pub cost_is_reported: bool,
+    /// Each request holds a place under `concurrent` limits until it ends.
+    pub holds_places: bool,
     pub duration_column: Option<String>,
     /// What a duration of 1 means. `None` is Envoy's millisecond.
     pub duration_unit: Option<Micros>,
@@ -121,9 +123,14 @@ impl Row {
         })
     }
 
+    /// When the request ends, after waiting for `delay`.
+    pub(super) fn end(&self, delay: Micros) -> Micros {
+        self.time + delay + self.duration.unwrap_or(0)
+    }
+
     /// When the request ends after waiting for `delay`, and the cost to report then, if it has one.
     pub(super) fn report(&self, delay: Micros) -> Option<(Micros, u64)> {
-        Some((self.time + delay + self.duration.unwrap_or(0), self.cost.filter(|&cost| cost > 0)?))
+        Some((self.end(delay), self.cost.filter(|&cost| cost > 0)?))
     }
 }
 

@@ -5,7 +5,7 @@ use anyhow::anyhow;
 use super::Mapping;
 use super::rule_tree::{RuleTree, scalar};
 use crate::algorithm::Algorithm;
-use crate::rules::RuleSet;
+use crate::rules::{Rule, RuleLimit, RuleSet};
 use crate::tools::offline::choose_domain;
 
 pub struct Scenario {
@@ -20,6 +20,15 @@ impl Scenario {
         let domain = choose_domain(&rules, domain)
             .map_err(|known| anyhow!("give --domain with one of the domains in {name}: {known}"))?;
         Ok(Self { name, domain, rules })
+    }
+
+    pub fn has_concurrent_limits(&self) -> bool {
+        self.limits().any(|it| it.limit.algorithm == Algorithm::Concurrent)
+    }
+
+    /// Those of its domain.
+    pub(super) fn limits(&self) -> impl Iterator<Item = &RuleLimit> {
+        self.rules.rules().iter().filter(|rule| *rule.domain == self.domain).flat_map(Rule::limits)
     }
 
     /// One limit for each of the mapping's descriptors. `size` is the burst or the queue.

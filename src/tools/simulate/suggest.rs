@@ -3,15 +3,22 @@
 use std::fmt;
 use std::str::FromStr;
 
+use anyhow::ensure;
 use indicatif::HumanCount;
 use serde::Serialize;
 
-use super::peaks::{PERIODS, Usage, measure, rule_of};
+use super::peaks::{Measure, Measured, PERIODS, Usage, measure, rule_of};
 use super::report::Traffic;
 use super::row::Charging;
 use super::rule_tree::RuleTree;
 use super::{DescriptorSpec, Mapping, Options, Rows, Source};
+use crate::algorithm::{Micros, SECOND};
 use crate::descriptor::Entry;
+use crate::rules::durations::exactly;
+use crate::rules::{DEFAULT_LEASE, MAX_CONCURRENT, MAX_LEASE};
+
+/// The period of the requests in flight.
+const INSTANT: &str = "instant";
 
 /// A part of the whole, written `0.1%`, `1/1000` or `0.001`.
 #[derive(Clone, Copy, Debug)]
@@ -84,7 +91,13 @@ pub fn suggest(
         outline.add(descriptor, is_fixed, vec!["{ rate: 1/s }".into()]);
     }
     let outline = outline.load("--descriptor", domain)?;
-    let (traffic, by_rule) = measure(rows, mapping, options, &outline)?;
+    let Measured { traffic, by_rule, longest_request } = measure(rows, mapping, options, &outline)?;
+    let periods = PERIODS.iter().filter(|period| period.0 <= traffic.span_us).count().max(1);
+    // In flight comes first, so that those which get a limit are all at the front.
+    let in_flight = mapping.holds_places.then_some(Measure::InFlight);
+    let measures: Vec<_> =
+        in_flight.into_iter().chain((0..PERIODS.len()).map(Measure::Rate)).collect();
+    let limited = &measures[..usize::from(mapping.holds_places) + periods];
 
     let (mut tree, mut descriptors, mut done) = (RuleTree::default(), Vec::new(), Vec::new());
     for descriptor in &mapping.descriptors {
@@ -94,12 +107,23 @@ pub fn suggest(
             continue;
         }
         done.push(rule);
-        let periods = PERIODS.iter().filter(|period| period.0 <= traffic.span_us).count().max(1);
-        let (limits, refused_clients) = choose_limits(clients, periods, share.of(clients.len()));
+        let (limits, refused_clients) = choose_limits(clients, limited, share.of(clients.len()));
+        ensure!(
+            !mapping.holds_places || limits[0] <= MAX_CONCURRENT,
+            "a client has {} requests in flight, and `concurrent` can be at most {MAX_CONCURRENT}: \
+             check --duration-unit",
+            limits[0]
+        );
         let is_reported = mapping.charging(descriptor) == Charging::AtEnd;
         let overdraft = if is_reported { ", overdraft: true" } else { "" };
-        let lines = limits.iter().zip(PERIODS).map(|(count, (_, unit, _))| {
-            format!("{{ rate: {count}/{unit}, algorithm: sliding_window{overdraft} }}")
+        let lines = limits.iter().zip(limited).map(|(count, measure)| match *measure {
+            Measure::Rate(period) => {
+                let unit = PERIODS[period].1;
+                format!("{{ rate: {count}/{unit}, algorithm: sliding_window{overdraft} }}")
+            }
+            Measure::InFlight => {
+                format!("{{ concurrent: {count}, lease: {} }}", exactly(lease(longest_request)))
+            }
         });
         tree.add(descriptor, is_fixed, lines.collect());
         let keys: Vec<_> =
@@ -108,12 +132,17 @@ pub fn suggest(
             descriptor: keys.join(","),
             clients: clients.len(),
             refused_clients,
-            peaks: (0..PERIODS.len())
-                .map(|at| peaks(clients, at, limits.get(at).copied()))
+            peaks: (measures.iter().enumerate())
+                .map(|(at, &measure)| peaks(clients, measure, limits.get(at).copied()))
                 .collect(),
         });
     }
     Ok(Suggestion { traffic, descriptors, rules: tree.yaml(domain) })
+}
+
+/// Twice the longest request, since one that outlasts its lease is no longer counted.
+fn lease(longest_request: Micros) -> Micros {
+    (2 * longest_request).next_multiple_of(60 * SECOND).clamp(DEFAULT_LEASE, MAX_LEASE)
 }
 
 fn sample_of(descriptor: &DescriptorSpec) -> Vec<Entry> {
@@ -124,15 +153,16 @@ fn sample_of(descriptor: &DescriptorSpec) -> Vec<Entry> {
     descriptor.0.iter().map(entry).collect()
 }
 
-/// The lowest limits for the first `periods` that together refuse at most `most` clients, and how
-/// many they do refuse. Each period's limit stops the same number of its busiest clients.
-fn choose_limits(clients: &[Usage], periods: usize, most: usize) -> (Vec<u64>, usize) {
+/// The lowest limits on `measures` that together refuse at most `most` clients, and how many they
+/// do refuse. Each limit stops the same number of its busiest clients.
+fn choose_limits(clients: &[Usage], measures: &[Measure], most: usize) -> (Vec<u64>, usize) {
     let needs: Vec<_> =
-        (0..periods).map(|at| sorted(clients, |usage| usage.0[at].needed)).collect();
+        measures.iter().map(|&measure| sorted(clients, |usage| usage.needed(measure))).collect();
     let stopping = |busiest: usize| {
         let limits: Vec<_> = needs.iter().map(|needs| needs[clients.len() - 1 - busiest]).collect();
-        let is_over =
-            |usage: &&Usage| usage.0.iter().zip(&limits).any(|(it, &limit)| it.needed > limit);
+        let is_over = |usage: &&Usage| {
+            measures.iter().zip(&limits).any(|(&measure, &limit)| usage.needed(measure) > limit)
+        };
         let refused = clients.iter().filter(is_over).count();
         (limits, refused)
     };
@@ -146,11 +176,15 @@ fn sorted(clients: &[Usage], measure: impl Fn(&Usage) -> u64) -> Vec<u64> {
     values
 }
 
-fn peaks(clients: &[Usage], period: usize, limit: Option<u64>) -> Peaks {
-    let peaks = sorted(clients, |usage| usage.0[period].peak);
+fn peaks(clients: &[Usage], measure: Measure, limit: Option<u64>) -> Peaks {
+    let peaks = sorted(clients, |usage| usage.peak(measure));
     let [median, p99, max] =
         [50, 99, 100].map(|rank| peaks[(peaks.len() * rank).div_ceil(100) - 1]);
-    Peaks { period: PERIODS[period].2, median, p99, max, limit }
+    let period = match measure {
+        Measure::Rate(period) => PERIODS[period].2,
+        Measure::InFlight => INSTANT,
+    };
+    Peaks { period, median, p99, max, limit }
 }
 
 impl fmt::Display for Suggestion {
@@ -177,6 +211,11 @@ impl fmt::Display for Suggestion {
         let mut notes = self.traffic.notes();
         if self.descriptors.iter().flat_map(|it| &it.peaks).any(|it| it.limit.is_none()) {
             notes.push("a period that is longer than the traffic gets no limit".into());
+        }
+        if self.descriptors.iter().flat_map(|it| &it.peaks).any(|it| it.period == INSTANT) {
+            notes.push(
+                "`concurrent` needs Envoy to send x-tollbar-acquire and x-tollbar-release".into(),
+            );
         }
         if !notes.is_empty() {
             writeln!(out, "#\n# note: {}", notes.join("\n# note: "))?;

@@ -1,6 +1,6 @@
 //! A report as text.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use indicatif::HumanCount;
@@ -68,6 +68,26 @@ impl Report {
         writeln!(out)
     }
 
+    /// Nothing for a scenario that used neither.
+    fn places_and_blocks(&self, out: &mut fmt::Formatter<'_>, of: &ScenarioReport) -> fmt::Result {
+        if of.peak_places.is_empty() && of.blocks_started.is_empty() {
+            return Ok(());
+        }
+        let under =
+            if self.scenarios.len() > 1 { format!(" under {}", of.name) } else { "".into() };
+        writeln!(out)?;
+        for (heading, list) in [
+            ("refusals by reason", listed(&of.refusal_reasons)),
+            ("blocks started", listed(&of.blocks_started)),
+            ("peak places of one client", listed(&of.peak_places)),
+        ] {
+            if !list.is_empty() {
+                writeln!(out, "{heading}{under}: {list}")?;
+            }
+        }
+        Ok(())
+    }
+
     fn notes(&self) -> Vec<String> {
         let mut notes = self.traffic.notes();
         for scenario @ ScenarioReport { name, refusal_reasons, .. } in &self.scenarios {
@@ -80,6 +100,10 @@ impl Report {
                     &format!("refusals under {name} that are due to {cause}"),
                 ));
             }
+            notes.extend(counted(
+                scenario.outlasted_lease,
+                &format!("requests under {name} that outlasted their `lease`"),
+            ));
             if let Some(reasons) = &scenario.unmatched {
                 notes.push(format!("no row matched any rule in {name}: {}", reasons.join("; ")));
             }
@@ -94,6 +118,11 @@ impl Report {
     }
 }
 
+fn listed(counts: &BTreeMap<impl fmt::Display, u64>) -> String {
+    let items = counts.iter().map(|(name, &count)| format!("{name} {}", HumanCount(count)));
+    items.collect::<Vec<_>>().join(", ")
+}
+
 fn counted(count: u64, what: &str) -> Option<String> {
     (count > 0).then(|| format!("{what}: {}", HumanCount(count)))
 }
@@ -105,6 +134,7 @@ impl Traffic {
             (self.messages, "lines that are no requests, such as start-up messages"),
             (self.rows_without_descriptor, "rows allowed for lack of any descriptor"),
             (self.rows_without_duration, "costs reported at the start, for lack of a --duration"),
+            (self.rows_without_place, "requests that end at once, for lack of a --duration"),
             (self.bad_rows, &format!("bad rows skipped (the first is {first_bad_row})")),
             (self.late_rows, "rows replayed late, being further out of order than --reorder"),
         ];
@@ -139,6 +169,8 @@ impl fmt::Display for Report {
             counts.map(|(scenario, counts)| (&*client.client, &*scenario.name, counts))
         });
         self.table(out, "client", &clients.collect::<Vec<_>>())?;
+
+        self.scenarios.iter().try_for_each(|it| self.places_and_blocks(out, it))?;
 
         let notes = self.notes();
         if !notes.is_empty() {

@@ -63,7 +63,7 @@ impl RowBuilder {
             add(named(&mapping.date_column, "--date").unwrap_or(Column::optional(&DATE_NAMES)));
         let cost_option = if mapping.cost_is_reported { "--cost-after" } else { "--cost" };
         let cost_column = named(&mapping.cost_column, cost_option).map(&mut add);
-        let duration_column = mapping.cost_is_reported.then(|| {
+        let duration_column = (mapping.cost_is_reported || mapping.holds_places).then(|| {
             let column = named(&mapping.duration_column, "--duration");
             add(column.unwrap_or(Column::optional(&DURATION_NAMES)))
         });
