@@ -16,6 +16,8 @@ descriptors:
   - { key: job, rate_limit: { rate: 5/s, queue: 5 } }
   - { key: plan, descriptors: [{ key: path, rate_limit: { rate: 1/s } }] }
   - { key: staff }
+  - { key: stream, rate_limit: { concurrent: 2, lease: 1m } }
+  - { key: login, rate_limit: { rate: 1/s, block_for: [1m, 1h] } }
 ";
 
 /// It uses every field of the format.
@@ -43,6 +45,21 @@ tests:
       - { send: job=a, times: 5, timeout: 500ms, expect: { ok: 3, delay: 400ms, reason: deadline } }
       - { send: staff=a, times: 9, expect: { ok: 9, unmatched: false } }
       - { send: other=a, expect: { unmatched: true } }
+  - name: places
+    steps:
+      - { send: stream=a, acquire: many, times: 3, expect: { ok: 2, reason: concurrent, retry_after: 1s } }
+      - { send: stream=a, acquire: many, expect: { ok: 1, remaining: 0 } }
+      - { send: stream=a, release: many }
+      - { send: stream=a, acquire: 7, times: 2, expect: { ok: 1 } }
+      - { send: stream=a, release: many, times: 2, expect: { remaining: 1 } }
+      - { wait: 66s }
+      - { send: stream=a, acquire: later, times: 3, expect: { ok: 2 } }
+      - { send: stream=a, release: later, times: 2, expect: { remaining: 2 } }
+  - name: blocks
+    steps:
+      - { send: login=a, times: 3, expect: { ok: 1, reason: blocked, retry_after: 1m } }
+      - { wait: 1m }
+      - { send: login=a, times: 2, expect: { ok: 1, reason: blocked, retry_after: 1h } }
 "#;
 
 fn test(cases: impl AsRef<[u8]>) -> Finished {
@@ -72,7 +89,7 @@ fn cases_that_hold_pass_however_the_file_was_saved() {
     ];
     for cases in texts.map(String::into_bytes).into_iter().chain([utf16]) {
         let Finished { status, stdout, stderr } = test(cases);
-        let expected = "ok    two an hour\nok    each starts fresh\nok    costs\nok    modes\n4 passed, 0 failed\n";
+        let expected = "ok    two an hour\nok    each starts fresh\nok    costs\nok    modes\nok    places\nok    blocks\n6 passed, 0 failed\n";
         assert_eq!((status.code(), &*stdout, &*stderr), (Some(0), expected, ""));
     }
 }
@@ -87,7 +104,9 @@ cases.yaml:18: expected ok: 2, got 1 ok, 2 refused by user
    |                                                               ^
 
 ok    modes
-3 passed, 1 failed
+ok    places
+ok    blocks
+5 passed, 1 failed
 ";
     assert!(status.code() == Some(1) && stdout.ends_with(failure), "{stdout}");
 }
@@ -104,6 +123,8 @@ fn every_expectation_can_fail() {
         ("user=a", "remaining: 8", "7"),
         ("staff=a", "remaining: 8", "no limit"),
         ("trial=a", "shadow_refused: 0", "3 ok, 0 refused, 2 refused in shadow mode by trial"),
+        ("stream=a", "reason: blocked", "concurrent"),
+        ("login=a", "reason: concurrent", "blocked"),
         ("job=a", "delay: 200ms", "400ms"),
         ("user=a", "unmatched: true", "a rule that matches"),
     ] {
@@ -135,6 +156,10 @@ fn a_step_that_cannot_fail_is_an_error_as_are_other_mistakes() {
         ("{ send: user=a, refund: true, OK }", "4: a refund is always OK"),
         ("{ send: user=a, OK }\n{ wait: 1s }", "5: no step follows this wait"),
         ("{ wait: 1s, OK }\n{ send: user=a, OK }", "4: `wait` is a step of its own"),
+        ("{ send: stream=a, release: a, OK }", "4: no step follows this release"),
+        ("{ send: stream=a, acquire: a }", "4: this step expects nothing"),
+        ("{ send: stream=a, acquire: a, release: a }\n{ OK }", "4: a step has `acquire` or"),
+        ("{ send: stream=a, release: a, cost: 2 }\n{ OK }", "4: a release charges nothing"),
         ("{ OK }", "4: a step needs `send` or `wait`"),
         ("{ send: [], OK }", "4: `send` takes from 1 to 1024"),
         ("{ send: user, OK }", "4: entry 1 is not key=value"),
@@ -193,6 +218,8 @@ fn the_schema_takes_good_cases_and_refuses_bad_ones() {
         (CASES.to_owned(), true),
         (repo_file("deploy/envoy/rules.test.yaml"), true),
         (case_of("{ send: user=a, expect: {} }"), false),
+        (case_of("{ send: stream=a, acquire: a }"), false),
+        (case_of("{ send: stream=a, acquire: a, release: a }"), false),
         (case_of("{ send: user=a, expect: { okay: 1 } }"), false),
     ] {
         fs::write(&path, &cases).unwrap();

@@ -122,6 +122,10 @@ impl Expect {
         }
     }
 
+    pub fn has_remaining(&self) -> bool {
+        self.remaining.is_some()
+    }
+
     /// `step` is where the step is written.
     pub fn failure(&self, answers: &Answers, step: Location) -> Option<Problem> {
         if let (Some(why), None) = (&answers.unmatched, &self.unmatched) {

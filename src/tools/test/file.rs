@@ -43,6 +43,8 @@ pub struct Step {
     pub cost: Option<u64>,
     pub look: Option<bool>,
     pub refund: Option<bool>,
+    pub acquire: Option<String>,
+    pub release: Option<String>,
     pub expect: Option<Expect>,
 }
 

@@ -61,14 +61,20 @@ fn send() -> Value {
     let one = json!({ "$ref": "#/definitions/descriptor" });
     let mut several = list("The descriptors of one request.", one.clone());
     several["maxItems"] = MAX_DESCRIPTORS.into();
+    let id = |description| json!({ "description": description, "type": ["string", "integer"] });
     let properties = json!({
         "send": { "anyOf": [one, several] },
         "times": count(1, "How many calls to make."),
         "every": typed("string", "The time between those calls. Without it they come at once."),
         "timeout": typed("string", "Envoy's timeout: a leaky bucket refuses what it would hold longer."),
+        "acquire": id("Take a place under this id. With times, each call has an id of its own."),
+        "release": id("Free the place of this id. With times, those of that many of its calls."),
         "expect": expect(),
     });
-    object(&["send", "expect"], with_charging(properties))
+    let mut send = object(&["send"], with_charging(properties));
+    send["anyOf"] = json!([{ "required": ["expect"] }, { "required": ["release"] }]);
+    send["not"] = json!({ "required": ["acquire", "release"] });
+    send
 }
 
 fn expect() -> Value {

@@ -6,8 +6,9 @@ use super::expect::{Answers, Expect};
 use super::file::{self, Sent, SentDescriptor, Step};
 use super::problem::Problem;
 use crate::algorithm::Micros;
+use crate::descriptor::LeaseId;
 use crate::descriptor::text::escaped;
-use crate::limiter::{Descriptor, MAX_DESCRIPTORS, Request};
+use crate::limiter::{Descriptor, LeaseCall, MAX_DESCRIPTORS, Request};
 use crate::rules::RuleSet;
 use crate::tools::offline::{MAX_TIME, ORIGIN, Offline, choose_domain};
 use crate::tools::unmatched::why_unmatched;
@@ -30,10 +31,24 @@ struct Case {
 struct Calls {
     at: Location,
     request: Request,
+    lease: Option<Lease>,
     start: Micros,
     times: u64,
     every: Micros,
     expect: Expect,
+}
+
+/// A step's `acquire` or `release`.
+struct Lease {
+    header: fn(LeaseId) -> LeaseCall,
+    id: String,
+}
+
+impl Lease {
+    /// Each of a step's calls stands for a request of its own.
+    fn of_call(&self, number: u64) -> LeaseCall {
+        (self.header)(LeaseId::of(&[self.id.as_bytes(), &number.to_le_bytes()].concat()))
+    }
 }
 
 pub struct Verdict {
@@ -75,11 +90,9 @@ fn cases(text: &str, rules: &RuleSet) -> Result<Vec<Case>, Problem> {
                 Problem::new(at, format!("set `domain` to one that the rules have: {known}"))
             })?;
             let last = case.steps.last().ok_or(Problem::new(at, "this test has no steps"))?;
-            if last.value.send.is_none() && last.value.wait.is_some() {
-                return Err(Problem::new(
-                    last.referenced,
-                    "no step follows this wait, so it tests nothing",
-                ));
+            if let Some(idle) = only_prepares(&last.value) {
+                let message = format!("no step follows this {idle}, so it tests nothing");
+                return Err(Problem::new(last.referenced, message));
             }
             let (mut now, mut calls) = (case.start.map_or(ORIGIN, |start| start.0), Vec::new());
             for Spanned { value: step, referenced: at, .. } in case.steps {
@@ -101,6 +114,15 @@ fn cases(text: &str, rules: &RuleSet) -> Result<Vec<Case>, Problem> {
         }
     }
     Ok(cases)
+}
+
+/// What a step is called if it can only matter to a later one.
+fn only_prepares(step: &Step) -> Option<&'static str> {
+    match step {
+        Step { send: None, wait: Some(_), .. } => Some("wait"),
+        Step { expect: Some(expect), .. } if expect.has_remaining() => None,
+        Step { release, .. } => release.as_ref().map(|_| "release"),
+    }
 }
 
 impl Calls {
@@ -129,9 +151,17 @@ impl Calls {
         if times == 0 {
             return Err("`times: 0` sends nothing, so this step cannot fail".into());
         }
-        if let Some(why) = expect.why_idle(descriptors.iter().all(|it| it.refund)) {
+        let why_wrong = match (&step.acquire, &step.release) {
+            (_, None) => expect.why_idle(descriptors.iter().all(|it| it.refund)),
+            (Some(_), Some(_)) => Some("a step has `acquire` or `release`, not both"),
+            (None, Some(_)) => (descriptors.iter().any(|it| it.refund || it.cost.is_some()))
+                .then_some("a release charges nothing, so it has no `cost`, `look` or `refund`"),
+        };
+        if let Some(why) = why_wrong {
             return Err(why.into());
         }
+        let lease = (step.acquire.map(|id| Lease { header: LeaseCall::Acquire, id }))
+            .or(step.release.map(|id| Lease { header: LeaseCall::Release, id }));
         let timeout = step.timeout.map(|timeout| timeout.0).filter(|&timeout| timeout > 0);
         let request = Request {
             domain: domain.to_owned().into(),
@@ -141,7 +171,7 @@ impl Calls {
         };
         let start = *now;
         *now = start.saturating_add(every.saturating_mul(times - 1));
-        Ok(Some(Self { at, request, start, times, every, expect }))
+        Ok(Some(Self { at, request, lease, start, times, every, expect }))
     }
 
     fn descriptors_sent(&self) -> u64 {
@@ -149,9 +179,10 @@ impl Calls {
     }
 
     fn run(&self, limiter: &mut Offline) -> anyhow::Result<Option<Problem>> {
-        let mut answers = Answers::default();
+        let (mut answers, mut request) = (Answers::default(), self.request.clone());
         for call in 0..self.times {
-            limiter.decide(self.start + call * self.every, &self.request, |it| answers.add(it))?;
+            request.lease = self.lease.as_ref().map(|lease| lease.of_call(call));
+            limiter.decide(self.start + call * self.every, &request, |it| answers.add(it))?;
         }
         let why =
             |it: &Descriptor| why_unmatched(limiter.rules(), &self.request.domain, &it.entries);

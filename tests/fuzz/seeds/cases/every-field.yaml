@@ -17,3 +17,8 @@ tests:
     steps:
       - { send: other=a, expect: { unmatched: true } }
       - { send: leaky=a, times: 4, timeout: 2s, expect: { ok: 3, delay: 12m } }
+  - name: places and blocks
+    steps:
+      - { send: stream=a, acquire: s, times: 3, expect: { ok: 2, reason: concurrent } }
+      - { send: stream=a, release: s }
+      - { send: login=a, times: 2, expect: { reason: blocked } }
