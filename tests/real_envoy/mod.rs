@@ -1,8 +1,9 @@
-//! tollbar behind a real Envoy that runs `deploy/envoy/envoy.yaml`, and in front of real grpcurl.
+//! tollbar behind a real Envoy that runs the files in `deploy/`, and in front of real grpcurl.
 
 mod grpcurl;
 mod limits;
 mod pacing;
+mod recipes;
 mod replicas;
 mod resilience;
 

@@ -1,4 +1,4 @@
-//! A real Envoy, and the configuration that `deploy/envoy` ships.
+//! A real Envoy, and the configurations that `deploy/` ships.
 
 use std::fs;
 use std::net::SocketAddr;
@@ -13,18 +13,25 @@ use super::process::Process;
 use super::repo_yaml;
 use super::wait::PATIENCE;
 
-/// `deploy/envoy/envoy.yaml` pointed at a test's servers, with its parts open to change.
+const SHIPPED: &str = "deploy/envoy/envoy.yaml";
+
+/// A shipped configuration pointed at a test's servers, with its parts open to change.
 pub struct EnvoyConfig(pub Value);
 
 impl EnvoyConfig {
     /// The file itself, for reading: its ports are fixed.
     pub fn as_shipped() -> Self {
-        Self(repo_yaml("deploy/envoy/envoy.yaml"))
+        Self(repo_yaml(SHIPPED))
+    }
+
+    /// `deploy/envoy/envoy.yaml`, relocated.
+    pub fn deployed(backend: SocketAddr, replicas: &[SocketAddr]) -> Self {
+        Self::relocated(SHIPPED, backend, replicas)
     }
 
     /// Only addresses and timeouts differ from the file: a busy machine would run into the latter.
-    pub fn deployed(backend: SocketAddr, replicas: &[SocketAddr]) -> Self {
-        let mut config = Self::as_shipped();
+    pub fn relocated(file: &str, backend: SocketAddr, replicas: &[SocketAddr]) -> Self {
+        let mut config = Self(repo_yaml(file));
         let any_port = socket_address(([127, 0, 0, 1], 0).into());
         config.0["admin"]["address"] = any_port.clone();
         config.listener()["address"] = any_port;
@@ -32,7 +39,11 @@ impl EnvoyConfig {
         config.set_endpoints("tollbar", replicas);
 
         let long = json!(format!("{}s", PATIENCE.as_secs() / 2));
-        config.rate_limit_filter()["timeout"] = long.clone();
+        for filter in config.connection_manager()["http_filters"].as_array_mut().unwrap() {
+            for path in ["/typed_config/timeout", "/typed_config/http_service/server_uri/timeout"] {
+                filter.pointer_mut(path).into_iter().for_each(|timeout| *timeout = long.clone());
+            }
+        }
         config.cluster("tollbar")["connect_timeout"] = long.clone();
         config.cluster("tollbar")["health_checks"][0]["timeout"] = long;
         config
@@ -57,7 +68,7 @@ impl EnvoyConfig {
         &mut self.virtual_host()["typed_per_filter_config"]["envoy.filters.http.ratelimit"]["rate_limits"]
     }
 
-    /// `app` or `tollbar`.
+    /// Such as `app` or `tollbar`.
     pub fn cluster(&mut self, name: &str) -> &mut Value {
         named(&mut self.0["static_resources"]["clusters"], name)
     }

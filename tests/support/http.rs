@@ -52,12 +52,21 @@ pub fn send(method: &str, url: &str, headers: &[(&str, &str)], body: &str) -> Re
 
 /// Sends any request on a connection of its own.
 pub fn try_send(request: Request<impl AsSendBody>) -> Result<Reply, ureq::Error> {
+    try_send_by(&agent(), request)
+}
+
+/// A client that keeps its connection from one request to the next.
+pub fn agent() -> Agent {
     let config = Agent::config_builder()
         .http_status_as_error(false)
         .max_redirects(0)
         .proxy(None)
         .timeout_global(Some(PATIENCE));
-    let (head, mut body) = Agent::from(config.build()).run(request)?.into_parts();
+    config.build().into()
+}
+
+pub fn try_send_by(agent: &Agent, request: Request<impl AsSendBody>) -> Result<Reply, ureq::Error> {
+    let (head, mut body) = agent.run(request)?.into_parts();
     let body = body.with_config().limit(u64::MAX).lossy_utf8(true).read_to_string()?;
     Ok(Reply { status: head.status.as_u16(), headers: head.headers, body })
 }
