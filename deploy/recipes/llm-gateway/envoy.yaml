@@ -90,6 +90,7 @@ static_resources:
                         - actions: [*tenant]
                           apply_on_stream_done: true
                           # An answer that has no count, or that the client cuts short, costs a flat 4,000.
+                          # For any other status this has no value, and Envoy reports nothing.
                           hits_addend:
                             format: >-
                               %CEL(!has(metadata.filter_metadata.llm) && response.code == 200

@@ -57,6 +57,13 @@ pub(super) fn open_streams(
 #[ignore = "needs envoy and valkey"]
 fn the_tokens_in_answers_and_streams_spend_the_tenants_budget() {
     let gateway = RECIPE.start();
+    gateway.backend.pause();
+    let abandoned = OpenRequest::send(gateway.envoy.address(), "/chat", &[ANN], "{}");
+    eventually("it arrives", || gateway.backend.arrivals().len() == 1);
+    drop(abandoned);
+    gateway.wait_for_usage("tenant=acme,user=ann", "user-streams", "used", 0);
+    gateway.backend.resume();
+
     let whole = ("accept", "application/json");
     let mut spent = 0;
     for (kind, tokens, status, cost) in [
@@ -101,15 +108,26 @@ fn a_user_gets_four_streams_and_a_tenant_eight() {
     assert_eq!(gateway.backend.peak(), 12);
 }
 
+/// Waits for its answer, and backs off a little after a refusal.
+fn patient(mut request: OpenRequest) {
+    if request.status() != 200 {
+        thread::sleep(Duration::from_millis(200));
+    }
+}
+
+/// Leaves while it waits in the queue.
+fn impatient(_request: OpenRequest) {
+    thread::sleep(Duration::from_millis(200));
+}
+
 /// Whether a tenant gets all of 18 calls to the small model, one a second, while two others flood it.
-fn serves_a_light_tenant(gateway: &Deployment) -> bool {
+fn serves_a_light_tenant(gateway: &Deployment, heavy_caller: fn(OpenRequest)) -> bool {
     const HEAVY_CALLERS: usize = 60;
-    let url = gateway.envoy.url("/small/chat");
+    let envoy = gateway.envoy.address();
     let flood = Load::start(HEAVY_CALLERS, move |number| {
         // Ever new users, so that only the tenant's limit holds them.
         let claims = format!("tenant=heavy{} user={number}", number % 2);
-        let status = send("GET", &url, &[("authorization", &claims)], "").status;
-        thread::sleep(Duration::from_millis(if status == 200 { 0 } else { 200 }));
+        heavy_caller(OpenRequest::send(envoy, "/small/chat", &[("authorization", &claims)], "{}"));
     });
     eventually("the flood is refused", || gateway.refusals(&[]) > 0);
 
@@ -128,7 +146,7 @@ fn serves_a_light_tenant(gateway: &Deployment) -> bool {
 fn two_heavy_tenants_leave_a_light_one_all_of_its_calls() {
     let start = Instant::now();
     let gateway = RECIPE.start();
-    assert!(serves_a_light_tenant(&gateway));
+    assert!(serves_a_light_tenant(&gateway, patient));
     assert_eq!(gateway.refusals(&[("rule", "small-model")]), 0);
     assert!(gateway.refusals(&[("rule", "tenant-streams")]) > 0);
 
@@ -140,7 +158,17 @@ fn two_heavy_tenants_leave_a_light_one_all_of_its_calls() {
 #[ignore = "needs envoy and valkey"]
 fn without_the_tenants_limit_they_crowd_it_out() {
     let gateway = RECIPE.start_with("concurrent: 8", "concurrent: 1000");
-    assert!(!serves_a_light_tenant(&gateway));
+    assert!(!serves_a_light_tenant(&gateway, patient));
     assert!(gateway.refusals(&[("rule", "small-model")]) > 0);
     assert_eq!(gateway.refusals(&[("rule", "tenant-streams")]), 0);
+}
+
+#[test]
+#[ignore = "needs envoy and valkey"]
+fn the_rate_that_the_manual_suggests_holds_tenants_that_leave_the_queue() {
+    const RATE: &str = "{ rate: 4/s, burst: 8, per: [tenant] }";
+    assert!(repo_file("docs/recipes/llm-gateway.md").contains(RATE));
+    let listed = "- { name: tenant-streams";
+    let gateway = RECIPE.start_with(listed, &format!("- {RATE}\n          {listed}"));
+    assert!(serves_a_light_tenant(&gateway, impatient));
 }
