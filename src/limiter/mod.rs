@@ -273,7 +273,7 @@ impl Limiter {
         let rules = active.as_ref().map_or(0, |active| active.rules.rules().len());
         let is_stale = self.reload_error.lock().is_some();
         for (name, help, value) in [
-            ("tollbar_held_calls", "Calls waiting for a leaky bucket's slot.", self.held_calls()),
+            ("tollbar_held_calls", "Calls waiting for a slot or a place.", self.held_calls()),
             ("tollbar_max_held_calls", "The cap on held calls.", self.options.max_held),
             ("tollbar_rules", "Rules in force.", rules),
             (

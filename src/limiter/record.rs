@@ -51,7 +51,8 @@ impl Recorder<'_> {
         };
         self.delays(plan, settlement, decision);
         let descriptors = plan.matches.iter().zip(&request.descriptors);
-        let mut next_charge = 0;
+        let (mut next_charge, charges) = (0, &plan.charges);
+        let has_further_keys = charges.keys.len() > charges.list.len();
         for ((matched, descriptor), status) in descriptors.zip(&decision.statuses) {
             let rule = matched.rule.map(|index| &active.rules.rules()[index]);
             let detailed = || active.detailed_series(rule?, &descriptor.entries);
@@ -59,7 +60,7 @@ impl Recorder<'_> {
                 (Status::Limited(applied), _) => {
                     let detailed = detailed();
                     // A denial alone speaks for its descriptor, whose limits were settled all the same.
-                    for at in next_charge..matched.charges.end {
+                    for at in (next_charge..matched.charges.end).filter(|_| has_further_keys) {
                         leases_and_blocks(active, request, (plan, settlement), at, &detailed);
                     }
                     next_charge = matched.charges.end;

@@ -144,7 +144,7 @@ pub struct LimitSettings {
     /// Buckets kept in memory; a full table drops the least used
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..), default_value_t = StoreOptions::DEFAULT.max_keys as u32)]
     pub max_keys: u32,
-    /// Calls that may wait for a leaky bucket's slot at once; at most half of them for one bucket
+    /// Calls that may wait at once for a leaky bucket's slot or a place; at most half of them for one bucket
     #[arg(long, value_name = "N", default_value_t = Options::DEFAULT.max_held)]
     pub max_held: usize,
     /// Enforce 1/N of every limit: always without a store, and with one only while it does not answer [default: 1 without a store, and the count of heartbeats with one]

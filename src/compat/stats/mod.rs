@@ -47,6 +47,8 @@ pub fn counters(limiter: &Limiter, sanitize_dots: bool) -> Counters {
         let undotted = paths.as_ref().map(|paths| paths.without_inner_dots(domain, path));
         let rule = stat_name(&format!("{domain}.{}", undotted.as_deref().unwrap_or(path)));
         let [ok, over, shadow, lifted, reported] = Ruling::ALL.map(|ruling| series.hits(ruling));
+        // A refused look has no cost, and must still move the count that alerts watch.
+        let over = over.max(series.decisions(Ruling::OverLimit));
         for (stat, count) in [
             ("total_hits", series.total_hits()),
             ("within_limit", ok.wrapping_add(reported)),
