@@ -11,6 +11,8 @@
 //! | charge | What a request asks of one bucket. A request's charges are *settled* together. |
 //! | look, report | A cost of 0 before a request, and its real cost after it. |
 //! | hold | A call that is kept waiting until its leaky bucket's slot. |
+//! | place, lease | One request in flight under a `concurrent` limit, and the record that it holds one. |
+//! | offence | A refusal by a limit with `block_for`, which blocks the client for a while. |
 //! | setting | What an operator has set for one client: a lift, a limit, a grant or a block. |
 //! | replica | One of several processes that enforce the same limits. |
 //!
@@ -23,7 +25,7 @@
 //! 4. `limiter::planner` matches the descriptors against the `rules`, and lists the charges.
 //! 5. The `store::Store` settles them: with `algorithm::settle` on its table in memory, or with the
 //!    same logic in `settle.lua` on Valkey or Redis.
-//! 6. `limiter::decide` makes the `Decision`, and `limiter::record` counts it.
+//! 6. `limiter::decide` makes the `Decision`, `limiter::record` counts it, and `limiter::log` may log it.
 //! 7. The service waits out any hold, and the batch's answers leave in one write.
 //!
 //! # Modules

@@ -19,7 +19,9 @@ def envoy_config(port: int, tollbar_address: str) -> str:
 
     limits = {
         "@type": f"{types}.filters.http.ratelimit.v3.RateLimitPerRoute",
-        "rate_limits": [{"actions": [{"request_headers": {"header_name": ":path", "descriptor_key": "user"}}]}],
+        "rate_limits": [
+            {"actions": [{"request_headers": {"header_name": ":path", "descriptor_key": "user"}}]}
+        ],
     }
     routes = [
         {

@@ -200,7 +200,12 @@ def client_settings() -> None:
             ("a state file", f"--state-file={folder}/state"),
             ("Valkey", f"--store=redis://{store.address}"),
         ]:
-            with tollbar(ONE_RULE, flag) as server, tollbar(ONE_RULE, f"{flag}-plain" if "file" in flag else flag, "--store-prefix=plain:") as plain:
+            with (
+                tollbar(ONE_RULE, flag) as server,
+                tollbar(
+                    ONE_RULE, f"{flag}-plain" if "file" in flag else flag, "--store-prefix=plain:"
+                ) as plain,
+            ):
                 before = server.resident_bytes()
                 took = timed(partial(server.command, "clients", "import", sheet))
                 each = (server.resident_bytes() - before) / count
@@ -256,7 +261,16 @@ def run(only: str) -> None:
         if only.lower() in name.lower():
             with tollbar(rule_text) as server:
                 measure(name, server, *flags)
-    for case in [two_workers, logged_refusals, ten_million_keys, full_table, tls, json_calls, valkey, cluster]:
+    for case in [
+        two_workers,
+        logged_refusals,
+        ten_million_keys,
+        full_table,
+        tls,
+        json_calls,
+        valkey,
+        cluster,
+    ]:
         if only in case.__name__:
             case()
 

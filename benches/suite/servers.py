@@ -97,11 +97,15 @@ def is_listening(port: int) -> bool:
 
 
 @contextmanager
-def running(command: Callable[[Path], Sequence[object]], port: int, cores: str, is_quiet: bool = False) -> Iterator[Server]:
+def running(
+    command: Callable[[Path], Sequence[object]], port: int, cores: str, is_quiet: bool = False
+) -> Iterator[Server]:
     """Runs the command that is made for a scratch folder, until the block ends."""
     with tempfile.TemporaryDirectory() as folder:
         words = ["taskset", "-c", cores, *map(str, command(Path(folder)))]
-        with subprocess.Popen(words, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL if is_quiet else None) as process:
+        with subprocess.Popen(
+            words, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL if is_quiet else None
+        ) as process:
             try:
                 wait_until(lambda: is_listening(port) or process.poll() is not None)
                 if process.poll() is not None:
@@ -112,7 +116,9 @@ def running(command: Callable[[Path], Sequence[object]], port: int, cores: str, 
 
 
 @contextmanager
-def tollbar(rule_text: str, *flags: object, cores: str = SERVER_CORE, is_quiet: bool = False) -> Iterator[Server]:
+def tollbar(
+    rule_text: str, *flags: object, cores: str = SERVER_CORE, is_quiet: bool = False
+) -> Iterator[Server]:
     grpc, http, admin = free_port(), free_port(), f"127.0.0.1:{free_port()}"
 
     def command(folder: Path) -> list[object]:

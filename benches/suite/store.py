@@ -53,7 +53,12 @@ def workers() -> None:
         ):
             result = bench(server, "--duration=3s", stores=[store])
             spent = server.thread_seconds("worker")
-        row(str(count), rounded(result.per_second), rounded(result.server_cpu), f"{max(spent) / sum(spent):.0%}")
+        row(
+            str(count),
+            rounded(result.per_second),
+            rounded(result.server_cpu),
+            f"{max(spent) / sum(spent):.0%}",
+        )
 
 
 @contextmanager
@@ -84,7 +89,9 @@ def distant(store: Server, seconds: float) -> Iterator[str]:
 
 def distance() -> None:
     callers = [16, 160, 1024]
-    heading("A lone call's round trip, ms", *(f"Share of {count:,} callers decided in it" for count in callers))
+    heading(
+        "A lone call's round trip, ms", *(f"Share of {count:,} callers decided in it" for count in callers)
+    )
     for seconds in [0.002, 0.005, 0.02]:
         with (
             servers.valkey() as store,

@@ -18,6 +18,7 @@ mod planner;
 pub mod recent;
 mod recheck;
 mod record;
+mod remember;
 mod request;
 
 use std::sync::Arc;

@@ -30,7 +30,7 @@ local LIMIT, EVALUATE = 15, 16
 local ESCALATION, BLOCK_STEPS = '<ddddddddddddddddd', 16
 
 local SETTLE, REFUSE, RESET = 0, 2, 3 -- mode 1 only reads
-local TOKEN_BUCKET, LEAKY_BUCKET, FIXED_WINDOW, SLIDING_WINDOW, CONCURRENT = 0, 1, 2, 3, 4
+local TOKEN_BUCKET, LEAKY_BUCKET, SLIDING_WINDOW = 0, 1, 3 -- kind 2 is a fixed window, and 4 has places
 local OVERDRAW, REFUND = 1, 2 -- action 0 takes
 local REQUIRED, OPTIONAL = -1, -2 -- any other role is a quota group
 local OPENS, CLOSES = 1, 2
@@ -116,8 +116,9 @@ end
 
 local function level(key, charge, added)
   local value, period, count = values[key], charge[PERIOD], charge[COUNT]
-  local _, written, stamp, units, drops = 0, now, now, 0, 0
+  local stamp, units, drops = now, 0, 0
   if value and #value == LEVEL_BYTES then
+    local _, written
     _, written, stamp, units, drops = unpack_at(LEVEL, value)
     if written > now then stamp = rewind(key, written, stamp) end
     local max_level = charge[MAX_LEVEL]
@@ -348,7 +349,8 @@ local function general_settler()
     local admitted, group, group_fits, quota_open = list[MODE] == SETTLE, nil, false, false
     for index = 0, list[CHARGE_COUNT] - 1 do
       local charge = list[FIRST_CHARGE + index]
-      local role, fits, is_blocked = charge[ROLE], check(numbers[first + index], numbers[first + charge[EXTRA_KEY]], charge)
+      local role, own = charge[ROLE], numbers[first + charge[EXTRA_KEY]]
+      local fits, is_blocked = check(numbers[first + index], own, charge)
       fitted[index + 1], blocked[index + 1] = fits, is_blocked
       if role == REQUIRED then
         admitted = admitted and fits
