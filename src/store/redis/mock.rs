@@ -1,84 +1,127 @@
-//! A server in memory for tests on paused time. It can be far away, frozen or stopped.
-//!
-//! It stands in for our scripts rather than running them, and knows only required charges on token
-//! buckets that never refill and fixed windows that never end. Like some hosted services, it refuses
-//! a script without keys.
+//! A server in memory for tests on paused time, which runs our real scripts. Each replica has a
+//! [`Route`] to it, which can be long, frozen or cut.
 
-use std::collections::HashMap;
+mod scripting;
+
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::{Buf, BufMut};
 use parking_lot::Mutex;
 use redis::RedisConnectionInfo;
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::runtime::Handle;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{Notify, mpsc};
 use tokio::time::{Instant, sleep_until};
 
-use super::batch::SCRIPT;
 use super::connect::{Connection, Stream};
 use super::context::Dial;
 use super::{Redis, Target};
-use crate::algorithm::{Algorithm, MILLISECOND, Micros};
+use crate::descriptor::BucketId;
 use crate::runtime::clock::Clock;
+use scripting::Server;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+type Command = Vec<Vec<u8>>;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Condition {
+    #[default]
     Running,
     /// It takes connections and commands, and runs them when it thaws.
     Frozen,
-    /// It closes connections and refuses new ones, but keeps its data.
+    /// It closes connections and refuses new ones. The server keeps its data.
     Stopped,
 }
 
 pub struct Mock {
     clock: Arc<Clock>,
-    pub round_trip: Mutex<Duration>,
-    pub condition: watch::Sender<Condition>,
+    server: Server,
     /// The reply to INFO. With `None` it hangs up, as twemproxy does.
     pub info: Mutex<Option<String>>,
-    used: Mutex<HashMap<Vec<u8>, f64>>,
-    /// When each note ends.
-    notes: Mutex<HashMap<String, Micros>>,
 }
 
 impl Mock {
-    pub fn new(clock: Arc<Clock>) -> Arc<Self> {
-        let (round_trip, info, used, notes) = Default::default();
-        let condition = watch::Sender::new(Condition::Running);
-        Arc::new(Self { clock, round_trip, condition, info, used, notes })
+    /// With several `shards`, it acts as a sharding proxy.
+    pub fn new(clock: Arc<Clock>, shards: u8) -> Arc<Self> {
+        Arc::new(Self { clock, server: Server::new(shards).unwrap(), info: Mutex::default() })
     }
 
-    pub fn client(self: &Arc<Self>) -> Redis {
-        let mock = self.clone();
+    pub fn route(self: &Arc<Self>) -> Arc<Route> {
+        let (round_trip, condition, changed, lost) = Default::default();
+        Arc::new(Route { mock: self.clone(), round_trip, condition, changed, lost })
+    }
+
+    pub fn forget_scripts(&self) {
+        self.run(&["SCRIPT".into(), "FLUSH".into()]);
+    }
+
+    pub fn forget_data(&self) {
+        self.run(&["FLUSHALL".into()]);
+    }
+
+    fn run(&self, command: &[Vec<u8>]) -> Option<Vec<u8>> {
+        if command[0] == b"INFO" {
+            return self.info.lock().as_ref().map(|it| format!("${}\r\n{it}\r\n", it.len()).into());
+        }
+        Some(self.server.run(command, self.clock.now().wall).unwrap())
+    }
+}
+
+/// The network between one replica and the server.
+pub struct Route {
+    mock: Arc<Mock>,
+    round_trip: Mutex<Duration>,
+    condition: Mutex<Condition>,
+    /// Unlike a `watch` channel, it wakes its waiters in the same order in every run.
+    changed: Notify,
+    /// The commands whose connection broke before their reply, and when each was sent.
+    lost: Mutex<Vec<(Instant, Arc<Command>)>>,
+}
+
+impl Route {
+    /// `clock` is the replica's own.
+    pub fn client(self: &Arc<Self>, clock: Arc<Clock>) -> Redis {
+        let route = self.clone();
         let dial: Dial = Box::new(move |_, _| {
-            let (mock, (near, far)) = (mock.clone(), tokio::io::duplex(1 << 20));
+            let (route, (near, far)) = (route.clone(), tokio::io::duplex(1 << 20));
             Box::pin(async move {
-                anyhow::ensure!(*mock.condition.borrow() != Condition::Stopped, "refused");
-                tokio::spawn(mock.serve(far));
+                anyhow::ensure!(*route.condition.lock() != Condition::Stopped, "refused");
+                tokio::spawn(route.serve(far));
                 let login = RedisConnectionInfo::default().set_skip_set_lib_name();
                 Connection::over(&login, near).await
             })
         });
-        let target = Target::parse("redis://mock").unwrap();
-        Redis::over(dial, target, self.clock.clone(), vec![Handle::current()])
+        Redis::over(dial, Target::parse("redis://mock").unwrap(), clock, vec![Handle::current()])
     }
 
-    /// The units in use, over all buckets.
-    pub fn used(&self) -> usize {
-        self.used.lock().values().sum::<f64>() as usize
+    pub fn set(&self, condition: Condition) {
+        *self.condition.lock() = condition;
+        self.changed.notify_waiters();
+    }
+
+    pub fn set_round_trip(&self, milliseconds: u64) {
+        *self.round_trip.lock() = Duration::from_millis(milliseconds);
+    }
+
+    /// When the last command was sent that named a key of this bucket's descriptor, and got no reply.
+    pub fn last_loss(&self, bucket: BucketId) -> Option<Instant> {
+        let tag = format!("{{{:016x}}}", bucket.0[0]);
+        let has_tag = |word: &Vec<u8>| str::from_utf8(word).is_ok_and(|it| it.contains(&tag));
+        let lost = self.lost.lock();
+        lost.iter().filter(|(_, command)| command.iter().any(has_tag)).map(|&(sent, _)| sent).max()
     }
 
     async fn serve(self: Arc<Self>, stream: impl Stream) {
         let (reader, mut writer) = tokio::io::split(stream);
         let ((sent, mut arriving), (answered, mut returning)) =
             (mpsc::unbounded_channel(), mpsc::unbounded_channel::<(Instant, Vec<u8>)>());
+        let unanswered = Mutex::new(VecDeque::new());
         // Timers have whole milliseconds, so the way back gets what the way there leaves.
         let way_there = || Duration::from_millis(self.round_trip.lock().as_millis() as u64 / 2);
         let read = async {
             let mut reader = BufReader::new(reader);
-            while let Some(command) = read_command(&mut reader).await {
+            while let Some(command) = read_command(&mut reader).await.map(Arc::new) {
+                unanswered.lock().push_back((Instant::now(), command.clone()));
                 let _ = sent.send((Instant::now() + way_there(), command));
             }
             drop(sent);
@@ -88,7 +131,7 @@ impl Mock {
             while let Some((arrival, command)) = arriving.recv().await {
                 sleep_until(arrival).await;
                 self.wait_until(Condition::Running).await;
-                let Some(reply) = self.run(&command) else { return };
+                let Some(reply) = self.mock.run(&command) else { return };
                 let round_trip = *self.round_trip.lock();
                 let _ = answered.send((Instant::now() + round_trip - way_there(), reply));
             }
@@ -97,6 +140,7 @@ impl Mock {
             while let Some((arrival, reply)) = returning.recv().await {
                 sleep_until(arrival).await;
                 let _ = writer.write_all(&reply).await;
+                unanswered.lock().pop_front();
             }
         };
         tokio::select! {
@@ -106,103 +150,17 @@ impl Mock {
             () = run => {}
             () = write => {}
         }
+        self.lost.lock().extend(unanswered.into_inner());
     }
 
     async fn wait_until(&self, wanted: Condition) {
-        let _ = self.condition.subscribe().wait_for(|&condition| condition == wanted).await;
-    }
-
-    fn run(&self, command: &[Vec<u8>]) -> Option<Vec<u8>> {
-        let text = |at: usize| String::from_utf8_lossy(&command[at]);
-        if text(0) == "INFO" {
-            return self.info.lock().as_ref().map(bulk);
+        while *self.condition.lock() != wanted {
+            self.changed.notified().await;
         }
-        let count: usize = text(2).parse().unwrap();
-        Some(if count == 0 {
-            b"-ERR Lua scripts without any input keys are not supported.\r\n".into()
-        } else if text(0) == "EVALSHA" || text(1) == SCRIPT {
-            let (keys, arguments) = command[3..].split_at(count);
-            bulk(self.settle(keys, &arguments[0], &arguments[1]))
-        } else if text(1).contains("HGETALL") {
-            let (now, mut notes) = (self.clock.now().steady, self.notes.lock());
-            notes.insert(text(4).into(), now + text(5).parse::<u64>().unwrap() * MILLISECOND);
-            notes.retain(|_, until| now < *until);
-            let fields = notes.keys().flat_map(|name| [bulk(name), bulk("1"), bulk("")].concat());
-            format!("*{}\r\n", 3 * notes.len()).bytes().chain(fields).collect()
-        } else {
-            // A probe, which finds all of its keys.
-            format!(":{count}\r\n").into()
-        })
-    }
-
-    fn settle(&self, keys: &[Vec<u8>], mut packed: &[u8], numbers: &[u8]) -> Vec<u8> {
-        packed.advance(16);
-        let keys = &keys[usize::from(packed.get_u8()) - 1..];
-        let lists: Vec<_> = std::iter::from_fn(|| read_list(&mut packed)).collect();
-        let mut numbers = numbers.chunks(5).skip(1).map(|number| (&number[1..]).get_u32() as usize);
-        let first_key = numbers.clone().nth(1).unwrap();
-
-        let (now, mut used) = (self.clock.now().steady as f64, self.used.lock());
-        let (mut verdicts, mut found) = (now.to_le_bytes().to_vec(), vec![Vec::new(); keys.len()]);
-        while let Some((mode, charges)) = numbers.next().map(|number| &lists[number - 1]) {
-            let charges: Vec<_> =
-                charges.iter().map(|it| (it, numbers.next().unwrap() - first_key)).collect();
-            let mut admitted = *mode == SETTLE;
-            for &(charge, key) in &charges {
-                let before = *used.entry(keys[key].clone()).or_default();
-                admitted &= charge.action == REFUND || before <= charge.most;
-                let state = match charge.kind {
-                    kind if kind == Algorithm::TokenBucket as u8 => vec![now, now, before, 0.0],
-                    _ => vec![now, now + 1e12, before],
-                };
-                if found[key].is_empty() {
-                    found[key].put_u8(state.len() as u8);
-                    state.into_iter().for_each(|number| found[key].put_f64_le(number));
-                }
-            }
-            for &(charge, key) in charges.iter().filter(|_| *mode != PEEK) {
-                let units = used.entry(keys[key].clone()).or_default();
-                match charge.action {
-                    REFUND => *units = (*units - charge.cost).max(0.0),
-                    TAKE if !admitted => {}
-                    _ => *units += charge.cost,
-                }
-            }
-            verdicts.push(admitted.into());
-        }
-        [verdicts, found.concat()].concat()
     }
 }
 
-/// The mode and the charges, at the offsets of the script's LIST and CHARGE.
-fn read_list(packed: &mut &[u8]) -> Option<(u8, Vec<SentCharge>)> {
-    let heading = packed.split_off(..18)?;
-    let charges = (0..(&heading[2..]).get_u32_le()).map(|_| {
-        let fields = packed.split_off(..72).unwrap();
-        let [most, cost] = [41, 49].map(|at| (&fields[at..]).get_f64_le());
-        SentCharge { kind: fields[0], action: fields[57], cost, most }
-    });
-    Some((heading[0], charges.collect()))
-}
-
-const SETTLE: u8 = 0;
-const PEEK: u8 = 1;
-const TAKE: u8 = 0;
-const REFUND: u8 = 2;
-
-/// Some fields of a charge, as `settle.lua` names them.
-struct SentCharge {
-    kind: u8,
-    action: u8,
-    cost: f64,
-    most: f64,
-}
-
-fn bulk(bytes: impl AsRef<[u8]>) -> Vec<u8> {
-    [format!("${}\r\n", bytes.as_ref().len()).as_bytes(), bytes.as_ref(), b"\r\n"].concat()
-}
-
-async fn read_command(reader: &mut (impl AsyncBufRead + Unpin)) -> Option<Vec<Vec<u8>>> {
+async fn read_command(reader: &mut (impl AsyncBufRead + Unpin)) -> Option<Command> {
     let mut command = Vec::new();
     for _ in 0..read_length(reader).await? {
         let mut argument = vec![0; read_length(reader).await?];

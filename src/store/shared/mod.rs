@@ -13,6 +13,8 @@ mod places;
 mod refusals;
 mod replicas;
 #[cfg(test)]
+mod round_trips;
+#[cfg(test)]
 mod tests;
 
 use std::ops::RangeInclusive;

@@ -7,40 +7,44 @@ use futures_util::future::join_all;
 use tokio::time::{Instant, sleep};
 
 use crate::algorithm::{
-    ASK_AGAIN_IN, Action, Algorithm, Charge, Limit, MILLISECOND, Micros, Period, SECOND, Settlement,
+    ASK_AGAIN_IN, Action, Algorithm, Bucket, Charge, Limit, MILLISECOND, Micros, Period, SECOND,
+    Settlement,
 };
 use crate::descriptor::BucketId;
 use crate::rules::OnStoreFailure::{self, Deny, Local};
 use crate::runtime::clock::{Clock, micros};
-use crate::store::redis::mock::{Condition, Mock};
+use crate::store::redis::mock::{Condition, Mock, Route};
 use crate::store::{Charges, Health, Options, Store, Terms};
 
 const START: Micros = 1_800_000_000 * SECOND;
 const LIMIT: usize = 200;
 const ALGORITHMS: [Algorithm; 2] = [Algorithm::TokenBucket, Algorithm::FixedWindow];
 
-async fn pass(milliseconds: u64) {
+pub(super) async fn pass(milliseconds: u64) {
     sleep(Duration::from_millis(milliseconds)).await;
 }
 
-struct Fleet {
+pub(super) struct Fleet {
     mock: Arc<Mock>,
+    routes: Vec<Arc<Route>>,
     replicas: Vec<Arc<Store>>,
     algorithm: Algorithm,
     policy: OnStoreFailure,
     /// The callers'.
-    timeout: Micros,
+    pub timeout: Micros,
 }
 
 impl Fleet {
     /// Replicas with default flags that have had time to count themselves.
-    async fn start(replicas: usize, algorithm: Algorithm, round_trip_ms: u64) -> Self {
-        let (clock, started) = (Arc::new(Clock::manual(START)), Instant::now());
-        let mock = Mock::new(clock.clone());
-        *mock.round_trip.lock() = Duration::from_millis(round_trip_ms);
+    pub async fn start(replicas: usize, algorithm: Algorithm, round_trip_ms: u64) -> Self {
+        let clock = Arc::new(Clock::system_from(START));
+        let mock = Mock::new(clock.clone(), 1);
+        let routes: Vec<_> = (0..replicas).map(|_| mock.route()).collect();
+        routes.iter().for_each(|route| route.set_round_trip(round_trip_ms));
         let options = Options { max_keys: 1_000, replicas: None };
-        let replica = |_| Arc::new(Store::over(mock.client(), options, clock.clone()));
-        let replicas: Vec<_> = (0..replicas).map(replica).collect();
+        let replica =
+            |route: &Arc<Route>| Store::over(route.client(clock.clone()), options, clock.clone());
+        let replicas: Vec<_> = routes.iter().map(replica).map(Arc::new).collect();
         for replica in replicas.iter().map(Arc::downgrade) {
             tokio::spawn(async move {
                 while let Some(replica) = replica.upgrade() {
@@ -49,19 +53,17 @@ impl Fleet {
                 }
             });
         }
-        tokio::spawn(async move {
-            loop {
-                clock.set(START + micros(started.elapsed()));
-                pass(5).await;
-            }
-        });
         pass(2_500).await;
-        Self { mock, replicas, algorithm, policy: Local, timeout: 20 * MILLISECOND }
+        Self { mock, routes, replicas, algorithm, policy: Local, timeout: 20 * MILLISECOND }
+    }
+
+    fn limit(&self) -> Limit {
+        Limit::new(self.algorithm, LIMIT as u64, Period::MAX)
     }
 
     /// Each bucket is a descriptor of its own. The answer must come within the caller's timeout.
-    async fn call(&self, replica: usize, buckets: &[u64], cost: u64) -> Settlement {
-        let limit = Limit::new(self.algorithm, LIMIT as u64, Period::MAX);
+    pub async fn call(&self, replica: usize, buckets: &[u64], cost: u64) -> Settlement {
+        let limit = self.limit();
         let terms = Terms { on_store_failure: self.policy, ..Terms::default() };
         let (mut charges, sent) = (Charges::default(), Instant::now());
         for &bucket in buckets {
@@ -83,18 +85,21 @@ impl Fleet {
         join_all(calls).await.into_iter().filter(|&admitted| admitted).count()
     }
 
-    /// What the store holds once replies and corrections have had time to arrive.
+    /// What the store holds in bucket 1 once replies and corrections have had time to arrive.
     async fn stored(&self) -> usize {
         pass(3_000).await;
-        self.mock.used()
+        let look = Charge::new(self.limit(), Action::Take, 0);
+        let mut charges = Charges::of(BucketId([1, 1]), look);
+        let (states, now) = self.replicas[0].read(&mut charges).await.unwrap();
+        Bucket::new(&look.limit, states[0].as_ref(), now).in_use() as usize
     }
 
-    fn missed(&self) -> u64 {
+    pub fn missed(&self) -> u64 {
         self.replicas.iter().map(|replica| replica.missed_calls()).sum()
     }
 
     fn set(&self, condition: Condition) {
-        self.mock.condition.send_replace(condition);
+        self.routes.iter().for_each(|route| route.set(condition));
     }
 
     fn counted_replicas(&self) -> u32 {
@@ -118,7 +123,7 @@ async fn a_store_that_is_always_late_still_shares_the_limit() {
 async fn a_client_that_has_spent_its_limit_gains_little_from_a_late_store() {
     let fleet = Fleet::start(3, Algorithm::TokenBucket, 2).await;
     assert_eq!(fleet.load(LIMIT, 1, &[1]).await, LIMIT);
-    *fleet.mock.round_trip.lock() = Duration::from_millis(30);
+    fleet.routes.iter().for_each(|route| route.set_round_trip(30));
     // The other two have never seen the bucket, and learn of it from their first reply.
     let admitted = fleet.load(400, 3, &[1]).await;
     assert!(admitted <= 4, "{admitted}");
