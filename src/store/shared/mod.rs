@@ -212,7 +212,9 @@ impl Shared {
                     (_, Effect::None | Effect::Unknown) if *applied == Some(true) => {
                         Leasing::AcquiresUnlessReleased
                     }
-                    (_, Effect::Charged { .. }) if !told.admitted => Leasing::Undoes,
+                    (_, Effect::Charged { .. } | Effect::Unknown) if !told.admitted => {
+                        Leasing::Undoes
+                    }
                     _ => continue,
                 };
                 self.places.book(bucket, charges.lease, charge.limit, owed);
