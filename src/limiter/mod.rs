@@ -19,6 +19,8 @@ pub mod recent;
 mod recheck;
 mod record;
 mod request;
+#[cfg(test)]
+mod simulation;
 
 use std::sync::Arc;
 

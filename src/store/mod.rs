@@ -116,7 +116,7 @@ impl Store {
         Ok(Self::over(Redis::start(target, clock.clone(), workers)?, options, clock))
     }
 
-    fn over(redis: Redis, options: Options, clock: Arc<Clock>) -> Self {
+    pub(crate) fn over(redis: Redis, options: Options, clock: Arc<Clock>) -> Self {
         let table = Arc::new(Table::new(options.max_keys));
         let journal = Journal::new(clock.clone(), Some(redis.clone()));
         let shared = Shared::new(redis, table.clone(), clock.clone(), options.replicas);
