@@ -48,6 +48,19 @@ impl Account<'_> {
         !call.is_alone || self.client.policy == Local
     }
 
+    /// The least that the store had admitted when it last answered this call's replica.
+    pub fn known_before(&self, last: &Call) -> u64 {
+        let heard = self.calls.iter().rfind(|call| {
+            call.replica == last.replica
+                && is_admitted_by_store(call)
+                && call.answered < last.answered
+        });
+        self.sum(cost, |call| {
+            let is_known = heard.is_some_and(|heard| call.answered < heard.sent);
+            is_admitted_by_store(call) && self.last_emptied(last.answered) < call.sent && is_known
+        })
+    }
+
     /// The most room that calls sent by `time` can have freed. Once the store has lost a cost, giving
     /// that back frees another's room.
     pub fn freed(&self, time: u64) -> u64 {

@@ -46,15 +46,8 @@ pub fn no_second_allowance(account: &Account) -> Result<()> {
     for last in account.calls.iter().filter(|call| is_local(call) && cost(call) > 0) {
         let emptied = account.last_emptied(last.answered);
         let is_own = |call: &Call| call.replica == last.replica && call.answered <= last.answered;
-        let heard = account.calls.iter().rfind(|call| {
-            is_own(call) && is_admitted_by_store(call) && call.answered < last.answered
-        });
-        let known = account.sum(cost, |call| {
-            let is_known = heard.is_some_and(|heard| call.answered < heard.sent);
-            is_admitted_by_store(call) && emptied < call.sent && is_known
-        });
         let room = account.stored.limit.count + account.freed(last.answered);
-        let left = room.saturating_sub(known);
+        let left = room.saturating_sub(account.known_before(last));
 
         let is_kept = |call: &Call| emptied < call.sent && !account.is_in_doubt(call);
         let units = account.sum(cost, |call| is_own(call) && is_local(call) && is_kept(call));
@@ -84,12 +77,14 @@ pub fn only_told_costs_count(account: &Account) -> Result<()> {
         let is_report = call.is_alone && matches!(call.ask, Ask::Report(_));
         is_admitted(call) || is_report || account.is_in_doubt(call)
     };
-    // A refund gives back only what its replica, and then the store, knows of.
-    let is_sure = account.last_emptied(u64::MAX) == 0
-        && !account.calls.iter().any(|call| account.is_in_doubt(call));
-    let refunds = account.sum(refund, |call| {
-        let is_known = account.client.policy == Local && call.earlier_on == Some(call.replica);
-        is_sure && (is_known || account.calls.iter().all(|call| !call.is_alone))
+    // Without the store, a refund gives back at most a share of the usage that its replica knows of.
+    let replicas = account.world.replicas.len() as u64;
+    let refunds = account.sum(refund, |last| {
+        let weigh = |call: &Call| refund(call) * if call.is_alone { replicas } else { 1 };
+        let is_known =
+            account.sum(weigh, |call| call.sent <= last.answered) <= account.known_before(last);
+        let arrives = account.is_counted(last) && !account.is_in_doubt(last);
+        is_known && arrives && account.last_emptied(u64::MAX) == 0
     });
     let (stored, most) = (account.stored.in_use, account.sum(cost, may_count) - refunds);
     ensure!(stored <= most, "the store counts {stored}, and callers were charged at most {most}");

@@ -71,7 +71,7 @@ fn the_promises_hold_for_any_seed() {
     assert_promises_hold(first.parse().unwrap()..end.parse().unwrap());
 }
 
-// Any change to how the simulation draws its numbers needs new seeds for these two.
+// Any change to how the simulation draws its numbers needs new seeds for these three.
 
 #[test]
 fn a_refused_request_whose_reply_was_lost_holds_no_place() {
@@ -81,6 +81,11 @@ fn a_refused_request_whose_reply_was_lost_holds_no_place() {
 #[test]
 fn settings_outlast_a_store_that_is_emptied_again_just_after_a_refill() {
     assert_promises_hold([153]);
+}
+
+#[test]
+fn a_request_in_parts_is_told_of_no_block_that_the_store_did_not_start() {
+    assert_promises_hold([1_606]);
 }
 
 #[test]

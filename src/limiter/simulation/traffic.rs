@@ -47,8 +47,6 @@ pub struct Call {
     /// One for each descriptor.
     pub clients: Vec<usize>,
     pub replica: usize,
-    /// The replica that had the request's first call, if this is its second.
-    pub earlier_on: Option<usize>,
     pub ask: Ask,
     pub sent: u64,
     pub answered: u64,
@@ -97,20 +95,14 @@ impl Traffic<'_> {
         if client.number > 0 && client.habit != Habit::LooksAndReports && random.u8(..5) == 0 {
             clients.push(0);
         }
-        let told = self.call(replica, None, clients, first).await;
+        let told = self.call(replica, clients, first).await;
         if let Some(then) = then.filter(|_| told == Told::Admitted) {
             pass(some_time(&mut random, 1_000)).await;
-            self.call(any_replica, Some(replica), vec![client.number], then).await;
+            self.call(any_replica, vec![client.number], then).await;
         }
     }
 
-    async fn call(
-        &self,
-        replica: usize,
-        earlier_on: Option<usize>,
-        clients: Vec<usize>,
-        ask: Ask,
-    ) -> Told {
+    async fn call(&self, replica: usize, clients: Vec<usize>, ask: Ask) -> Told {
         let lease = |id: u32| LeaseId::of(&id.to_le_bytes());
         let (cost, own_cost, lease) = match ask {
             Ask::Take(cost) => (cost as u32, None, None),
@@ -151,7 +143,7 @@ impl Traffic<'_> {
         self.calls.borrow_mut().push(Call {
             clients,
             replica,
-            earlier_on,
+
             ask,
             sent,
             answered,
