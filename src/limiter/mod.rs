@@ -20,6 +20,8 @@ mod recheck;
 mod record;
 mod remember;
 mod request;
+#[cfg(test)]
+mod simulation;
 
 use std::sync::Arc;
 

@@ -13,6 +13,8 @@ mod places;
 mod refusals;
 mod replicas;
 #[cfg(test)]
+mod round_trips;
+#[cfg(test)]
 mod tests;
 
 use std::ops::RangeInclusive;
@@ -211,7 +213,9 @@ impl Shared {
                     (_, Effect::None | Effect::Unknown) if *applied == Some(true) => {
                         Leasing::AcquiresUnlessReleased
                     }
-                    (_, Effect::Charged { .. }) if !told.admitted => Leasing::Undoes,
+                    (_, Effect::Charged { .. } | Effect::Unknown) if !told.admitted => {
+                        Leasing::Undoes
+                    }
                     _ => continue,
                 };
                 self.places.book(bucket, charges.lease, charge.limit, owed);
