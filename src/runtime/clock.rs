@@ -1,7 +1,10 @@
 //! The time, real or set by hand.
 
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
+
+// The same as the standard one, except that it follows a test's paused time.
+use tokio::time::Instant;
 
 use crate::algorithm::{MILLISECOND, Micros, Now};
 

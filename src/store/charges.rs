@@ -91,6 +91,15 @@ impl Charges {
         self.keys.iter().copied().zip(&self.list)
     }
 
+    /// Blocks that have begun still hold.
+    pub fn start_no_blocks(&mut self) {
+        for charge in &mut self.list {
+            if let Extra::Blocks { may_start, .. } = &mut charge.extra {
+                *may_start = false;
+            }
+        }
+    }
+
     /// Leaves this process one in `replicas` parts of each limit.
     #[inline]
     pub fn divide_among(&mut self, replicas: u32) {

@@ -61,7 +61,8 @@ impl Clients {
             let reading = reader.reading;
             let refilled =
                 self.append_all(reader, true, |setting| setting.seen_in != reading).await?;
-            reader.must_refill = false;
+            // Until these are read back, nothing would show that the store has lost them again.
+            reader.must_refill = refilled > 0;
             if refilled > 0 {
                 tracing::warn!(
                     settings = refilled,

@@ -107,23 +107,30 @@ impl<'a> Parts<'a> {
         });
         let first_leaky = self.parts.partition_point(|part| !part.books_a_slot());
         let stages = (first_leaky..self.parts.len()).map(|at| at..at + 1);
-        let mut refusal = None;
+        let mut refused_on = None;
         for stage in std::iter::once(0..first_leaky).chain(stages) {
             match self.settle() {
                 Ok(so_far) if so_far.settlement.admitted => {
                     self.run(Mode::Settle, |at, _| stage.contains(&at)).await;
                 }
-                Ok(so_far) => {
+                Ok(_) => {
+                    refused_on = self.found().ok();
                     self.run(Mode::REFUSED, |_, part| part.is_owed_a_call()).await;
-                    refusal = Some(so_far);
                     break;
                 }
                 Err(_) => break,
             }
         }
-        // Room that came free after a refusal was not taken, so the refusal stands.
-        let settled =
-            self.settle().map(|last| refusal.filter(|_| last.settlement.admitted).unwrap_or(last));
+        let settled = self.settle().map(|last| match refused_on {
+            // Room that came free after a refusal was not taken, so the refusal stands. But the store
+            // saw no offence.
+            Some((states, now)) if last.settlement.admitted => {
+                let mut whole = self.whole.clone();
+                whole.start_no_blocks();
+                Settled::new(&whole, states, now)
+            }
+            _ => last,
+        });
         Reply { settled, effects_of_parts: Some(self.effects()) }
     }
 

@@ -1,7 +1,7 @@
 //! Decides without the store, by each limit's `on_store_failure`.
 
 use crate::algorithm::{
-    ASK_AGAIN_IN, Action, Assumed, Extra, Limit, Micros, Now, Role, Settlement, Shortfall,
+    ASK_AGAIN_IN, Action, Assumed, Limit, Micros, Now, Role, Settlement, Shortfall,
 };
 use crate::rules::OnStoreFailure;
 use crate::store::charges::{Charges, States};
@@ -27,13 +27,11 @@ pub fn settle(
     waited: Micros,
     now: Now,
 ) -> (Option<Settlement>, Told) {
+    // One replica's share says too little about a client to block it.
+    charges.start_no_blocks();
     let mut fails = false;
     for (charge, terms) in charges.list.iter_mut().zip(&charges.terms) {
         let can_refuse = charge.role != Role::Optional && charge.action != Action::Refund;
-        // One replica's share says too little about a client to block it.
-        if let Extra::Blocks { may_start, .. } = &mut charge.extra {
-            *may_start = false;
-        }
         match terms.on_store_failure {
             OnStoreFailure::Local => {
                 charge.limit.replicas = replicas;

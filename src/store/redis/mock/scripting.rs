@@ -1,7 +1,7 @@
 //! Lua 5.1, with as much of the libraries that Valkey adds to it as our scripts use.
 
 use bytes::{Buf, BufMut};
-use mlua::{BString, Function, Lua, Variadic};
+use mlua::{BString, Either, Function, Lua, Variadic};
 
 use crate::algorithm::Micros;
 
@@ -17,6 +17,7 @@ impl Server {
         let helpers = (
             lua.create_function(pack)?,
             lua.create_function(unpack)?,
+            lua.create_function(pack_message)?,
             lua.create_function(unpack_message)?,
             lua.create_function(|_, text: String| {
                 Ok(redis::Script::new(&text).get_hash().to_owned())
@@ -69,6 +70,23 @@ fn unpack(
     let mut numbers: Variadic<f64> = fields(&format).map(read).collect();
     numbers.push((packed.len() - rest.len() + 1) as f64);
     Ok(numbers)
+}
+
+/// `cmsgpack.pack`, for an array of strings and booleans.
+fn pack_message(_: &Lua, values: Vec<Either<mlua::LuaString, bool>>) -> mlua::Result<BString> {
+    let mut packed = Vec::new();
+    rmp::encode::write_array_len(&mut packed, values.len() as u32).unwrap();
+    for value in values {
+        match value {
+            Either::Right(flag) => rmp::encode::write_bool(&mut packed, flag).unwrap(),
+            Either::Left(text) => {
+                let text = text.as_bytes();
+                rmp::encode::write_str_len(&mut packed, text.len() as u32).unwrap();
+                packed.extend(text.iter());
+            }
+        }
+    }
+    Ok(packed.into())
 }
 
 /// `cmsgpack.unpack`, for an array of whole numbers.

@@ -1,7 +1,7 @@
 -- As much of Valkey as our scripts use. It returns the function that executes one command.
 -- A mistake in a script is not answered but raised, so that it fails the test.
 
-local pack, unpack_at, unpack_message, sha1, shard_count = ...
+local pack, unpack_at, pack_message, unpack_message, sha1, shard_count = ...
 -- A key is a table of its `value`, and perhaps when it `ends`, in microseconds.
 local shards, scripts, keys, now = {}, {}
 
@@ -65,7 +65,7 @@ end
 
 local function call(name, ...) return assert(commands[name], 'the mock has no ' .. name)(...) end
 
-struct, cmsgpack = { pack = pack, unpack = unpack_at }, { unpack = unpack_message }
+struct, cmsgpack = { pack = pack, unpack = unpack_at }, { pack = pack_message, unpack = unpack_message }
 redis = { call = call, pcall = call, REDIS_VERSION_NUM = 0x070204 }
 function redis.error_reply(text) return { err = text } end
 
