@@ -139,10 +139,6 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     })?;
     ensure!(report.decisions() + report.errors > 0, "the server stopped answering in the warm-up");
     ensure!(report.decisions() > 0, "every call failed: {}", report.error_causes());
-    if args.json {
-        output::print_json(&report)?;
-    } else {
-        output::print(report)?;
-    }
+    output::print_either(args.json, &report, &report)?;
     Ok(ExitCode::SUCCESS)
 }

@@ -11,8 +11,8 @@ use super::output;
 use crate::descriptor::pairs::Pairs;
 use crate::limiter::clients::SettingKind;
 use crate::rules::durations;
-use crate::server::http::admin::changes::{ChangeOutcome, Results};
-use crate::server::http::admin::fields::{Fields, SettingSummary};
+use crate::server::http::admin::changes::Results;
+use crate::server::http::admin::fields::Fields;
 
 #[derive(Debug, clap::Args)]
 struct Common {
@@ -142,28 +142,10 @@ impl Common {
         let result = results.pop().context("the server gave no result")?;
         match &result.setting {
             Some(setting) if !self.json => {
-                output::print_line(format_args!("{} {}", verb(result.outcome), in_words(setting)))?
+                output::print_line(format_args!("{} {setting}", result.outcome.name()))?
             }
             _ => output::print_json(&result)?,
         }
         Ok(ExitCode::SUCCESS)
     }
-}
-
-pub fn verb(outcome: ChangeOutcome) -> &'static str {
-    match outcome {
-        ChangeOutcome::Added => "added",
-        ChangeOutcome::Changed => "changed",
-        ChangeOutcome::Unchanged => "unchanged",
-        ChangeOutcome::Expired => "expired",
-    }
-}
-
-pub fn in_words(setting: &SettingSummary) -> String {
-    let Fields { domain, descriptor, .. } = &setting.fields;
-    format!("{domain} {descriptor}: {}", with_reason(setting))
-}
-
-pub fn with_reason(SettingSummary { summary, fields, .. }: &SettingSummary) -> String {
-    fields.reason.as_ref().map_or_else(|| summary.clone(), |reason| format!("{summary} ({reason})"))
 }

@@ -42,7 +42,7 @@ fn is_command(word: &OsString) -> bool {
     HELP_AND_VERSION.iter().any(|known| word == known) || command().find_subcommand(word).is_some()
 }
 
-/// Serves with the flags that upstream's variables stand for.
+/// Serves with the flags that envoyproxy/ratelimit's variables stand for.
 fn serve_from_variables(has_arguments: bool) -> anyhow::Result<ExitCode> {
     let commands = command();
     let serve = commands.find_subcommand("serve").context("serve is missing")?;

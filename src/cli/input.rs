@@ -6,14 +6,18 @@ use std::path::Path;
 
 use anyhow::{Context, ensure};
 
-/// What to call the file, and its text. `-` is standard input.
+/// What messages call the file. `-` is standard input.
+pub fn name_of(path: &Path) -> String {
+    if path == "-" { "standard input".into() } else { path.display().to_string() }
+}
+
+/// The file's name and its text.
 pub fn read(path: &Path, max_bytes: u64) -> anyhow::Result<(String, String)> {
-    let (name, input): (_, io::Result<Box<dyn Read>>) = if path == "-" {
-        ("standard input".to_owned(), Ok(Box::new(io::stdin())))
-    } else {
-        (path.display().to_string(), File::open(path).map(|file| Box::new(file) as _))
+    let input: io::Result<Box<dyn Read>> = match path == "-" {
+        true => Ok(Box::new(io::stdin())),
+        false => File::open(path).map(|file| Box::new(file) as _),
     };
-    let mut bytes = Vec::new();
+    let (name, mut bytes) = (name_of(path), Vec::new());
     (input.and_then(|input| input.take(max_bytes + 1).read_to_end(&mut bytes)))
         .with_context(|| format!("cannot read {name}"))?;
     ensure!(bytes.len() as u64 <= max_bytes, "{name} is larger than {} MiB", max_bytes >> 20);

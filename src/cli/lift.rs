@@ -4,8 +4,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::ensure;
-use serde::Serialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::admin_client::AdminClient;
 use super::output;
@@ -58,56 +57,40 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut session = args.server.session()?;
     if args.list {
-        return args.print(&session.get("/api/lifts")?, list_in_words);
+        let list: LiftList = session.get("/api/lifts")?;
+        output::print_either(args.json, &list, list_in_words(&list))?;
+    } else if let Some(duration) = args.duration {
+        let mut body = naming(&args)?;
+        body["for"] = humantime::format_duration(duration).to_string().into();
+        body["reason"] = json!(args.reason);
+        let lift: LiftSummary = session.change("/api/lift", &body)?;
+        let LiftSummary { id, domain, descriptor, left, .. } = &lift;
+        let text = format!("lifted {domain} {descriptor} for {left} (id {id})\n");
+        output::print_either(args.json, &lift, text)?;
+    } else {
+        let revoked: Revoked = session.change("/api/revoke", &naming(&args)?)?;
+        output::print_either(args.json, &revoked, format!("revoked {}\n", revoked.id))?;
     }
-    let mut change = match &args.descriptor {
-        Some(pairs) => json!({ "domain": args.domain, "descriptor": pairs.to_string() }),
-        None => {
-            let id = args.domain.as_deref().unwrap_or_default();
-            ensure!(id.len() == 32, "--revoke takes an id from --list, or DOMAIN DESCRIPTOR");
-            json!({ "id": id })
-        }
-    };
-    let Some(duration) = args.duration else {
-        let revoked: Revoked = session.change("/api/revoke", &change)?;
-        return args.print(&revoked, |revoked| format!("revoked {}", revoked.id));
-    };
-    change["for"] = humantime::format_duration(duration).to_string().into();
-    change["reason"] = json!(args.reason);
-    args.print(&session.change("/api/lift", &change)?, |lift: &LiftSummary| {
-        let (domain, descriptor) = (&lift.note.domain, &lift.note.descriptor);
-        format!("lifted {domain} {descriptor} for {} (id {})", lift.left, lift.id)
-    })
+    Ok(ExitCode::SUCCESS)
 }
 
-impl Args {
-    fn print<Answer: Serialize>(
-        &self,
-        answer: &Answer,
-        in_words: impl Fn(&Answer) -> String,
-    ) -> anyhow::Result<ExitCode> {
-        if self.json {
-            output::print_json(answer)?;
-        } else {
-            output::print_line(in_words(answer))?;
-        }
-        Ok(ExitCode::SUCCESS)
+/// The fields that tell the server which lift is meant.
+fn naming(Args { domain, descriptor, .. }: &Args) -> anyhow::Result<Value> {
+    if let Some(pairs) = descriptor {
+        return Ok(json!({ "domain": domain, "descriptor": pairs.to_string() }));
     }
+    let id = domain.as_deref().unwrap_or_default();
+    ensure!(id.len() == 32, "--revoke takes an id from --list, or DOMAIN DESCRIPTOR");
+    Ok(json!({ "id": id }))
 }
 
 fn list_in_words(list: &LiftList) -> String {
     if list.lifts.is_empty() {
-        return "no lifts are in force".into();
+        return "no lifts are in force\n".into();
     }
-    let line = |lift @ LiftSummary { id, note, left, .. }: &LiftSummary| {
-        format!("{id}  {left:>10} left  {} {}{}", note.domain, note.descriptor, because(lift))
+    let line = |LiftSummary { id, domain, descriptor, reason, left, .. }: &LiftSummary| {
+        let reason = if reason.is_empty() { String::new() } else { format!(" ({reason})") };
+        format!("{id}  {left:>10} left  {domain} {descriptor}{reason}\n")
     };
-    list.lifts.iter().map(line).collect::<Vec<_>>().join("\n")
-}
-
-fn because(lift: &LiftSummary) -> String {
-    match lift.note.reason.as_str() {
-        "" => String::new(),
-        reason => format!(" ({reason})"),
-    }
+    list.lifts.iter().map(line).collect()
 }

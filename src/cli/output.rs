@@ -23,6 +23,15 @@ pub fn print_json(value: &impl serde::Serialize) -> io::Result<()> {
     print_line(serde_json::to_string_pretty(value)?)
 }
 
+/// What a command with `--json` prints.
+pub fn print_either(
+    as_json: bool,
+    value: &impl serde::Serialize,
+    text: impl Display,
+) -> io::Result<()> {
+    if as_json { print_json(value) } else { print(text) }
+}
+
 /// A line on standard error. If that fails, there is nowhere left to say so.
 pub fn complain(text: impl Display) {
     let _ = writeln!(io::stderr(), "{text}");

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use anyhow::ensure;
 use serde_json::{Value, json};
 
-use super::admin_client::{self, AdminClient};
+use super::admin_client::{AdminClient, batches};
 use super::{input, output};
 use crate::server::http::admin::bucket_state::{BlockState, places_in_words};
 use crate::server::http::admin::usage::{ClientUsage, LimitUsage, MAX_DESCRIPTORS, UsageList};
@@ -62,11 +62,11 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     };
     let (mut session, mut usage) = (args.server.session()?, Vec::new());
     // Escaping a byte for JSON makes at most six of it.
-    for batch in admin_client::batches(&numbered, MAX_DESCRIPTORS, |(_, text)| 6 * text.len() + 2) {
+    for batch in batches::split(&numbered, MAX_DESCRIPTORS, |(_, text)| 6 * text.len() + 2) {
         let descriptors: Vec<_> = batch.iter().map(|(_, text)| text).collect();
         let query = json!({ "domain": args.domain, "descriptors": descriptors });
         let list: UsageList = session.post("/api/usage", &query).map_err(|error| {
-            admin_client::locate(error, batch, |(number, _)| format!("{place} {number}"))
+            batches::locate(error, batch, |(number, _)| format!("{place} {number}"))
         })?;
         usage.extend(list.usage);
     }

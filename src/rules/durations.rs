@@ -139,6 +139,11 @@ pub fn rounded_up(wait: Micros) -> Micros {
     wait.next_multiple_of(if wait < SECOND { MILLISECOND } else { SECOND })
 }
 
+/// `3s ago`: in whole seconds, and at least one.
+pub fn ago(span: Micros) -> String {
+    format!("{} ago", in_words(span.max(1).next_multiple_of(SECOND)))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -65,6 +65,14 @@ impl RuleSet {
         self.descend(domain, entries, budget, |_| {})
     }
 
+    /// The rule that a request with only this descriptor would get.
+    pub fn rule_for(&self, domain: &[u8], entries: &[Entry]) -> Option<&Rule> {
+        match self.find_within(self.domain(domain)?, entries, &mut MatchBudget::default()) {
+            Found::Rule(rule) => Some(rule),
+            Found::NoRule | Found::TooCostly(_) => None,
+        }
+    }
+
     /// The rule at the descriptor's full depth, however long that takes. It is not for values
     /// that clients choose.
     pub fn find(&self, domain: &Domain, entries: &[Entry]) -> Option<&Rule> {

@@ -50,6 +50,17 @@ impl<'a> Ending<'a> {
             Self::Matched(_) | Self::UnknownDomain { .. } => None,
         }
     }
+
+    /// Ends a message with the domain or rule that was most likely meant. It is empty without one.
+    pub fn hint(&self) -> String {
+        match (self, self.nearest_rule()) {
+            (Self::UnknownDomain { nearest: Some(it) }, _) => {
+                format!("; the nearest is {}", it.name)
+            }
+            (_, Some(rule)) => format!("; the nearest rule is {} at {}", rule.path, rule.origin),
+            (_, None) => String::new(),
+        }
+    }
 }
 
 impl RuleSet {

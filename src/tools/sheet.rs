@@ -77,12 +77,12 @@ fn find_header(input: &mut BufReader<impl Read>, columns: &[Column]) -> anyhow::
         if header.is_complete(columns) {
             return Ok(header);
         }
-        nearest = nearest.filter(|best| best.fit() >= header.fit()).or(Some(header));
+        nearest = Some(header.or_better(nearest));
     }
     Err(match nearest {
-        Some(header) if header.fit().0 > 0 => header.complaint(columns),
+        Some(header) if header.columns_found() > 0 => header.complaint(columns),
         // Any other line may be a row, which may hold a secret.
-        Some(header) if header.fit().1 > 0 => {
+        Some(header) if header.width() > 0 => {
             anyhow!("no line names the columns, such as {}", COLUMNS[..4].join(","))
         }
         _ => anyhow!("the file is empty"),

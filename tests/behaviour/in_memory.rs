@@ -144,7 +144,7 @@ fn only_a_limit_that_refused_or_would_have_lists_its_client() {
         }
         let recent = world.limiter.recent();
         let listed = [&recent.refused, &recent.shadowed].map(|list| {
-            let clients = list.top(usize::MAX, START);
+            let clients = list.all(START);
             let mut rules: Vec<_> =
                 clients.iter().map(|it| &*it.item.refusal.series.name.rule).collect();
             rules.sort_unstable();

@@ -69,7 +69,7 @@ pub struct Reply {
 
 impl World {
     pub fn most_refused(&self) -> Vec<tollbar::limiter::recent::RefusedClient> {
-        self.limiter.recent().refused.top(usize::MAX, self.limiter.clock().now().steady)
+        self.limiter.recent().refused.all(self.limiter.clock().now().steady)
     }
 
     fn new(store: Store, prefix: &str, options: Options, clock: Clock, rules: &str) -> Self {

@@ -10,13 +10,10 @@ use serde_json::json;
 use serde_json::value::RawValue;
 
 use super::pages;
-use crate::cli::admin_client::{self, AdminClient, Session};
-use crate::cli::change::{in_words, verb};
+use crate::cli::admin_client::{AdminClient, Session, batches};
 use crate::cli::{input, output};
-use crate::limiter::clients::SettingId;
-use crate::server::http::admin::changes::{
-    Added, ChangeOutcome, ChangeResult, MAX_CHANGES, Results,
-};
+use crate::limiter::clients::{Added, SettingId};
+use crate::server::http::admin::changes::{ChangeOutcome, ChangeResult, MAX_CHANGES, Results};
 use crate::tools::sheet::{self, Row, Sheet};
 
 const MAX_FILE: u64 = 1 << 30;
@@ -101,12 +98,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     if !args.dry_run {
         import.write(&changing, &stale)?;
     }
-    if args.json {
-        output::print_json(&import.totals)?
-    } else {
-        output::print(import.report())?
-    }
-    Ok(())
+    Ok(output::print_either(args.json, &import.totals, import.report())?)
 }
 
 impl Import {
@@ -131,8 +123,8 @@ impl Import {
             Ok(())
         })?;
         send(session, &changing[..changing.len().min(MAX_SHOWN)], Pass::Describe, |_, result| {
-            let verb = verb(result.outcome);
-            shown.extend(result.setting.map(|setting| format!("{verb} {}", in_words(&setting))));
+            let verb = result.outcome.name();
+            shown.extend(result.setting.map(|setting| format!("{verb} {setting}")));
             Ok(())
         })?;
         Ok(changing)
@@ -146,7 +138,7 @@ impl Import {
             for setting in settings {
                 if !self.lines.contains_key(&setting.id.parse()?) {
                     if stale.len() < MAX_SHOWN {
-                        self.shown.push(format!("removed {}", in_words(&setting)));
+                        self.shown.push(format!("removed {setting}"));
                     }
                     stale.push(setting.id);
                 }
@@ -199,16 +191,13 @@ fn send<'a>(
     let bar = progress(if dry_run { "checking" } else { "writing" }, Some(rows.len()))?;
     let call = if dry_run { Session::post } else { Session::change };
     let mut added = Added::default();
-    for rows in admin_client::batches(rows, MAX_CHANGES, |row| row.change.get().len()) {
+    for rows in batches::split(rows, MAX_CHANGES, |row| row.change.get().len()) {
         let changes = rows.iter().map(|row| &*row.change).collect();
         let batch = Batch { changes, dry_run, added_before: added, brief, is_imported: true };
-        let Results { results } = call(session, "/api/clients/set", &batch).map_err(|error| {
-            admin_client::locate(error, rows, |row| format!("line {}", row.line))
-        })?;
+        let Results { results } = call(session, "/api/clients/set", &batch)
+            .map_err(|error| batches::locate(error, rows, |row| format!("line {}", row.line)))?;
         for result in results.iter().filter(|result| result.outcome == ChangeOutcome::Added) {
-            let id: SettingId = result.id.as_deref().unwrap_or_default().parse()?;
-            added.settings += 1;
-            added.lifts += u32::from(id == SettingId::of_lift(id.client));
+            added.count(result.id.as_deref().unwrap_or_default().parse()?);
         }
         rows.iter().zip(results).try_for_each(|(row, result)| visit(row, result))?;
         bar.inc(rows.len() as u64);

@@ -9,7 +9,6 @@ use anyhow::{bail, ensure};
 use serde_json::{Value, json};
 
 use super::admin_client::AdminClient;
-use super::change::in_words;
 use super::output;
 use crate::descriptor::pairs::Pairs;
 use crate::limiter::clients::SettingKind;
@@ -44,7 +43,7 @@ pub enum Command {
     Import(import::Args),
 }
 
-#[derive(Debug, Default, clap::Args)]
+#[derive(Debug, clap::Args)]
 pub struct Client {
     /// Only this domain's
     domain: Option<String>,
@@ -87,16 +86,18 @@ pub struct RemoveArgs {
 
 pub fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
-        Command::List { client, filter, json, server } => list(&server, filter.on(client), json)?,
+        Command::List { client, filter, json, server } => {
+            list(&server, filter.query(client), json)?
+        }
         Command::Remove(args) => remove(args)?,
-        Command::Export { client, filter, server } => export(&server, filter.on(client))?,
+        Command::Export { client, filter, server } => export(&server, filter.query(client))?,
         Command::Import(args) => import::run(&args)?,
     }
     Ok(ExitCode::SUCCESS)
 }
 
 impl Filter {
-    fn on(&self, Client { domain, descriptor }: Client) -> Value {
+    fn query(&self, Client { domain, descriptor }: Client) -> Value {
         json!({
             "domain": domain,
             "descriptor": descriptor.map(|pairs| pairs.to_string()),
@@ -115,7 +116,7 @@ fn list(server: &AdminClient, query: Value, as_json: bool) -> anyhow::Result<()>
             let opening = if std::mem::take(&mut is_first) { "[" } else { "," };
             text += &match as_json {
                 true => format!("{opening}\n  {}", serde_json::to_string(&setting)?),
-                false => format!("{:49}  {}\n", setting.id, in_words(&setting)),
+                false => format!("{:49}  {setting}\n", setting.id),
             };
         }
         Ok(output::print(text)?)
@@ -142,7 +143,7 @@ fn remove(RemoveArgs { which, filter, all, json, server }: RemoveArgs) -> anyhow
     let mut ids = match &which[..] {
         [domain, descriptor] if descriptor.contains('=') => {
             let descriptor = Some(descriptor.parse().map_err(anyhow::Error::msg)?);
-            let query = filter.on(Client { domain: Some(domain.clone()), descriptor });
+            let query = filter.query(Client { domain: Some(domain.clone()), descriptor });
             let mut ids = Vec::new();
             pages::each(&mut session, query, |settings| {
                 ids.extend(settings.into_iter().map(|setting| setting.id));
@@ -166,12 +167,8 @@ fn remove(RemoveArgs { which, filter, all, json, server }: RemoveArgs) -> anyhow
     let mut removed = Vec::new();
     pages::remove(&mut session, &ids, |settings| removed.extend(settings))?;
     ensure!(!removed.is_empty(), "no such setting is in force");
-    if json {
-        output::print_json(&removed)?;
-    } else {
-        let lines = removed.iter().map(|setting| format!("removed {}\n", in_words(setting)));
-        output::print(lines.collect::<String>())?;
-    }
+    let lines = removed.iter().map(|setting| format!("removed {setting}\n"));
+    output::print_either(json, &removed, lines.collect::<String>())?;
     let missing = ids.len() - removed.len();
     ensure!(missing == 0, "{missing} of the {} settings were not in force", ids.len());
     Ok(())

@@ -4,8 +4,8 @@ use serde_json::{Value, json};
 
 use crate::cli::admin_client::Session;
 use crate::server::http::admin::changes::{MAX_CHANGES, Removed};
-use crate::server::http::admin::fields::SettingSummary;
 use crate::server::http::admin::listing::Page;
+use crate::server::http::admin::setting_summary::SettingSummary;
 
 /// Visits each page of the settings that `query` finds. There is always at least one page.
 pub fn each(

@@ -53,10 +53,6 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
     let explanations = if args.rules.is_empty() { from_server(&args)? } else { from_files(&args)? };
-    if args.json {
-        output::print_json(&explanations)?;
-        return Ok(ExitCode::SUCCESS);
-    }
     let mut text = String::new();
     for explanation in &explanations {
         if !text.is_empty() {
@@ -64,7 +60,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         }
         describe(&mut text, explanation)?;
     }
-    output::print(text)?;
+    output::print_either(args.json, &explanations, text)?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -103,7 +99,7 @@ fn describe(out: &mut impl Write, explanation: &Explanation) -> fmt::Result {
         describe_limits(out, nearest)?;
     }
     for setting in &explanation.settings {
-        writeln!(out, "  setting  {}", super::change::with_reason(setting))?;
+        writeln!(out, "  setting  {}", setting.with_reason())?;
     }
     explanation.notes.iter().try_for_each(|note| writeln!(out, "  note     {note}"))
 }

@@ -9,6 +9,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, anyhow, ensure};
 
+use super::input;
 use super::output::{self, progress};
 use crate::algorithm::Algorithm;
 use crate::rules::{self, durations};
@@ -32,7 +33,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     if args.suggest {
         let domain = args.domain.as_deref().unwrap_or("edge");
         let suggest = |rows| simulate::suggest(rows, &mapping, &options, domain, args.refuse);
-        return args.print(&args.with_rows(&mapping, suggest)?);
+        let suggestion = args.with_rows(&mapping, suggest)?;
+        output::print_either(args.json, &suggestion, &suggestion)?;
+        return Ok(ExitCode::SUCCESS);
     }
     let mut scenarios = args.file_scenarios()?;
     scenarios.extend(args.rate_scenarios(&mapping)?);
@@ -43,7 +46,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         fs::write(path, Picture::of(&report).to_string())
             .with_context(|| format!("cannot write {}", path.display()))?;
     }
-    args.print(&report)
+    output::print_either(args.json, &report, &report)?;
+    Ok(ExitCode::SUCCESS)
 }
 
 impl Flags {
@@ -81,18 +85,7 @@ impl Flags {
         work: impl FnOnce(Rows<'a>) -> anyhow::Result<T>,
     ) -> anyhow::Result<T> {
         let Some(path) = &self.input else { return work(self.made_rows(mapping)?) };
-        read(path, mapping).and_then(work).with_context(|| match path {
-            _ if path == "-" => "standard input".to_owned(),
-            _ => path.display().to_string(),
-        })
-    }
-
-    fn print(
-        &self,
-        result: &(impl std::fmt::Display + serde::Serialize),
-    ) -> anyhow::Result<ExitCode> {
-        if self.json { output::print_json(result) } else { output::print(result) }?;
-        Ok(ExitCode::SUCCESS)
+        read(path, mapping).and_then(work).with_context(|| input::name_of(path))
     }
 
     fn file_scenarios(&self) -> anyhow::Result<Vec<Scenario>> {
@@ -150,12 +143,8 @@ impl Flags {
         );
         let calls = self.pattern.iter().map(Pattern::calls).fold(0, u64::saturating_add);
         let bar = progress(Some(calls), "{wide_bar} {human_pos}/{human_len} calls, {eta} left")?;
-        let rows = simulate::make_rows(
-            &self.pattern,
-            self.clients.map_or(1, u64::from),
-            duration,
-            mapping,
-        );
+        let clients = self.clients.map_or(1, u64::from);
+        let rows = simulate::make_rows(&self.pattern, clients, duration, mapping);
         // Each step of the bar reads the clock, which costs too much for every row.
         Ok(Box::new(rows.zip(0u64..).map(move |(row, done)| {
             if done % 4096 == 0 {

@@ -1,4 +1,4 @@
-//! Which of a client's limits a change is for.
+//! Which client a change is for, and which of that client's limits.
 
 use super::change::Change;
 use super::setting::LimitKey;
@@ -6,114 +6,142 @@ use super::{ClientError, invalid};
 use crate::algorithm::{Algorithm, Period};
 use crate::descriptor::text::escaped;
 use crate::descriptor::{DescriptorId, Entry};
-use crate::rules::{Domain, Ending, Found, MatchBudget, RuleLimit, RuleSet, suggestion};
+use crate::rules::{RuleLimit, RuleSet, suggestion};
 
 /// A limit, with the identity under which it counts the client.
-type Candidate<'a> = (DescriptorId, &'a RuleLimit);
+#[derive(Clone, Copy)]
+pub struct Candidate<'a> {
+    pub client: DescriptorId,
+    pub limit: &'a RuleLimit,
+}
 
-/// The identity of a whole descriptor that has limits, and the limits that the entries name.
-pub fn candidates<'a>(
+/// The limits that a change could be for.
+pub struct Candidates<'a> {
     rules: &'a RuleSet,
-    domain: &Domain,
-    entries: &[Entry],
-) -> (Option<DescriptorId>, Vec<Candidate<'a>>) {
-    let per = rules
-        .limits_per(domain.name.as_bytes(), entries)
-        .into_iter()
-        .map(|(client, _, limit)| (client, limit));
-    match rules.find_within(domain, entries, &mut MatchBudget::default()) {
-        Found::Rule(rule) if !rule.limits().is_empty() => {
-            let whole = rules.identity(rule, entries);
+    change: &'a Change,
+    /// The identity of the change's entries, if they are a whole descriptor that has limits.
+    whole: Option<DescriptorId>,
+    limits: Vec<Candidate<'a>>,
+}
+
+impl<'a> Candidates<'a> {
+    /// The limits of the rule that the entries match, and those that are counted `per` the entries.
+    pub fn of(rules: &'a RuleSet, change: &'a Change) -> Self {
+        let (domain, entries) = (change.domain.as_bytes(), &change.entries);
+        let candidate =
+            |client, limit| Candidate { client: change.client.unwrap_or(client), limit };
+        let (mut whole, mut limits) = (None, Vec::new());
+        if let Some(rule) = rules.rule_for(domain, entries).filter(|it| !it.limits().is_empty()) {
+            let whole = *whole.insert(rules.identity(rule, entries));
             let client = |limit| rules.client_of(rule, limit, entries).unwrap_or(whole);
-            (
-                Some(whole),
-                rule.limits().iter().map(|limit| (client(limit), limit)).chain(per).collect(),
-            )
+            limits.extend(rule.limits().iter().map(|limit| candidate(client(limit), limit)));
         }
-        _ => (None, per.collect()),
+        let per = rules.limits_per(domain, entries).into_iter();
+        limits.extend(per.map(|(client, _, limit)| candidate(client, limit)));
+        Self { rules, change, whole, limits }
+    }
+
+    /// Whom a lift or a block is for. It fails if no limit applies.
+    pub fn client(&self) -> Result<DescriptorId, ClientError> {
+        self.limited_client().ok_or_else(|| self.no_limit())
+    }
+
+    /// The same, for a client that no limit need apply to.
+    pub fn any_client(&self) -> DescriptorId {
+        let (domain, entries) = (self.change.domain.as_bytes(), &self.change.entries);
+        self.limited_client().unwrap_or_else(|| match self.rules.rule_for(domain, entries) {
+            Some(rule) => self.rules.identity(rule, entries),
+            None => DescriptorId::of(domain, entries),
+        })
+    }
+
+    fn limited_client(&self) -> Option<DescriptorId> {
+        self.change.client.or(self.whole).or(self.limits.first().map(|it| it.client))
+    }
+
+    fn no_limit(&self) -> ClientError {
+        let hint =
+            self.rules.trace(self.change.domain.as_bytes(), &self.change.entries).ending.hint();
+        ClientError::NotFound(format!("no limit applies to this descriptor{hint}"))
+    }
+
+    /// Keeps the limits with this name, or all if none is given. It fails if that leaves none.
+    pub fn named(mut self, name: Option<&str>) -> Result<Self, ClientError> {
+        if self.limits.is_empty() {
+            return Err(self.no_limit());
+        }
+        let Some(name) = name else { return Ok(self) };
+        let mut names: Vec<_> =
+            self.limits.iter().filter_map(|it| it.limit.name.as_deref()).collect();
+        if names.contains(&name) {
+            self.limits.retain(|it| it.limit.name.as_deref() == Some(name));
+            return Ok(self);
+        }
+        names.sort_unstable();
+        names.dedup();
+        let name = escaped(name.as_bytes());
+        Err(ClientError::NotFound(match names[..] {
+            [] => format!("no limit is named {name}; these limits have no names, so leave it out"),
+            _ => format!("no limit is named {name}: {}", suggestion(&name, &names)),
+        }))
+    }
+
+    /// The one limit that has this algorithm.
+    pub fn with_algorithm(
+        &self,
+        algorithm: Algorithm,
+        if_none: &str,
+    ) -> Result<Candidate<'a>, ClientError> {
+        self.only(|it| it.limit.algorithm == algorithm)?.ok_or_else(|| invalid(if_none))
+    }
+
+    /// The one limit whose place a rate of `count` for each `period` can take.
+    pub fn with_period(&self, count: u64, period: Period) -> Result<Candidate<'a>, ClientError> {
+        let period_of = |it: &RuleLimit| {
+            (it.limit.algorithm != Algorithm::Concurrent).then_some(it.limit.period)
+        };
+        self.only(|it| period_of(it) == Some(period))?.ok_or_else(|| {
+            let periods = self.limits.iter().filter_map(|it| period_of(it.limit));
+            match periods.min_by_key(|it| it.length().abs_diff(period.length())) {
+                Some(nearest) => invalid(format!(
+                    "the limit counts per {nearest}, not per {period}: write {count}/{nearest}"
+                )),
+                None => {
+                    invalid("the limit counts requests in flight: give `concurrent`, not `rate`")
+                }
+            }
+        })
+    }
+
+    /// It fails if two limits pass `test`, unless they are copies of one limit in several rules.
+    fn only(
+        &self,
+        test: impl Fn(&RuleLimit) -> bool,
+    ) -> Result<Option<Candidate<'a>>, ClientError> {
+        let mut passing = self.limits.iter().filter(|it| test(it.limit));
+        let Some(&first) = passing.next() else { return Ok(None) };
+        let Some(other) = passing.find(|it| LimitKey::of(it.limit) != LimitKey::of(first.limit))
+        else {
+            return Ok(Some(first));
+        };
+        let [first, other] = [first.limit, other.limit]
+            .map(|it| it.name.as_deref().map_or_else(|| it.description(), Into::into));
+        Err(invalid(format!("name the limit, as it could be {first} or {other}")))
     }
 }
 
-pub fn no_limit(rules: &RuleSet, change: &Change) -> ClientError {
-    let domain = escaped(change.domain.as_bytes());
-    ClientError::NotFound(match rules.trace(change.domain.as_bytes(), &change.entries).ending {
-        Ending::UnknownDomain { nearest: Some(nearest) } => {
-            format!("there is no domain {domain}; the nearest is {}", nearest.name)
-        }
-        Ending::UnknownDomain { nearest: None } => format!("there is no domain {domain}"),
-        ending if let Some(nearest) = ending.nearest_rule() => {
-            format!(
-                "no limit applies to this descriptor; the nearest rule is {} at {}",
-                nearest.path, nearest.origin
-            )
-        }
-        _ => "no limit applies to this descriptor".into(),
+pub fn require_domain(rules: &RuleSet, domain: &str) -> Result<(), ClientError> {
+    let domain = domain.as_bytes();
+    rules.domain(domain).map(drop).ok_or_else(|| {
+        let hint = rules.trace(domain, &[]).ending.hint();
+        ClientError::NotFound(format!("there is no domain {}{hint}", escaped(domain)))
     })
 }
 
-pub fn named<'a>(
-    rules: &RuleSet,
-    change: &Change,
-    candidates: &[Candidate<'a>],
-    name: Option<&str>,
-) -> Result<Vec<Candidate<'a>>, ClientError> {
-    let has_name =
-        |(_, limit): &&Candidate| name.is_none_or(|name| limit.name.as_deref() == Some(name));
-    let named: Vec<_> = candidates.iter().filter(has_name).copied().collect();
-    let mut names: Vec<_> =
-        candidates.iter().filter_map(|(_, limit)| limit.name.as_deref()).collect();
-    names.sort_unstable();
-    names.dedup();
-    match name.map(|name| escaped(name.as_bytes())) {
-        _ if candidates.is_empty() => Err(no_limit(rules, change)),
-        Some(name) if named.is_empty() && names.is_empty() => Err(ClientError::NotFound(format!(
-            "no limit is named {name}; these limits have no names, so leave it out"
-        ))),
-        Some(name) if named.is_empty() => Err(ClientError::NotFound(format!(
-            "no limit is named {name}: {}",
-            suggestion(&name, &names)
-        ))),
-        _ => Ok(named),
+/// A mask would name some other client, and the call would seem to work.
+pub fn refuse_a_mask(rules: &RuleSet, domain: &str, entries: &[Entry]) -> Result<(), ClientError> {
+    match rules.holds_a_mask(domain.as_bytes(), entries) {
+        true => Err(invalid("this is the mask of a secret; give the value itself")),
+        false => Ok(()),
     }
-}
-
-/// The one limit that passes `test`. Several rules may each have their own copy of it.
-pub fn one_of<'a>(
-    candidates: &[Candidate<'a>],
-    test: impl Fn(&RuleLimit) -> bool,
-    if_none: impl FnOnce() -> String,
-) -> Result<Candidate<'a>, ClientError> {
-    let mut passing = candidates.iter().filter(|(_, limit)| test(limit));
-    let &(client, first) = passing.next().ok_or_else(|| invalid(if_none()))?;
-    match passing.find(|(_, other)| LimitKey::of(other) != LimitKey::of(first)) {
-        None => Ok((client, first)),
-        Some((_, other)) => {
-            let [first, other] = [first, *other]
-                .map(|it| it.name.as_deref().map_or_else(|| it.description(), Into::into));
-            Err(invalid(format!("name the limit, as it could be {first} or {other}")))
-        }
-    }
-}
-
-pub fn is_concurrent(configured: &RuleLimit) -> bool {
-    configured.limit.algorithm == Algorithm::Concurrent
-}
-
-/// The one limit whose place a rate of `count` for each `period` can take.
-pub fn with_period<'a>(
-    candidates: &[Candidate<'a>],
-    count: u64,
-    period: Period,
-) -> Result<Candidate<'a>, ClientError> {
-    let rates: Vec<_> = candidates.iter().filter(|(_, it)| !is_concurrent(it)).copied().collect();
-    let if_none = || {
-        let periods = rates.iter().map(|(_, it)| it.limit.period);
-        match periods.min_by_key(|it| it.length().abs_diff(period.length())) {
-            Some(nearest) => {
-                format!("the limit counts per {nearest}, not per {period}: write {count}/{nearest}")
-            }
-            None => "the limit counts requests in flight: give `concurrent`, not `rate`".into(),
-        }
-    };
-    one_of(&rates, |it| it.limit.period == period, if_none)
 }

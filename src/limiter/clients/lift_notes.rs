@@ -1,10 +1,11 @@
-//! Lifts as store keys 1 keeps them: a list of notes beside the journal.
+//! Lifts as earlier versions keep them in the store: a list of notes, now beside the journal.
 //!
 //! Each change to a lift goes into both in one step. So where the list differs from the journal, a
 //! replica that knows only the list has changed it, or it was there before the journal was.
 
-use serde::{Deserialize, Serialize};
 use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
 
 use super::setting::{Effect, Labels, Setting, SettingId};
 use super::table::Table;
@@ -25,7 +26,7 @@ struct Text {
 
 /// The change to the list that goes with a setting, if that is a lift.
 pub fn note(setting: &Setting, now: Micros) -> Option<Note> {
-    (setting.id == SettingId::of_lift(setting.id.client)).then(|| {
+    setting.id.is_of_lift().then(|| {
         let Labels { domain, descriptor, reason, .. } = setting.labels();
         let [domain, descriptor, reason] = [domain, descriptor, reason].map(Into::into);
         let text = Text { domain, descriptor, reason, stamp: Some(setting.stamp) };

@@ -17,11 +17,14 @@ mod terms;
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use crate::algorithm::Micros;
 use crate::descriptor::DescriptorId;
 use crate::store::Store;
 use crate::store::journal::JournalError;
 pub use change::{Change, Wanted};
+pub use choice::{refuse_a_mask, require_domain};
 pub use setting::{Effect, FOREVER, Labels, Setting, SettingId, SettingKind};
 use sync::Reader;
 use table::Table;
@@ -64,6 +67,22 @@ pub enum Difference {
     Added,
     Changed,
     Unchanged,
+}
+
+/// How many settings are new.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Added {
+    settings: u32,
+    /// Among those.
+    lifts: u32,
+}
+
+impl Added {
+    pub fn count(&mut self, id: SettingId) {
+        self.settings = self.settings.saturating_add(1);
+        self.lifts = self.lifts.saturating_add(id.is_of_lift().into());
+    }
 }
 
 pub struct Clients {
@@ -137,8 +156,37 @@ impl Clients {
         self.table.get(id).filter(|setting| setting.is_in_force(self.now()))
     }
 
-    /// What [`set`](Self::set) would do, as far as this replica knows.
-    pub fn difference(&self, new: &Setting) -> Difference {
+    /// What [`set`](Self::set) would do, as far as this replica knows. It fails if the new settings
+    /// would not fit on top of those `added` by the earlier calls of a dry run.
+    pub fn differences(
+        &self,
+        settings: &[Setting],
+        mut added: Added,
+    ) -> Result<Vec<Difference>, ClientError> {
+        let differences: Vec<_> = settings.iter().map(|it| self.difference(it)).collect();
+        for (setting, _) in
+            settings.iter().zip(&differences).filter(|it| *it.1 == Difference::Added)
+        {
+            added.count(setting.id);
+        }
+        self.check_room(added).map(|()| differences)
+    }
+
+    fn check_room(&self, Added { settings, lifts }: Added) -> Result<(), ClientError> {
+        if self.lifts().len() + lifts as usize > MAX_LIFTS {
+            return Err(ClientError::TooMany(format!(
+                "at most {MAX_LIFTS} lifts may be in force; set a higher limit for these clients instead"
+            )));
+        }
+        if self.table.total() - self.table.count(None) + settings as usize > MAX_SETTINGS {
+            return Err(ClientError::TooMany(format!(
+                "at most {MAX_SETTINGS} settings may be in force"
+            )));
+        }
+        Ok(())
+    }
+
+    fn difference(&self, new: &Setting) -> Difference {
         match self.in_force(new.id) {
             None => Difference::Added,
             // A grant's end is worked out anew each time, and may differ by a moment.
@@ -158,12 +206,7 @@ impl Clients {
     pub async fn set(&self, settings: Vec<Setting>) -> Result<Vec<Difference>, ClientError> {
         let mut reader = self.reader.lock().await;
         self.catch_up(&mut reader).await.map_err(|_| ClientError::Unchanged)?;
-        let differences: Vec<_> = settings.iter().map(|setting| self.difference(setting)).collect();
-        let all = || settings.iter().zip(&differences);
-        let added =
-            || all().filter(|(_, it)| **it == Difference::Added).map(|(setting, _)| setting.kind());
-        let lifts = added().filter(|&kind| kind == Some(SettingKind::Lift)).count();
-        self.check_room(added().count(), lifts)?;
+        let differences = self.differences(&settings, Added::default())?;
         let changed =
             settings.into_iter().zip(&differences).filter(|(_, it)| **it != Difference::Unchanged);
         self.publish(&mut reader, changed.map(|(setting, _)| setting).collect()).await?;
@@ -175,11 +218,8 @@ impl Clients {
         let mut reader = self.reader.lock().await;
         self.catch_up(&mut reader).await.map_err(|_| ClientError::Unchanged)?;
         let removed: Vec<_> = ids.iter().filter_map(|&id| self.in_force(id)).collect();
-        self.publish(
-            &mut reader,
-            removed.iter().map(|setting| setting.ended(self.now())).collect(),
-        )
-        .await?;
+        let ended = removed.iter().map(|setting| setting.ended(self.now())).collect();
+        self.publish(&mut reader, ended).await?;
         Ok(removed)
     }
 }

@@ -68,7 +68,7 @@ pub struct Setting {
     pub is_imported: bool,
     /// Orders the versions of a setting: when it was made, on the journal's clock.
     pub(super) stamp: u64,
-    /// The reading of the journal in which it was last seen, or 0 for none.
+    /// The number of the last pass over the journal that found it, or 0 for none.
     pub(super) seen_in: u8,
     /// The labels in one allocation, since there may be a million settings.
     labels: Box<str>,
@@ -181,6 +181,10 @@ impl SettingId {
 
     pub fn of_lift(client: DescriptorId) -> Self {
         Self { client, which: 0 }
+    }
+
+    pub fn is_of_lift(self) -> bool {
+        self.which == 0
     }
 }
 

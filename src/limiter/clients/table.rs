@@ -21,7 +21,7 @@ type Shard = HashMap<u64, Box<[Setting]>>;
 
 pub struct Table {
     shards: Box<[RwLock<Shard>]>,
-    /// Of each kind, and first of those that have ended.
+    /// Indexed by a kind's number. Index 0 counts those that have ended.
     counts: [AtomicUsize; SettingKind::ALL.len() + 1],
     /// When each setting runs out, or is forgotten if it has.
     due: Mutex<BTreeSet<(Micros, SettingId)>>,
@@ -35,8 +35,9 @@ impl Default for Table {
     }
 }
 
+/// The index of a client's shard, and its key there.
 #[inline]
-fn place(client: DescriptorId) -> (usize, u64) {
+fn locate(client: DescriptorId) -> (usize, u64) {
     let half = u64::from_be_bytes(std::array::from_fn(|at| client.0[at]));
     // By the leading bits, so that the shards in turn give the ids in order.
     ((half >> (u64::BITS - SHARDS.ilog2())) as usize, half)
@@ -66,23 +67,23 @@ impl Table {
 
     #[inline]
     pub fn visit(&self, client: DescriptorId, mut visit: impl FnMut(&Setting)) {
-        let (shard, half) = place(client);
+        let (shard, half) = locate(client);
         let shard = self.shards[shard].read();
         let settings = shard.get(&half).into_iter().flatten();
         settings.filter(|setting| setting.id.client == client).for_each(&mut visit);
     }
 
     pub fn get(&self, id: SettingId) -> Option<Setting> {
-        let mut found = None;
-        self.visit(id.client, |setting| {
-            found = found.take().or((setting.id == id).then(|| setting.clone()))
-        });
-        found
+        let (shard, half) = locate(id.client);
+        let shard = self.shards[shard].read();
+        shard.get(&half)?.iter().find(|setting| setting.id == id).cloned()
     }
 
-    /// Keeps the newer of `new` and the setting with its id. If that is `new`, it returns the other.
+    /// Keeps the newer of `new` and the setting with its id.
+    ///
+    /// It returns `None` if `new` is not newer, and otherwise whatever `new` replaced.
     pub fn merge(&self, new: Setting) -> Option<Option<Setting>> {
-        let (shard, half) = place(new.id.client);
+        let (shard, half) = locate(new.id.client);
         if let Some(settings) = self.shards[shard].write().get_mut(&half)
             && let Some(old) =
                 settings.iter_mut().find(|old| old.id == new.id && old.stamp >= new.stamp)
@@ -96,11 +97,11 @@ impl Table {
     }
 
     fn replace(&self, id: SettingId, new: Option<Setting>) -> Option<Setting> {
-        let (new_due, (shard, half)) = (new.as_ref().and_then(due_at), place(id.client));
+        let (new_due, (shard, half)) = (new.as_ref().and_then(due_at), locate(id.client));
         new.iter().for_each(|new| _ = self.counter(new.kind()).fetch_add(1, Relaxed));
-        if id == SettingId::of_lift(id.client) {
-            let (mut lifted, is_lifted) =
-                (self.lifted.lock(), new.as_ref().is_some_and(|it| it.effect.is_some()));
+        if id.is_of_lift() {
+            let is_lifted = new.as_ref().is_some_and(|it| it.effect.is_some());
+            let mut lifted = self.lifted.lock();
             _ = if is_lifted { lifted.insert(id.client) } else { lifted.remove(&id.client) };
         }
         let mut shard = self.shards[shard].write();
@@ -132,7 +133,7 @@ impl Table {
         after: Option<SettingId>,
         test: impl Fn(&Setting) -> bool + 'a,
     ) -> impl Iterator<Item = Setting> + 'a {
-        self.shards[after.map_or(0, |after| place(after.client).0)..].iter().flat_map(
+        self.shards[after.map_or(0, |after| locate(after.client).0)..].iter().flat_map(
             move |shard| {
                 let shard = shard.read();
                 let wanted = shard.values().flatten().filter(|it| Some(it.id) > after && test(it));

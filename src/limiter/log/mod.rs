@@ -19,7 +19,7 @@ pub use event::{Event, Events};
 use line::{DecisionLine, Details};
 use near::Crossings;
 
-/// Both are for each kind of event, between two sums.
+/// Both are for each kind of event, from one call of [`Limiter::sum_up_log`] to the next.
 const MAX_LINES_PER_CLIENT: u64 = 5;
 const MAX_CLIENTS: usize = 1_000;
 
@@ -32,7 +32,7 @@ struct Cause {
     reason: Option<&'static str>,
 }
 
-/// The floods of one kind of event.
+/// Counts the events of one kind that got no line of their own.
 struct Sums {
     by_client: Floods<(DescriptorId, Cause), DecisionLine>,
     /// For the clients that `by_client` has no room for.
@@ -103,7 +103,8 @@ impl Call<'_> {
             }
             for event in [Event::Refused, Event::Blocked, Event::Shadow] {
                 let charges = matched.charges.clone();
-                let refusing = charges.filter(|&at| wanted.has(event) && self.is(event, at));
+                let refusing =
+                    charges.filter(|&at| wanted.has(event) && self.is_refusal(event, at));
                 if let Some(at) = refusing.max_by_key(|&at| severity(&self.settlement.outcomes, at))
                 {
                     self.refusal(event, at, matched, entries);
@@ -113,7 +114,7 @@ impl Call<'_> {
     }
 
     /// Whether a charge is a refusal of this kind.
-    fn is(&self, event: Event, at: usize) -> bool {
+    fn is_refusal(&self, event: Event, at: usize) -> bool {
         let (info, outcome) = (&self.plan.infos[at], &self.settlement.outcomes[at]);
         let Some(reason) = info.reason(outcome).filter(|_| !outcome.is_report) else {
             return false;

@@ -1,7 +1,7 @@
 //! The most frequent items of the last ten minutes, in bounded memory.
 //!
-//! Items hash to a small group of places. A newcomer to a full group wears down its weakest
-//! member and takes the place when that reaches nothing, so frequent items outlast any flood.
+//! Items hash to a small group. A newcomer to a full group lowers the strength of the weakest
+//! member, and replaces it once that is 0, so frequent items outlast any flood.
 
 use std::hash::{BuildHasher, Hash};
 
@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use crate::algorithm::{Micros, SECOND};
 
 const GROUPS: usize = 256;
-const PLACES: usize = 4;
+const GROUP_SIZE: usize = 4;
 /// Room for one item of the largest size and a few usual ones. All groups take 18 MB at worst.
 const MAX_GROUP_BYTES: usize = 72 << 10;
 const FORGET_AFTER: Micros = 600 * SECOND;
@@ -19,10 +19,11 @@ const FORGET_AFTER: Micros = 600 * SECOND;
 pub struct Seen<Key, Item> {
     pub key: Key,
     pub item: Item,
-    /// Since it took its place: never more than the true number.
+    /// Since it joined its group: never more than the true number.
     pub times: u64,
     /// On the steady clock.
     pub last: Micros,
+    /// Each sighting adds one, and each newcomer that it keeps out takes one.
     strength: u64,
     bytes: usize,
 }
@@ -57,18 +58,17 @@ impl<Key: Copy + Hash + Ord, Item: Clone> Frequent<Key, Item> {
         group.0.iter().find(|seen| seen.key == key && seen.is_recent(now)).cloned()
     }
 
-    /// The `most` items that were seen most often.
-    pub fn top(&self, most: usize, now: Micros) -> Vec<Seen<Key, Item>> {
+    /// The most frequent first.
+    pub fn all(&self, now: Micros) -> Vec<Seen<Key, Item>> {
         let mut all: Vec<_> = self.groups.iter().flat_map(|group| group.lock().0.clone()).collect();
         all.retain(|seen| seen.is_recent(now));
         all.sort_by_key(|seen| (std::cmp::Reverse(seen.times), seen.key));
-        all.truncate(most);
         all
     }
 }
 
 impl<Key: Eq, Item> Group<Key, Item> {
-    /// Counts an item that has a place already, and returns it.
+    /// Counts an item that is in the group already, and returns it.
     pub(super) fn count(&mut self, key: Key, now: Micros) -> Option<&mut Item> {
         self.0.retain(|seen| seen.is_recent(now));
         let seen = self.0.iter_mut().find(|seen| seen.key == key)?;
@@ -76,7 +76,7 @@ impl<Key: Eq, Item> Group<Key, Item> {
         Some(&mut seen.item)
     }
 
-    /// `make` runs only if the newcomer, which will take `bytes`, gets a place.
+    /// `make` runs only if the newcomer, which will take `bytes`, gets in.
     pub(super) fn offer(
         &mut self,
         key: Key,
@@ -85,7 +85,7 @@ impl<Key: Eq, Item> Group<Key, Item> {
         make: impl FnOnce() -> Item,
     ) {
         let group = &mut self.0;
-        while group.len() == PLACES
+        while group.len() == GROUP_SIZE
             || bytes + group.iter().map(|seen| seen.bytes).sum::<usize>() > MAX_GROUP_BYTES
         {
             let Some(weakest) = (0..group.len()).min_by_key(|&at| group[at].strength) else {

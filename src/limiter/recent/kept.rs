@@ -22,7 +22,7 @@ impl Kept {
     pub(super) fn new(rules: &RuleSet, domain: &[u8], entries: &[Entry], max_bytes: usize) -> Self {
         let is_cut = size_of_entries(entries) > max_bytes;
         let entries = match is_cut {
-            true => start_of(&rules.mask(domain, entries).0).0.0,
+            true => start_of(&rules.mask(domain, entries).0).0,
             false => entries.iter().map(|entry| Entry::new(&entry.key, &entry.value)).collect(),
         };
         Self { entries, is_cut }
@@ -46,16 +46,15 @@ fn size_of_entries(entries: &[Entry]) -> usize {
     entries.iter().map(|entry| size_of::<Entry>() + entry.key.len() + entry.value.len()).sum()
 }
 
-/// As much of a descriptor as a list shows, and whether that leaves anything out.
-pub fn start_of(entries: &[Entry]) -> (Pairs, bool) {
-    let (mut budget, mut is_cut) = (MAX_START_BYTES, entries.len() > MAX_START_ENTRIES);
+/// As much of a descriptor as a list shows.
+pub fn start_of(entries: &[Entry]) -> Pairs {
+    let mut budget = MAX_START_BYTES;
     let mut start = |bytes: &[u8]| {
         let kept = bytes.len().min(budget);
-        is_cut |= kept < bytes.len();
         budget -= kept;
         Bytes::copy_from_slice(&bytes[..kept])
     };
     let copies = (entries.iter().take(MAX_START_ENTRIES))
         .map(|entry| Entry { key: start(&entry.key), value: start(&entry.value) });
-    (Pairs(copies.collect()), is_cut)
+    Pairs(copies.collect())
 }

@@ -62,7 +62,7 @@ impl MostRefused {
             let shared = rule.and_then(|rule| rules.shared_as(rule, entries));
             Client {
                 descriptor: Kept::new(rules, domain, entries, MAX_WHOLE_BYTES),
-                shared_as: shared.map(|shared| start_of(&rules.mask(domain, &shared).0).0),
+                shared_as: shared.map(|shared| start_of(&rules.mask(domain, &shared).0)),
                 refusal,
             }
         });

@@ -56,6 +56,6 @@ impl Unmatched {
 
     /// The most frequent first.
     pub fn all(&self, now: Micros) -> Vec<UnmatchedShape> {
-        self.shapes.top(usize::MAX, now)
+        self.shapes.all(now)
     }
 }

@@ -59,7 +59,7 @@ impl Roster {
     }
 }
 
-pub struct Clients {
+pub struct ClientCounts {
     scenarios: usize,
     /// One for each scenario, client after client.
     counts: Vec<Counts>,
@@ -67,7 +67,7 @@ pub struct Clients {
     pending: Vec<(usize, Fate)>,
 }
 
-impl Clients {
+impl ClientCounts {
     pub fn new(scenarios: usize) -> Self {
         Self { scenarios, counts: Vec::new(), pending: Vec::new() }
     }

@@ -11,9 +11,18 @@ use crate::descriptor::Entry;
 use crate::rules::{Rule, RuleSet};
 use crate::tools::agenda::Agenda;
 
-/// Each period's length, its unit in a rate, and its name.
-pub const PERIODS: [(Micros, &str, &str); 3] =
-    [(SECOND, "s", "second"), (60 * SECOND, "min", "minute"), (3600 * SECOND, "hour", "hour")];
+pub struct Period {
+    pub length: Micros,
+    /// As a rate writes it.
+    pub unit: &'static str,
+    pub name: &'static str,
+}
+
+pub const PERIODS: [Period; 3] = [
+    Period { length: SECOND, unit: "s", name: "second" },
+    Period { length: 60 * SECOND, unit: "min", name: "minute" },
+    Period { length: 3600 * SECOND, unit: "hour", name: "hour" },
+];
 
 /// One client's usage over one period, in the slices that a sliding window counts in: ten span
 /// the period, and the limiter counts an eleventh because part of it may still be inside.
@@ -68,8 +77,8 @@ impl Usage {
         const SLICES: u64 = SLIDING_SLICES as u64;
         // No rule can hold a larger count, and sums of these cannot overflow.
         const MAX_SLICE: u64 = MAX_COUNT / (SLICES + 1);
-        for (window, (period, ..)) in self.windows.iter_mut().zip(PERIODS) {
-            let slice = now / (period / (SLICES - 1));
+        for (window, period) in self.windows.iter_mut().zip(PERIODS) {
+            let slice = now / (period.length / (SLICES - 1));
             let index = |slice: u64| (slice % SLICES) as usize;
             if slice - window.newest >= SLICES {
                 (window.slices, window.total) = Default::default();

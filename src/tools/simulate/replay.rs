@@ -1,6 +1,6 @@
 //! Decides each row under every scenario, and keeps count.
 
-use super::clients::{Clients, Roster};
+use super::clients::{ClientCounts, Roster};
 use super::report::{ClientReport, Fate, Report, Traffic};
 use super::row::{Charging, Shape};
 use super::trial::Trial;
@@ -17,7 +17,7 @@ pub struct Replay {
     /// Which of its descriptors are looks that a report will follow.
     looks: Vec<usize>,
     trials: Vec<Trial>,
-    clients: Clients,
+    clients: ClientCounts,
     first_time: Option<Micros>,
 }
 
@@ -31,7 +31,7 @@ impl Replay {
             shapes: mapping.shapes(),
             request: Request { timeout, ..Request::default() },
             looks: Vec::new(),
-            clients: Clients::new(scenarios.len()),
+            clients: ClientCounts::new(scenarios.len()),
             trials: scenarios.into_iter().map(Trial::new).collect::<Result<_, _>>()?,
             first_time: None,
         })

@@ -104,11 +104,11 @@ impl Counts {
         self.allowed + self.refused + self.refused_elsewhere
     }
 
-    pub(super) fn add(&mut self, outcome: Fate) {
-        self.refused += u64::from(matches!(outcome, Fate::Refused));
-        self.refused_elsewhere += u64::from(matches!(outcome, Fate::RefusedElsewhere));
-        self.shadow_refused += u64::from(matches!(outcome, Fate::ShadowRefused { .. }));
-        if let Some(delay) = outcome.delay() {
+    pub(super) fn add(&mut self, fate: Fate) {
+        self.refused += u64::from(matches!(fate, Fate::Refused));
+        self.refused_elsewhere += u64::from(matches!(fate, Fate::RefusedElsewhere));
+        self.shadow_refused += u64::from(matches!(fate, Fate::ShadowRefused { .. }));
+        if let Some(delay) = fate.delay() {
             self.allowed += 1;
             self.delayed += u64::from(delay > 0);
             self.total_delay_us = self.total_delay_us.saturating_add(delay);
@@ -118,8 +118,8 @@ impl Counts {
 }
 
 impl ScenarioReport {
-    pub(super) fn record(&mut self, arrival: Micros, outcome: Fate) {
-        self.total.add(outcome);
-        self.timeline.record(arrival, outcome.delay());
+    pub(super) fn record(&mut self, arrival: Micros, fate: Fate) {
+        self.total.add(fate);
+        self.timeline.record(arrival, fate.delay());
     }
 }

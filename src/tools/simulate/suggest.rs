@@ -1,24 +1,18 @@
 //! Finds limits that would have refused a chosen share of the clients.
 
-use std::fmt;
 use std::str::FromStr;
 
 use anyhow::ensure;
-use indicatif::HumanCount;
-use serde::Serialize;
 
 use super::peaks::{Measure, Measured, PERIODS, Usage, measure, rule_of};
-use super::report::Traffic;
 use super::row::Charging;
 use super::rule_tree::RuleTree;
+use super::suggestion::{DescriptorReport, INSTANT, Peaks, Suggestion};
 use super::{DescriptorSpec, Mapping, Options, Rows, Source};
 use crate::algorithm::{Micros, SECOND};
 use crate::descriptor::Entry;
 use crate::rules::durations::exactly;
 use crate::rules::{DEFAULT_LEASE, MAX_CONCURRENT, MAX_LEASE};
-
-/// The period of the requests in flight.
-const INSTANT: &str = "instant";
 
 /// A part of the whole, written `0.1%`, `1/1000` or `0.001`.
 #[derive(Clone, Copy, Debug)]
@@ -43,36 +37,6 @@ impl Share {
     }
 }
 
-/// It displays as a rule file, with the figures in comments.
-#[derive(Debug, Serialize)]
-pub struct Suggestion {
-    #[serde(flatten)]
-    traffic: Traffic,
-    descriptors: Vec<DescriptorReport>,
-    /// The text of a rule file.
-    rules: String,
-}
-
-#[derive(Debug, Serialize)]
-struct DescriptorReport {
-    descriptor: String,
-    clients: usize,
-    /// How many of them the limits would have refused at least once.
-    refused_clients: usize,
-    peaks: Vec<Peaks>,
-}
-
-/// How the clients' peaks over one period are spread.
-#[derive(Debug, Serialize)]
-struct Peaks {
-    period: &'static str,
-    median: u64,
-    p99: u64,
-    max: u64,
-    /// `None` if the traffic is shorter than the period, and so says nothing about it.
-    limit: Option<u64>,
-}
-
 /// `rows` must have been made with `mapping`.
 pub fn suggest(
     rows: Rows<'_>,
@@ -92,7 +56,7 @@ pub fn suggest(
     }
     let outline = outline.load("--descriptor", domain)?;
     let Measured { traffic, by_rule, longest_request } = measure(rows, mapping, options, &outline)?;
-    let periods = PERIODS.iter().filter(|period| period.0 <= traffic.span_us).count().max(1);
+    let periods = PERIODS.iter().filter(|period| period.length <= traffic.span_us).count().max(1);
     // In flight comes first, so that those which get a limit are all at the front.
     let in_flight = mapping.holds_places.then_some(Measure::InFlight);
     let measures: Vec<_> =
@@ -118,7 +82,7 @@ pub fn suggest(
         let overdraft = if is_reported { ", overdraft: true" } else { "" };
         let lines = limits.iter().zip(limited).map(|(count, measure)| match *measure {
             Measure::Rate(period) => {
-                let unit = PERIODS[period].1;
+                let unit = PERIODS[period].unit;
                 format!("{{ rate: {count}/{unit}, algorithm: sliding_window{overdraft} }}")
             }
             Measure::InFlight => {
@@ -181,45 +145,8 @@ fn peaks(clients: &[Usage], measure: Measure, limit: Option<u64>) -> Peaks {
     let [median, p99, max] =
         [50, 99, 100].map(|rank| peaks[(peaks.len() * rank).div_ceil(100) - 1]);
     let period = match measure {
-        Measure::Rate(period) => PERIODS[period].2,
+        Measure::Rate(period) => PERIODS[period].name,
         Measure::InFlight => INSTANT,
     };
     Peaks { period, median, p99, max, limit }
-}
-
-impl fmt::Display for Suggestion {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(out, "# {}", self.traffic)?;
-        for DescriptorReport { descriptor, clients, refused_clients, peaks } in &self.descriptors {
-            let [refused, clients] = [refused_clients, clients].map(|&it| HumanCount(it as u64));
-            writeln!(
-                out,
-                "#\n# {descriptor}: these limits would have refused {refused} of {clients} clients"
-            )?;
-            let mut line = |name: &str, cells: [String; 4]| {
-                writeln!(out, "#   {name:<11}{}", cells.map(|cell| format!(" {cell:>11}")).concat())
-            };
-            line("peak in one", ["median", "p99", "max", "limit"].map(Into::into))?;
-            for &Peaks { period, median, p99, max, limit } in peaks {
-                let cells = [Some(median), Some(p99), Some(max), limit];
-                line(
-                    period,
-                    cells.map(|it| it.map_or("none".into(), |it| HumanCount(it).to_string())),
-                )?;
-            }
-        }
-        let mut notes = self.traffic.notes();
-        if self.descriptors.iter().flat_map(|it| &it.peaks).any(|it| it.limit.is_none()) {
-            notes.push("a period that is longer than the traffic gets no limit".into());
-        }
-        if self.descriptors.iter().flat_map(|it| &it.peaks).any(|it| it.period == INSTANT) {
-            notes.push(
-                "`concurrent` needs Envoy to send x-tollbar-acquire and x-tollbar-release".into(),
-            );
-        }
-        if !notes.is_empty() {
-            writeln!(out, "#\n# note: {}", notes.join("\n# note: "))?;
-        }
-        write!(out, "\n{}", self.rules)
-    }
 }

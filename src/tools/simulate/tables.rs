@@ -8,55 +8,76 @@ use indicatif::HumanCount;
 use super::report::{Counts, Report, ScenarioReport, Traffic};
 use crate::rules::durations::in_words;
 
-/// A heading, the count that makes the column worth showing unless it always is, and its text.
-type Measure = (&'static str, Option<fn(&Counts) -> u64>, fn(&Counts) -> String);
+type Cell = fn(&Counts) -> String;
 
-const MEASURES: [Measure; 8] = [
-    ("allowed", None, |it| HumanCount(it.allowed).to_string()),
-    ("refused", None, |it| HumanCount(it.refused).to_string()),
-    ("%", None, |it| format!("{:.1}", it.refused as f64 * 100.0 / it.requests().max(1) as f64)),
-    ("elsewhere", Some(|it| it.refused_elsewhere), |it| {
-        HumanCount(it.refused_elsewhere).to_string()
-    }),
-    ("shadow", Some(|it| it.shadow_refused), |it| HumanCount(it.shadow_refused).to_string()),
-    ("delayed", Some(|it| it.delayed), |it| HumanCount(it.delayed).to_string()),
-    ("mean delay", Some(|it| it.delayed), |it| in_words(it.total_delay_us / it.delayed.max(1))),
-    ("max delay", Some(|it| it.delayed), |it| in_words(it.max_delay_us)),
+const ALWAYS_SHOWN: [(&str, Cell); 3] = [
+    ("allowed", |it| HumanCount(it.allowed).to_string()),
+    ("refused", |it| HumanCount(it.refused).to_string()),
+    ("%", |it| format!("{:.1}", it.refused as f64 * 100.0 / it.requests().max(1) as f64)),
+];
+const DELAYS: [(&str, Cell); 3] = [
+    ("delayed", |it| HumanCount(it.delayed).to_string()),
+    ("mean delay", |it| in_words(it.total_delay_us / it.delayed.max(1))),
+    ("max delay", |it| in_words(it.max_delay_us)),
 ];
 
-/// What is counted, under which scenario, and the counts.
-type TableRow<'a> = (&'a str, &'a str, &'a Counts);
+struct TableRow<'a> {
+    /// What is counted.
+    name: &'a str,
+    scenario: &'a str,
+    counts: &'a Counts,
+}
+
+impl ScenarioReport {
+    fn row<'a>(&'a self, name: &'a str, counts: &'a Counts) -> TableRow<'a> {
+        TableRow { name, scenario: &self.name, counts }
+    }
+}
+
+/// The heading and cell of each column of numbers that has something to show.
+fn numbers(rows: &[TableRow<'_>]) -> Vec<(&'static str, Cell)> {
+    let has = |count: fn(&Counts) -> u64| rows.iter().any(|row| count(row.counts) > 0);
+    let mut columns = ALWAYS_SHOWN.to_vec();
+    if has(|it| it.refused_elsewhere) {
+        columns.push(("elsewhere", |it| HumanCount(it.refused_elsewhere).to_string()));
+    }
+    if has(|it| it.shadow_refused) {
+        columns.push(("shadow", |it| HumanCount(it.shadow_refused).to_string()));
+    }
+    if has(|it| it.delayed) {
+        columns.extend(DELAYS);
+    }
+    columns
+}
 
 impl Report {
-    fn table(
+    fn table<'a>(
         &self,
         out: &mut fmt::Formatter<'_>,
         heading: &str,
-        lines: &[TableRow<'_>],
+        rows: impl Iterator<Item = TableRow<'a>>,
     ) -> fmt::Result {
-        if lines.is_empty() {
+        let rows: Vec<_> = rows.collect();
+        if rows.is_empty() {
             return Ok(());
         }
-        let column = |heading: &str, cell: &dyn Fn(usize, &TableRow<'_>) -> String| {
-            let cells = lines.iter().enumerate().map(|(index, line)| cell(index, line));
-            std::iter::once(heading.to_owned()).chain(cells).collect::<Vec<_>>()
+        let column = |heading: &str, cell: &dyn Fn(usize) -> String| {
+            std::iter::once(heading.to_owned()).chain((0..rows.len()).map(cell)).collect::<Vec<_>>()
         };
-        let mut columns = vec![column(heading, &|index, line| {
-            let is_repeat = index > 0 && lines[index - 1].0 == line.0;
-            if is_repeat { String::new() } else { line.0.to_owned() }
+        let mut columns = vec![column(heading, &|at| {
+            let is_repeat = at > 0 && rows[at - 1].name == rows[at].name;
+            if is_repeat { String::new() } else { rows[at].name.into() }
         })];
         if self.scenarios.len() > 1 {
-            columns.push(column("under", &|_, line| line.1.to_owned()));
+            columns.push(column("under", &|at| rows[at].scenario.into()));
         }
         let labels = columns.len();
-        for (heading, count, text) in MEASURES {
-            if count.is_none_or(|count| lines.iter().any(|line| count(line.2) > 0)) {
-                columns.push(column(heading, &|_, line| text(line.2)));
-            }
+        for (heading, cell) in numbers(&rows) {
+            columns.push(column(heading, &|at| cell(rows[at].counts)));
         }
         let widest = |cells: &Vec<String>| cells.iter().map(|cell| cell.chars().count()).max();
         let widths: Vec<_> = columns.iter().filter_map(widest).collect();
-        for row in 0..=lines.len() {
+        for row in 0..=rows.len() {
             for (index, (cells, &width)) in columns.iter().zip(&widths).enumerate() {
                 match index {
                     0 => write!(out, "\n{:<width$}", cells[row])?,
@@ -90,20 +111,17 @@ impl Report {
 
     fn notes(&self) -> Vec<String> {
         let mut notes = self.traffic.notes();
-        for scenario @ ScenarioReport { name, refusal_reasons, .. } in &self.scenarios {
-            for (reason, cause) in
-                [("deadline", "--timeout"), ("max_held", "the cap on held calls")]
-            {
-                let count = refusal_reasons.get(reason).copied().unwrap_or(0);
-                notes.extend(counted(
-                    count,
-                    &format!("refusals under {name} that are due to {cause}"),
-                ));
-            }
-            notes.extend(counted(
-                scenario.outlasted_lease,
-                &format!("requests under {name} that outlasted their `lease`"),
-            ));
+        for scenario @ ScenarioReport { name, .. } in &self.scenarios {
+            let refused = |reason| scenario.refusal_reasons.get(reason).copied().unwrap_or(0);
+            let due_to = |cause| format!("refusals under {name} that are due to {cause}");
+            notes.extend(count_notes([
+                (refused("deadline"), &due_to("--timeout")),
+                (refused("max_held"), &due_to("the cap on held calls")),
+                (
+                    scenario.outlasted_lease,
+                    &format!("requests under {name} that outlasted their `lease`"),
+                ),
+            ]));
             if let Some(reasons) = &scenario.unmatched {
                 notes.push(format!("no row matched any rule in {name}: {}", reasons.join("; ")));
             }
@@ -123,22 +141,23 @@ fn listed(counts: &BTreeMap<impl fmt::Display, u64>) -> String {
     items.collect::<Vec<_>>().join(", ")
 }
 
-fn counted(count: u64, what: &str) -> Option<String> {
-    (count > 0).then(|| format!("{what}: {}", HumanCount(count)))
+/// A note for each count that is above 0.
+fn count_notes<const N: usize>(counts: [(u64, &str); N]) -> Vec<String> {
+    let noted = counts.into_iter().filter(|&(count, _)| count > 0);
+    noted.map(|(count, what)| format!("{what}: {}", HumanCount(count))).collect()
 }
 
 impl Traffic {
     pub(super) fn notes(&self) -> Vec<String> {
         let first_bad_row = self.first_bad_row.as_deref().unwrap_or_default();
-        let notes = [
+        count_notes([
             (self.messages, "lines that are no requests, such as start-up messages"),
             (self.rows_without_descriptor, "rows allowed for lack of any descriptor"),
             (self.rows_without_duration, "costs reported at the start, for lack of a --duration"),
             (self.rows_without_place, "requests that end at once, for lack of a --duration"),
             (self.bad_rows, &format!("bad rows skipped (the first is {first_bad_row})")),
             (self.late_rows, "rows replayed late, being further out of order than --reorder"),
-        ];
-        notes.into_iter().filter_map(|(count, what)| counted(count, what)).collect()
+        ])
     }
 }
 
@@ -153,22 +172,20 @@ impl fmt::Display for Report {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(out, "{}", self.traffic)?;
 
-        let totals = self.scenarios.iter().map(|it| ("all requests", &*it.name, &it.total));
-        self.table(out, "total", &totals.collect::<Vec<_>>())?;
+        let totals = self.scenarios.iter().map(|it| it.row("all requests", &it.total));
+        self.table(out, "total", totals)?;
 
         let rules: BTreeSet<_> = self.scenarios.iter().flat_map(|it| it.rules.keys()).collect();
         let rules = rules.into_iter().flat_map(|rule| {
-            self.scenarios
-                .iter()
-                .filter_map(move |it| Some((&**rule, &*it.name, it.rules.get(rule)?)))
+            self.scenarios.iter().filter_map(move |it| Some(it.row(rule, it.rules.get(rule)?)))
         });
-        self.table(out, "rule", &rules.collect::<Vec<_>>())?;
+        self.table(out, "rule", rules)?;
 
         let clients = self.top_clients.iter().flat_map(|client| {
             let counts = self.scenarios.iter().zip(&client.scenarios);
-            counts.map(|(scenario, counts)| (&*client.client, &*scenario.name, counts))
+            counts.map(|(scenario, counts)| scenario.row(&client.client, counts))
         });
-        self.table(out, "client", &clients.collect::<Vec<_>>())?;
+        self.table(out, "client", clients)?;
 
         self.scenarios.iter().try_for_each(|it| self.places_and_blocks(out, it))?;
 

@@ -44,8 +44,17 @@ impl Header {
         others.into_iter().fold(first, |best, next| std::cmp::max_by_key(best, next, Self::fit))
     }
 
-    pub fn fit(&self) -> (usize, usize) {
-        (self.positions.iter().flatten().count(), self.width())
+    /// This line, unless an `earlier` one fits at least as well.
+    pub fn or_better(self, earlier: Option<Self>) -> Self {
+        earlier.filter(|earlier| earlier.fit() >= self.fit()).unwrap_or(self)
+    }
+
+    fn fit(&self) -> impl Ord + use<> {
+        (self.columns_found(), self.width())
+    }
+
+    pub fn columns_found(&self) -> usize {
+        self.positions.iter().flatten().count()
     }
 
     pub fn is_complete(&self, columns: &[Column]) -> bool {
@@ -55,7 +64,7 @@ impl Header {
     /// Whether it reads as names, and not as a line of a log, which has a time in it.
     pub fn is_plausible(&self) -> bool {
         let has_time = |text: &[u8]| matches!(text, [b'0'..=b'9', b':', b'0'..=b'9']);
-        self.fit().0 > 0 || !self.names.as_slice().windows(3).any(has_time)
+        self.columns_found() > 0 || !self.names.as_slice().windows(3).any(has_time)
     }
 
     pub fn complaint(&self, columns: &[Column]) -> anyhow::Error {
@@ -95,7 +104,7 @@ impl Header {
     }
 
     /// Without unnamed columns at the end.
-    fn width(&self) -> usize {
+    pub fn width(&self) -> usize {
         self.names.len() - self.names.iter().rev().take_while(|name| is_blank(name)).count()
     }
 }
@@ -107,8 +116,10 @@ pub struct Records<R> {
     record: ByteRecord,
     positions: Vec<Option<usize>>,
     header_line: u64,
-    /// The named columns, and all of them.
-    widths: (usize, usize),
+    /// A row must have a cell for each named column.
+    min_cells: usize,
+    /// Past these, it may have only blank ones.
+    max_cells: usize,
 }
 
 impl<R: Read> Records<R> {
@@ -119,7 +130,8 @@ impl<R: Read> Records<R> {
             record: ByteRecord::new(),
             positions: header.positions.clone(),
             header_line: header.line,
-            widths: (header.width(), header.names.len()),
+            min_cells: header.width(),
+            max_cells: header.names.len(),
         }
     }
 
@@ -136,10 +148,10 @@ impl<R: Read> Records<R> {
     /// Fails if the row does not fit the header.
     pub fn check(&self) -> anyhow::Result<()> {
         ensure!(!self.has_open_quote(), "a quote is never closed");
-        let Self { record, widths: (named, all), .. } = self;
+        let Self { record, min_cells, max_cells, .. } = self;
         ensure!(
-            record.len() >= *named && record.iter().skip(*all).all(is_blank),
-            "the header has {named} columns, and this row has {}",
+            record.len() >= *min_cells && record.iter().skip(*max_cells).all(is_blank),
+            "the header has {min_cells} columns, and this row has {}",
             record.len()
         );
         Ok(())

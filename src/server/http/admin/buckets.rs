@@ -7,10 +7,11 @@ use axum::extract::State;
 use serde_json::{Value, json};
 
 use super::client::{Client, Naming};
-use super::exchange::{Failure, JsonBody, Reply, refuse_a_mask, rules_in_force};
+use super::exchange::{Failure, JsonBody, Reply, rules_in_force};
 use super::explanation::Explanation;
 use crate::descriptor::pairs::Pairs;
 use crate::limiter::Limiter;
+use crate::limiter::clients::refuse_a_mask;
 use crate::runtime::background;
 
 pub async fn explain(
@@ -18,7 +19,7 @@ pub async fn explain(
     JsonBody(naming): JsonBody<Naming>,
 ) -> Reply<Explanation> {
     let active = rules_in_force(&limiter)?;
-    let client = Client::find(&limiter, naming.target()?)?.whole()?;
+    let client = Client::find(&limiter, naming.target()?)?.require_whole()?;
     let from_rules = {
         let (active, domain) = (active.clone(), client.domain.clone());
         let pairs = Pairs(client.descriptor.entries.clone());
@@ -33,12 +34,13 @@ pub async fn reset(
     State(limiter): State<Arc<Limiter>>,
     JsonBody(naming): JsonBody<Naming>,
 ) -> Reply<Value> {
-    let client = Client::find(&limiter, naming.target()?)?.whole()?;
+    let client = Client::find(&limiter, naming.target()?)?.require_whole()?;
     if client.identity(&limiter)?.is_none() {
-        refuse_a_mask(&limiter, &client.domain, &client.descriptor.entries)?;
+        let rules = &rules_in_force(&limiter)?.rules;
+        refuse_a_mask(rules, &client.domain, &client.descriptor.entries)?;
     }
     match limiter.reset(client.domain.as_bytes(), &client.descriptor).await? {
-        0 => Err(Failure::no_limit()),
+        0 => Err(Failure::not_found("no limit applies to this descriptor; explain shows why")),
         buckets => Ok(Json(json!({ "buckets": buckets }))),
     }
 }

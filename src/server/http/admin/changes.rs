@@ -8,9 +8,10 @@ use serde::{Deserialize, Serialize};
 
 use super::client::{Client, Target};
 use super::exchange::{Failure, JsonBody, Reply, at_most, rules_in_force};
-use super::fields::{Fields, MAX_END_DRIFT, SettingSummary};
+use super::fields::{Fields, MAX_END_DRIFT, parse_id};
+use super::setting_summary::SettingSummary;
 use crate::limiter::Limiter;
-use crate::limiter::clients::{Difference, Setting, SettingId, SettingKind};
+use crate::limiter::clients::{Added, Difference, Setting};
 use crate::rules::RuleSet;
 
 /// In one call.
@@ -36,14 +37,6 @@ pub(super) struct Batch {
     added_before: Added,
 }
 
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Added {
-    pub settings: u32,
-    /// Among those.
-    pub lifts: u32,
-}
-
 #[derive(Serialize, Deserialize)]
 pub struct Results {
     /// In the order of the changes.
@@ -66,6 +59,17 @@ pub enum ChangeOutcome {
     Unchanged,
     /// Its `until` has passed, so it was left out.
     Expired,
+}
+
+impl ChangeOutcome {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Added => "added",
+            Self::Changed => "changed",
+            Self::Unchanged => "unchanged",
+            Self::Expired => "expired",
+        }
+    }
 }
 
 #[derive(Deserialize)]
@@ -96,6 +100,7 @@ pub(super) async fn set(
         let setting = setting.map_err(|failure| failure.at(index))?;
         let summary = |setting| Box::new(SettingSummary::new(setting, limiter.clock().now()));
         results.push(ChangeResult {
+            // It stays so for those without a setting.
             outcome: ChangeOutcome::Expired,
             id: setting.as_ref().map(|setting| setting.id.to_string()),
             setting: setting.as_ref().filter(|_| !batch.brief).map(summary),
@@ -106,7 +111,7 @@ pub(super) async fn set(
         }
     }
     let differences = match batch.dry_run {
-        true => rehearse(&limiter, &settings, batch.added_before)?,
+        true => clients.differences(&settings, batch.added_before)?,
         false => clients.set(settings).await?,
     };
     for (result, difference) in results.iter_mut().filter(|it| it.id.is_some()).zip(differences) {
@@ -119,20 +124,6 @@ pub(super) async fn set(
     Ok(Json(Results { results }))
 }
 
-fn rehearse(
-    limiter: &Limiter,
-    settings: &[Setting],
-    before: Added,
-) -> Result<Vec<Difference>, Failure> {
-    let differences: Vec<_> = settings.iter().map(|it| limiter.clients().difference(it)).collect();
-    let added = || settings.iter().zip(&differences).filter(|(_, it)| **it == Difference::Added);
-    let lifts = added().filter(|(it, _)| it.kind() == Some(SettingKind::Lift)).count();
-    let [settings, lifts] = [(added().count(), before.settings), (lifts, before.lifts)]
-        .map(|(now, before)| now + before as usize);
-    limiter.clients().check_room(settings, lifts)?;
-    Ok(differences)
-}
-
 /// `None` if it has expired.
 async fn resolve(
     limiter: &Limiter,
@@ -141,13 +132,13 @@ async fn resolve(
     &Batch { is_imported, ref refused_id, .. }: &Batch,
 ) -> Result<Option<Setting>, Failure> {
     let (clients, now) = (limiter.clients(), limiter.clock().now());
-    // A descriptor that is masked or cut short may no longer lead to its rule.
+    // An exported row stands for its setting, though a masked or cut descriptor may match no rule.
     let as_listed = |client| {
-        let mut same = clients.of(client).into_iter().find(|it| fields.describe(it, now))?;
+        let mut same = clients.of(client).into_iter().find(|it| fields.are_those_of(it, now))?;
         same.is_imported = is_imported;
         Some(same)
     };
-    if let Some(same) = fields.client().map_err(Failure::bad_request)?.and_then(as_listed) {
+    if let Some(same) = fields.parse_identity().map_err(Failure::bad_request)?.and_then(as_listed) {
         return Ok(Some(same));
     }
     let Some(mut change) = fields.change(now, is_imported).map_err(Failure::bad_request)? else {
@@ -155,14 +146,15 @@ async fn resolve(
     };
     let target = match refused_id {
         Some(id) => Some(Target::id(id)?),
-        // A file means the same whoever was refused lately.
+        // An import must not depend on who was refused lately.
         None if is_imported || change.client.is_some() => None,
         None => Some(Target::Named(change.domain.clone(), change.entries.clone())),
     };
     if let Some(target) = target {
-        Client::find(limiter, target)?.address(limiter, &mut change)?;
+        Client::find(limiter, target)?.apply_to(limiter, &mut change)?;
     }
     let mut setting = clients.resolve(rules, &change).await?;
+    // An `until` that only rounding has moved is no change.
     if fields.until.is_some()
         && let Some(old) = clients.of(setting.id.client).iter().find(|old| old.id == setting.id)
         && old.until.abs_diff(setting.until) <= MAX_END_DRIFT
@@ -170,11 +162,6 @@ async fn resolve(
         setting.until = old.until;
     }
     Ok(Some(setting))
-}
-
-pub(super) fn parse_id(text: &str) -> Result<SettingId, Failure> {
-    let id = text.parse().ok().filter(|id: &SettingId| id.to_string().eq_ignore_ascii_case(text));
-    id.ok_or_else(|| Failure::bad_request("this is not the id of a setting, as the list shows it"))
 }
 
 pub(super) async fn remove(

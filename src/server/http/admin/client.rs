@@ -1,13 +1,12 @@
 //! The client that a call is about: named by its descriptor, or by its id in the list of refused ones.
 
-use http::StatusCode;
 use serde::Deserialize;
 
 use super::exchange::Failure;
 use crate::descriptor::pairs::Pairs;
 use crate::descriptor::{DescriptorId, Entry};
 use crate::limiter::clients::{Change, Wanted};
-use crate::limiter::recent::RefusedClient;
+use crate::limiter::recent::{MostRefused, RefusedClient};
 use crate::limiter::{Descriptor, Limiter};
 
 #[derive(Deserialize)]
@@ -54,37 +53,40 @@ impl Target {
 
 impl Client {
     pub fn find(limiter: &Limiter, target: Target) -> Result<Self, Failure> {
-        let (domain, mut descriptor, found, is_named_by_id) = match target {
+        match target {
             Target::Id(id) => {
-                let found = last_refused(limiter, &[id])
-                    .ok_or(Failure::not_found("no recently refused client has this id"))?;
-                let client = &found.0.item;
-                let descriptor = Descriptor::from(client.descriptor.entries.clone());
-                (client.refusal.series.name.domain.to_string(), descriptor, Some(found), true)
+                let (refused, is_shadowed) = last_refused(limiter, &[id]);
+                let kept = refused.as_ref().map(|it| &it.item);
+                let kept =
+                    kept.ok_or(Failure::not_found("no recently refused client has this id"))?;
+                let domain = kept.refusal.series.name.domain.to_string();
+                let mut descriptor = Descriptor::from(kept.descriptor.entries.clone());
+                descriptor.limit = kept.refusal.sent_limit;
+                Ok(Self { domain, descriptor, refused, is_shadowed, is_named_by_id: true })
             }
             Target::Named(domain, entries) => {
                 // Where Envoy's limit stands in for a rule, the rule groups no values.
                 let mut ids = vec![DescriptorId::of(domain.as_bytes(), &entries)];
-                let descriptor = Descriptor::from(entries);
+                let mut descriptor = Descriptor::from(entries);
                 ids.extend(limiter.identify(domain.as_bytes(), &descriptor)?);
-                (domain, descriptor, last_refused(limiter, &ids), false)
+                let (refused, is_shadowed) = last_refused(limiter, &ids);
+                descriptor.limit = refused.as_ref().and_then(|it| it.item.refusal.sent_limit);
+                Ok(Self { domain, descriptor, refused, is_shadowed, is_named_by_id: false })
             }
-        };
-        descriptor.limit = found.as_ref().and_then(|(it, _)| it.item.refusal.sent_limit);
-        let is_shadowed = found.as_ref().is_some_and(|&(_, is_shadowed)| is_shadowed);
-        Ok(Self { domain, descriptor, refused: found.map(|it| it.0), is_shadowed, is_named_by_id })
+        }
     }
 
+    /// Its entry in the list of refused clients, if that is how the call named it.
     fn listed(&self) -> Option<&RefusedClient> {
         self.refused.as_ref().filter(|_| self.is_named_by_id)
     }
 
-    /// The start of a descriptor leads to other buckets, and perhaps to another rule.
-    pub fn whole(self) -> Result<Self, Failure> {
+    /// Fails if only the start of its descriptor was kept, which would lead to other buckets.
+    pub fn require_whole(self) -> Result<Self, Failure> {
         match self.listed().is_some_and(|listed| listed.item.descriptor.is_cut) {
-            true => {
-                Err(conflict("this descriptor is too long to keep; it can be lifted or blocked"))
-            }
+            true => Err(Failure::conflict(
+                "this descriptor is too long to keep; it can be lifted or blocked",
+            )),
             false => Ok(self),
         }
     }
@@ -105,7 +107,7 @@ impl Client {
             {
                 Ok(now)
             }
-            _ => Err(conflict(
+            _ => Err(Failure::conflict(
                 "the rules have changed since this client was refused; give its descriptor, or \
                  wait for its next refusal",
             )),
@@ -113,33 +115,25 @@ impl Client {
     }
 
     /// Makes `change` one for this client.
-    pub fn address(self, limiter: &Limiter, change: &mut Change) -> Result<(), Failure> {
-        let identity = self.identity(limiter)?;
-        let (client, identity) = match change.wanted {
-            Wanted::Lift | Wanted::Block => (self, identity),
-            // The limit decides whom these are for, as it may be counted `per` some entries.
-            Wanted::Limit { .. } | Wanted::Places { .. } | Wanted::Grant { .. } => {
-                (self.whole()?, None)
-            }
-        };
-        (change.domain, change.entries) = (client.domain, client.descriptor.entries);
-        change.client = identity;
+    pub fn apply_to(mut self, limiter: &Limiter, change: &mut Change) -> Result<(), Failure> {
+        change.client = self.identity(limiter)?;
+        if !matches!(change.wanted, Wanted::Lift | Wanted::Block) {
+            // The limit decides whom the others are for, as it may be counted `per` some entries.
+            (self, change.client) = (self.require_whole()?, None);
+        }
+        (change.domain, change.entries) = (self.domain, self.descriptor.entries);
         Ok(())
     }
 }
 
 /// With whether it was only a shadow refusal. A real one comes first.
-fn last_refused(limiter: &Limiter, ids: &[DescriptorId]) -> Option<(RefusedClient, bool)> {
+fn last_refused(limiter: &Limiter, ids: &[DescriptorId]) -> (Option<RefusedClient>, bool) {
     let (recent, now) = (limiter.recent(), limiter.clock().now().steady);
-    [(&recent.refused, false), (&recent.shadowed, true)].into_iter().find_map(
-        |(list, is_shadow)| {
-            let latest =
-                ids.iter().filter_map(|&id| list.get(id, now)).max_by_key(|seen| seen.last);
-            Some((latest?, is_shadow))
-        },
-    )
-}
-
-fn conflict(cause: &str) -> Failure {
-    Failure::new(StatusCode::CONFLICT, cause)
+    let latest = |list: &MostRefused| {
+        ids.iter().filter_map(|&id| list.get(id, now)).max_by_key(|it| it.last)
+    };
+    match (latest(&recent.refused), latest(&recent.shadowed)) {
+        (None, shadowed @ Some(_)) => (shadowed, true),
+        (refused, _) => (refused, false),
+    }
 }

@@ -8,19 +8,17 @@ use axum::extract::{DefaultBodyLimit, FromRequest, Request};
 use axum::response::{IntoResponse, Response};
 use http::header::WWW_AUTHENTICATE;
 use http::{HeaderValue, StatusCode};
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
-use crate::descriptor::Entry;
 use crate::descriptor::pairs::Pairs;
-use crate::limiter::{self, Active, Descriptor, Limiter, clients::ClientError};
+use crate::limiter::clients::{ClientError, refuse_a_mask};
+use crate::limiter::{self, Active, Descriptor, Limiter};
 use crate::server::messages::request::BODY_TIMEOUT;
+use crate::store::Health;
 
 /// Room for the largest header that Envoy passes on, with every byte escaped.
 pub const MAX_BODY: usize = 1 << 20;
-/// Each word is looked for in every rule.
-const MAX_SEARCH_WORDS: usize = 8;
 
 pub type Reply<Content> = Result<Json<Content>, Failure>;
 
@@ -49,8 +47,8 @@ impl Failure {
         Self::new(StatusCode::NOT_FOUND, cause)
     }
 
-    pub fn no_limit() -> Self {
-        Self::not_found("no limit applies to this descriptor; explain shows why")
+    pub fn conflict(cause: impl Display) -> Self {
+        Self::new(StatusCode::CONFLICT, cause)
     }
 }
 
@@ -113,55 +111,14 @@ impl<Content: DeserializeOwned, State: Send + Sync> FromRequest<State> for JsonB
     }
 }
 
-/// A descriptor in its domain.
-pub struct Subject {
-    pub domain: String,
-    pub pairs: Pairs,
-}
-
-impl Subject {
-    pub fn descriptor(&self, limiter: &Limiter) -> Result<Descriptor, Failure> {
-        refuse_a_mask(limiter, &self.domain, &self.pairs.0)?;
-        Ok(self.pairs.0.clone().into())
-    }
-}
-
-/// A mask would name some other client, and the call would seem to work.
-pub fn refuse_a_mask(limiter: &Limiter, domain: &str, entries: &[Entry]) -> Result<(), Failure> {
-    match rules_in_force(limiter)?.rules.holds_a_mask(domain.as_bytes(), entries) {
-        true => Err(Failure::bad_request("this is the mask of a secret; give the value itself")),
-        false => Ok(()),
-    }
-}
-
-/// Words that must all appear, in any letter case.
-#[derive(Default, Deserialize)]
-#[serde(from = "String")]
-pub struct Search(Vec<String>);
-
-impl From<String> for Search {
-    fn from(text: String) -> Self {
-        Self(text.split_whitespace().take(MAX_SEARCH_WORDS).map(folded).collect())
-    }
-}
-
-/// A rule's path writes `plan=pro,org` as `plan_pro.org`, and either finds the other.
-fn folded(text: &str) -> String {
-    text.to_lowercase().replace('=', "_").replace(',', ".")
-}
-
-impl Search {
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    pub fn finds(&self, fields: impl IntoIterator<Item: AsRef<str>>) -> bool {
-        if self.is_empty() {
-            return true;
-        }
-        let fields: Vec<_> = fields.into_iter().map(|field| folded(field.as_ref())).collect();
-        self.0.iter().all(|word| fields.iter().any(|field| field.contains(word)))
-    }
+/// It fails for a descriptor that holds the mask of a secret.
+pub fn descriptor(
+    limiter: &Limiter,
+    domain: &str,
+    Pairs(entries): Pairs,
+) -> Result<Descriptor, Failure> {
+    refuse_a_mask(&rules_in_force(limiter)?.rules, domain, &entries)?;
+    Ok(entries.into())
 }
 
 pub fn at_most<Item>(most: usize, items: &[Item], noun: &str) -> Result<(), Failure> {
@@ -171,4 +128,11 @@ pub fn at_most<Item>(most: usize, items: &[Item], noun: &str) -> Result<(), Fail
 
 pub fn rules_in_force(limiter: &Limiter) -> Result<Arc<Active>, Failure> {
     Ok(limiter.active().ok_or(limiter::Error::NoRules)?)
+}
+
+/// Without it, a replica that started during an outage would claim that nothing is in force.
+pub fn outage_warning(limiter: &Limiter) -> Option<String> {
+    let warning = "The store is down, so lifts and other settings cannot be read. This replica \
+                   applies only those that it knew before.";
+    (limiter.store().health() == Health::Down).then(|| warning.into())
 }

@@ -2,9 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::fields::SettingSummary;
 use super::lifts::LiftSummary;
 use super::rule_summary::{LimitSummary, RuleSummary};
+use super::setting_summary::SettingSummary;
 use super::standing::{LastRefusal, Standing};
 use crate::descriptor::pairs::Pairs;
 use crate::descriptor::text::escaped;
@@ -64,8 +64,8 @@ impl Explanation {
     /// From the rules alone. It may compare the descriptor with every rule.
     pub fn new(rules: &RuleSet, domain: &str, pairs: &Pairs) -> Self {
         let trace = rules.trace(domain.as_bytes(), &pairs.0);
-        let (masked, domain) =
-            (rules.mask(domain.as_bytes(), &pairs.0), escaped(domain.as_bytes()));
+        let masked = rules.mask(domain.as_bytes(), &pairs.0);
+        let domain = escaped(domain.as_bytes());
         let (outcome, summary) = conclude(&trace, &domain, &masked.0);
         let rule = if let Ending::Matched(rule) = trace.ending { Some(rule) } else { None };
         let steps = trace.steps.iter().zip(&masked.0).map(|(step, entry)| MatchedEntry {
@@ -110,12 +110,8 @@ fn conclude(trace: &Trace, domain: &str, entries: &[Entry]) -> (Finding, String)
             };
             return (outcome, format!("{verb} the rule {} at {}.", rule.path, rule.origin));
         }
-        Ending::UnknownDomain { nearest } => {
-            let hint = nearest.map(|nearest| format!("; the nearest is {}", nearest.name));
-            (
-                Finding::UnknownDomain,
-                format!("there is no domain {domain}{}", hint.unwrap_or_default()),
-            )
+        ending @ Ending::UnknownDomain { .. } => {
+            (Finding::UnknownDomain, format!("there is no domain {domain}{}", ending.hint()))
         }
         Ending::TooShort { .. } => {
             (Finding::TooShort, "the descriptor ends above the rules that have limits".into())

@@ -5,12 +5,12 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::exchange::Failure;
 use crate::algorithm::{Micros, Now, SECOND};
 use crate::descriptor::text::{escaped, is_a_mask};
 use crate::descriptor::{DescriptorId, pairs::Pairs};
-use crate::limiter::clients::{Change, Effect, FOREVER, Setting, SettingKind, Wanted};
-use crate::rules::durations::{self, in_words, rounded_up};
-use crate::rules::suggestion;
+use crate::limiter::clients::{Change, Effect, FOREVER, Setting, SettingId, SettingKind, Wanted};
+use crate::rules::{durations, suggestion};
 
 /// A stored descriptor is cut at 1 KB, between characters.
 const MAX_SURELY_WHOLE: usize = 1_020;
@@ -42,15 +42,9 @@ pub struct Fields {
     pub reason: Option<String>,
 }
 
-/// Secrets are masked throughout.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct SettingSummary {
-    pub id: String,
-    #[serde(flatten)]
-    pub fields: Fields,
-    pub is_imported: bool,
-    /// What it does and for how long, in words.
-    pub summary: String,
+pub(super) fn parse_id(text: &str) -> Result<SettingId, Failure> {
+    let id = text.parse().ok().filter(|id: &SettingId| id.to_string().eq_ignore_ascii_case(text));
+    id.ok_or_else(|| Failure::bad_request("this is not the id of a setting, as the list shows it"))
 }
 
 pub fn parse_kind(text: &str) -> Result<SettingKind, String> {
@@ -68,11 +62,12 @@ pub fn timestamp(wall: Micros) -> String {
 }
 
 impl Fields {
-    fn of(setting: &Setting, now: Now) -> Self {
+    pub(super) fn of(setting: &Setting, now: Now) -> Self {
         let labels = setting.labels();
         let text = |label: &str| (!label.is_empty()).then(|| label.to_owned());
-        // Elsewhere it would mislead: a row that is copied for another client must not keep it.
-        // A lift may be for a limit that Envoy sends, which no rule leads to.
+        // The identity is given only where the descriptor may not lead to the client: it is cut or
+        // masked, or a lift is for a limit that Envoy sends. In any other row it would do harm, as
+        // a copy of the row that is edited for another client would still be for this one.
         let needs_identity = labels.descriptor.len() > MAX_SURELY_WHOLE
             || labels.descriptor.split([',', '=']).any(|piece| is_a_mask(piece.as_bytes()))
             || setting.effect == Some(Effect::Lift);
@@ -103,7 +98,7 @@ impl Fields {
     }
 
     /// Whether these are the fields that `setting` is listed with.
-    pub(super) fn describe(&self, setting: &Setting, now: Now) -> bool {
+    pub(super) fn are_those_of(&self, setting: &Setting, now: Now) -> bool {
         let listed = Self::of(setting, now);
         let ends_alike = match (self.end(), listed.end()) {
             (Ok(Some(one)), Ok(Some(other))) => {
@@ -114,7 +109,7 @@ impl Fields {
         ends_alike && *self == Self { until: self.until.clone(), ..listed }
     }
 
-    pub(super) fn client(&self) -> Result<Option<DescriptorId>, String> {
+    pub(super) fn parse_identity(&self) -> Result<Option<DescriptorId>, String> {
         let parse = |hex: &String| hex.parse().ok().filter(|_| hex.len() == 32);
         let client = self.identity.as_ref().map(parse);
         client.map(|client| client.ok_or("an `identity` is 32 hex digits".into())).transpose()
@@ -142,7 +137,7 @@ impl Fields {
         let Pairs(entries) =
             self.descriptor.parse().map_err(|cause| format!("in the descriptor, {cause}"))?;
         let (domain, reason) = (self.domain.clone(), self.reason.clone().unwrap_or_default());
-        let client = self.client()?;
+        let client = self.parse_identity()?;
         Ok(Some(Change { domain, entries, client, wanted, lasts, reason, is_imported }))
     }
 
@@ -191,35 +186,5 @@ impl Fields {
                 id: self.grant_id.clone().ok_or_else(|| needs("grant_id"))?,
             },
         })
-    }
-}
-
-impl SettingSummary {
-    pub fn new(setting: &Setting, now: Now) -> Self {
-        let labels = setting.labels();
-        let limit = Some(labels.limit).filter(|name| !name.is_empty()).unwrap_or("the limit");
-        let mut summary = match setting.effect {
-            _ if let Some(places) = setting.places() => {
-                format!("{limit} set to {places} in flight")
-            }
-            Some(Effect::Limit { count, burst, calendar, .. }) => {
-                let burst = burst.map(|burst| format!(", in bursts of up to {burst}"));
-                let calendar = calendar.map(|it| format!(", reset {}", it.in_words()));
-                let [burst, calendar] = [burst, calendar].map(Option::unwrap_or_default);
-                format!("{limit} set to {count} per {}{burst}{calendar}", labels.period)
-            }
-            Some(Effect::Grant { units, .. }) => {
-                format!("{units} added to {limit} by grant {}", labels.grant)
-            }
-            Some(Effect::Lift) => "lifted".into(),
-            Some(Effect::Block) => "blocked".into(),
-            None => "ended".into(),
-        };
-        if setting.until != FOREVER {
-            let left = rounded_up(setting.until.saturating_sub(now.steady));
-            summary += &format!(", {} left", in_words(left));
-        }
-        let (id, is_imported) = (setting.id.to_string(), setting.is_imported);
-        Self { id, fields: Fields::of(setting, now), is_imported, summary }
     }
 }

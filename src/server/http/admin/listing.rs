@@ -7,14 +7,14 @@ use axum::Json;
 use axum::extract::State;
 use serde::{Deserialize, Serialize};
 
-use super::changes::parse_id;
-use super::exchange::{Failure, JsonBody, Reply, Search, Subject};
-use super::fields::{SettingSummary, parse_kind};
+use super::exchange::{Failure, JsonBody, Reply, descriptor, outage_warning};
+use super::fields::{parse_id, parse_kind};
+use super::search::Search;
+use super::setting_summary::SettingSummary;
 use crate::descriptor::pairs::Pairs;
 use crate::limiter::Limiter;
 use crate::limiter::clients::{Labels, Setting, SettingKind};
 use crate::runtime::background;
-use crate::store::Health;
 
 const MAX_PAGE_SIZE: usize = 1_000;
 
@@ -41,13 +41,6 @@ pub struct Page {
     pub totals: BTreeMap<String, usize>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub warning: Option<String>,
-}
-
-/// Without it, a replica that started during an outage would claim that nothing is in force.
-pub(super) fn outage_warning(limiter: &Limiter) -> Option<String> {
-    let warning = "The store is down, so lifts and other settings cannot be read. This replica \
-                   applies only those that it knew before.";
-    (limiter.store().health() == Health::Down).then(|| warning.into())
 }
 
 pub(super) async fn list(
@@ -77,9 +70,8 @@ fn page(limiter: &Limiter, query: &Query) -> Result<Page, Failure> {
         (_, None) => limiter.clients().list(after, is_found).take(size + 1).collect(),
         (None, Some(_)) => return Err(Failure::bad_request("a `descriptor` needs its `domain`")),
         (Some(domain), Some(pairs)) => {
-            let subject = Subject { domain, pairs };
             let mut own =
-                limiter.settings_for(subject.domain.as_bytes(), &subject.descriptor(limiter)?)?;
+                limiter.settings_for(domain.as_bytes(), &descriptor(limiter, &domain, pairs)?)?;
             own.retain(|setting| Some(setting.id) > after && is_found(setting));
             own.sort_unstable_by_key(|setting| setting.id);
             own

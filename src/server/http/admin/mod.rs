@@ -14,6 +14,8 @@ mod page;
 pub mod refused;
 pub mod rule_summary;
 mod rules;
+mod search;
+pub mod setting_summary;
 mod standing;
 mod state;
 mod status;
@@ -59,7 +61,7 @@ pub fn routes(limiter: Arc<Limiter>, endpoint: &Endpoint, tokens: Option<Tokens>
         .route("/api/clients/set", post(changes::set))
         .route("/api/clients/remove", post(changes::remove))
         .with_state(limiter);
-    (behind(operating, Access::new(endpoint, tokens.clone()), Need::Operate))
+    behind(operating, Access::new(endpoint, tokens.clone()), Need::Operate)
         .merge(guarded(reading, endpoint, tokens))
         .merge(page::routes())
         .route_layer(map_response(guard::confine))

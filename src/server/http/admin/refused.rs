@@ -6,7 +6,8 @@ use axum::Json;
 use axum::extract::State;
 use serde::{Deserialize, Serialize};
 
-use super::exchange::{JsonBody, Search};
+use super::exchange::JsonBody;
+use super::search::{Query, Search};
 use crate::algorithm::MILLISECOND;
 use crate::limiter::Limiter;
 use crate::limiter::recent::{MostRefused, RefusedClient, start_of};
@@ -15,12 +16,6 @@ use crate::runtime::background;
 
 /// In each list.
 const MAX_CLIENTS: usize = 50;
-
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub(super) struct Query {
-    search: Search,
-}
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Lists {
@@ -65,7 +60,7 @@ fn lists(limiter: &Limiter, search: &Search) -> Lists {
     let Some(active) = limiter.active() else { return Lists::default() };
     let describe = |client: &RefusedClient| ClientSummary::new(limiter, &active.rules, client);
     let found = |list: &MostRefused| {
-        let mut clients = list.top(usize::MAX, limiter.clock().now().steady);
+        let mut clients = list.all(limiter.clock().now().steady);
         clients.retain(|client| search.is_empty() || describe(client).is_found_by(search));
         (clients.iter().take(MAX_CLIENTS).map(describe).collect(), clients.len())
     };
@@ -78,16 +73,16 @@ impl ClientSummary {
     fn new(limiter: &Limiter, rules: &RuleSet, client: &RefusedClient) -> Self {
         let (kept, refusal) = (&client.item.descriptor, &client.item.refusal);
         let name = &refusal.series.name;
-        let (start, is_cut) = start_of(&kept.entries);
+        let start = start_of(&kept.entries);
         Self {
             id: client.key.to_string(),
             domain: name.domain.to_string(),
             rule: name.rule.to_string(),
             reason: refusal.reason.name().into(),
             descriptor: Some(start.to_string()),
-            masked: start_of(&kept.masked(rules, name.domain.as_bytes()).0).0.to_string(),
+            masked: start_of(&kept.masked(rules, name.domain.as_bytes()).0).to_string(),
             shared_as: client.item.shared_as.as_ref().map(ToString::to_string),
-            is_cut: is_cut || kept.is_cut,
+            is_cut: kept.is_cut || start.0 != kept.entries,
             is_lifted: limiter.clients().terms(client.key).is_lifted,
             refusals: client.times,
             last_refused_ms_ago: limiter.clock().now().steady.saturating_sub(client.last)

@@ -6,8 +6,9 @@ use axum::Json;
 use axum::extract::State;
 use serde::{Deserialize, Serialize};
 
-use super::exchange::{JsonBody, Search};
+use super::exchange::JsonBody;
 use super::rule_summary::RuleSummary;
+use super::search::Search;
 use crate::descriptor::pairs::Pairs;
 use crate::limiter::Limiter;
 use crate::rules::{Found, MatchBudget, Rule, RuleSet};
@@ -49,8 +50,8 @@ fn find<'a>(rules: &'a RuleSet, text: &str) -> Vec<&'a Rule> {
     }
     let search = Search::from(text.to_owned());
     let has_the_words = |rule: &Rule| {
-        let (names, origin) =
-            (rule.limits().iter().flat_map(|it| it.name.as_deref()), rule.origin.to_string());
+        let origin = rule.origin.to_string();
+        let names = rule.limits().iter().flat_map(|it| it.name.as_deref());
         search.finds(names.chain([&*rule.domain, &rule.path, &origin]))
     };
     let others = rules.rules().iter().filter(|rule| {

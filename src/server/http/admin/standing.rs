@@ -2,9 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::algorithm::{Algorithm, MILLISECOND, Micros, SECOND};
+use crate::algorithm::{Algorithm, MILLISECOND, Micros};
 use crate::limiter::recent::RefusedClient;
-use crate::rules::durations::in_words;
+use crate::rules::durations::{self, in_words};
 use crate::telemetry::series::Reason;
 
 /// How the client's next call would fare. The first that applies is given.
@@ -76,12 +76,11 @@ impl LastRefusal {
             _ => format!("{limit} had no room"),
         };
         let verb = if is_shadow { "But for shadow mode, last refused" } else { "Last refused" };
-        let when = in_words(ago.max(1).next_multiple_of(SECOND));
         Self {
             reason: refusal.reason.name().into(),
             is_shadow,
             ms_ago: ago / MILLISECOND,
-            summary: format!("{verb} {when} ago, because {cause}."),
+            summary: format!("{verb} {}, because {cause}.", durations::ago(ago)),
         }
     }
 }

@@ -1,16 +1,16 @@
 //! What only a server can add to an explanation: settings, buckets, the last refusal and a standing.
 
 use super::client::Client;
+use super::exchange::outage_warning;
 use super::explanation::Explanation;
-use super::fields::SettingSummary;
 use super::lifts::LiftSummary;
-use super::listing::outage_warning;
 use super::rule_summary::LimitSummary;
+use super::setting_summary::SettingSummary;
 use super::standing::{LastRefusal, Standing};
 use crate::algorithm::{Algorithm, Micros, SECOND};
 use crate::limiter::clients::{Setting, SettingKind};
 use crate::limiter::{BucketUsage, Limiter};
-use crate::rules::{Found, MatchBudget, Rule, RuleLimit, RuleSet};
+use crate::rules::{Rule, RuleSet};
 
 /// A bucket that has room between two refusals must not pass for a healthy one.
 const JUST_NOW: Micros = 10 * SECOND;
@@ -27,12 +27,7 @@ impl Explanation {
             client.refused.as_ref().map(|it| LastRefusal::new(it, client.is_shadowed, now.steady));
         self.notes.extend(outage_warning(limiter));
 
-        let entries = &client.descriptor.entries;
-        let found = |domain| rules.find_within(domain, entries, &mut MatchBudget::default());
-        let rule = match rules.domain(domain).map(found) {
-            Some(Found::Rule(rule)) => Some(rule),
-            _ => None,
-        };
+        let rule = rules.rule_for(domain, &client.descriptor.entries);
         let mut buckets = self.read_buckets(limiter, client).await;
         let sent = take_sent_limit(&mut buckets, client, find(SettingKind::Limit));
         if let Some(usage) = &sent {
@@ -41,29 +36,23 @@ impl Explanation {
         }
         self.show_buckets(rule, &buckets);
 
-        let is_shadow = |configured: Option<&RuleLimit>| {
-            limiter.options().shadow
-                || configured.is_some_and(|it| it.shadow || rule.is_some_and(|rule| rule.shadow))
+        let is_shadowed = |usage: &BucketUsage| {
+            let configured = rule.and_then(|rule| Some((rule, rule.limits().get(usage.position)?)));
+            configured.is_some_and(|(rule, limit)| rule.shadow || limit.shadow)
         };
-        let of_rule =
-            buckets.iter().map(|it| (it, rule.and_then(|rule| rule.limits().get(it.position))));
-        let all: Vec<_> = of_rule.chain(sent.iter().map(|usage| (usage, None))).collect();
-        let spent = || all.iter().filter(|(usage, _)| usage.wait != Some(0));
-        let is_fresh = all.iter().all(|(usage, _)| usage.in_use == 0 && usage.offences == 0);
-        let is_blocked =
-            find(SettingKind::Block).is_some() || all.iter().any(|(usage, _)| usage.is_blocking());
-        let is_just_refused = client.refused.as_ref().is_some_and(|refused| {
-            // Fresh buckets were reset since, unless the refusal was not for want of room.
-            let was_reset = is_fresh && refused.item.refusal.cost <= 1;
-            !client.is_shadowed && !was_reset && now.steady < refused.last + JUST_NOW
-        });
+        let is_spent = |usage: &BucketUsage| usage.wait != Some(0);
+        let mut enforced = buckets.iter().filter(|it| !is_shadowed(it)).chain(&sent);
+        let is_refused = !limiter.options().shadow && enforced.any(is_spent);
+        let all = || buckets.iter().chain(&sent);
+        let is_fresh = all().all(|usage| usage.in_use == 0 && usage.offences == 0);
+        let is_blocked = find(SettingKind::Block).is_some() || all().any(BucketUsage::is_blocking);
         self.standing = match () {
             () if is_blocked => Some(Standing::Blocked),
             () if self.lift.is_some() => Some(Standing::Lifted),
-            () if all.is_empty() => None,
-            () if spent().any(|&(_, limit)| !is_shadow(limit)) => Some(Standing::Refused),
-            () if is_just_refused => Some(Standing::JustRefused),
-            () if spent().next().is_some() => Some(Standing::Shadow),
+            () if all().next().is_none() => None,
+            () if is_refused => Some(Standing::Refused),
+            () if was_just_refused(client, is_fresh, now.steady) => Some(Standing::JustRefused),
+            () if all().any(is_spent) => Some(Standing::Shadow),
             () if is_fresh => Some(Standing::Fresh),
             () => Some(Standing::Allowed),
         };
@@ -98,6 +87,14 @@ impl Explanation {
             }
         }
     }
+}
+
+fn was_just_refused(client: &Client, is_fresh: bool, now: Micros) -> bool {
+    client.refused.as_ref().is_some_and(|refused| {
+        // Fresh buckets have been reset since, unless the cost was too high even for them.
+        let was_reset = is_fresh && refused.item.refusal.cost <= 1;
+        !client.is_shadowed && !was_reset && now < refused.last + JUST_NOW
+    })
 }
 
 /// Takes out the bucket that Envoy's limit governs, unless a limit that was set beats that.

@@ -9,10 +9,10 @@ use axum::Json;
 use axum::extract::State;
 use foldhash::HashMap;
 use parking_lot::Mutex;
-use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::exchange::{JsonBody, Search};
+use super::exchange::JsonBody;
+use super::search::{Query, Search};
 use crate::algorithm::{MILLISECOND, Micros, SECOND};
 use crate::limiter::Limiter;
 use crate::runtime::background;
@@ -21,12 +21,6 @@ use crate::telemetry::series::{Ruling, Series, SeriesName};
 const MAX_RULES: usize = 20;
 /// Long enough that the order holds still from one second to the next.
 const HALF_LIFE: Micros = 15 * SECOND;
-
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Query {
-    search: Search,
-}
 
 pub struct Traffic {
     limiter: Arc<Limiter>,

@@ -93,20 +93,14 @@ fn judge(rules: &RuleSet, shape: &UnmatchedShape) -> Option<ShapeSummary> {
             (Finding::NoRule, fault.unwrap_or_else(|| "It has no entries".into()))
         }
     };
-    let nearest = match trace.ending {
-        Ending::UnknownDomain { nearest: Some(it) } => format!("; the nearest is {}", it.name),
-        ending => (ending.nearest_rule())
-            .map(|rule| format!("; the nearest rule is {} at {}", rule.path, rule.origin))
-            .unwrap_or_default(),
-    };
-    let (example, _) = start_of(&kept.masked(rules, domain).0);
+    let example = start_of(&kept.masked(rules, domain).0);
     Some(ShapeSummary {
         id: format!("{:016x}", shape.key),
         domain: escaped(domain),
         is_verbatim: !kept.is_cut && example.0 == kept.entries,
         example: example.to_string(),
         outcome,
-        summary: format!("{fault}{nearest}."),
+        summary: format!("{fault}{}.", trace.ending.hint()),
         calls: 0,
         last_ms_ago: 0,
     })

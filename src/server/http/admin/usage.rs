@@ -8,13 +8,11 @@ use futures_util::future::try_join_all;
 use serde::{Deserialize, Serialize};
 
 use super::bucket_state::BlockState;
-use super::exchange::{Failure, JsonBody, Reply, Subject, at_most, rules_in_force};
+use super::exchange::{Failure, JsonBody, Reply, at_most, descriptor, rules_in_force};
 use super::fields::timestamp;
 use super::rule_summary::period_of;
-use crate::descriptor::text::escaped;
-use crate::limiter::clients::Effect;
+use crate::limiter::clients::{Effect, require_domain};
 use crate::limiter::{BucketUsage, Limiter};
-use crate::rules::Ending;
 
 /// In one call.
 pub const MAX_DESCRIPTORS: usize = 1_000;
@@ -63,32 +61,25 @@ pub(super) async fn read(
     JsonBody(Query { domain, descriptors }): JsonBody<Query>,
 ) -> Reply<UsageList> {
     at_most(MAX_DESCRIPTORS, &descriptors, "descriptors")?;
-    let active = rules_in_force(&limiter)?;
-    if active.rules.domain(domain.as_bytes()).is_none()
-        && let Ending::UnknownDomain { nearest } = active.rules.trace(domain.as_bytes(), &[]).ending
-    {
-        let hint = nearest.map(|it| format!("; the nearest is {}", it.name)).unwrap_or_default();
-        let domain = escaped(domain.as_bytes());
-        return Err(Failure::not_found(format!("there is no domain {domain}{hint}")));
-    }
+    require_domain(&rules_in_force(&limiter)?.rules, &domain)?;
     let mut usage = Vec::new();
     for chunk in descriptors.chunks(READS_AT_ONCE) {
-        let reads = (usage.len()..).zip(chunk).map(|(at, text)| of(&limiter, &domain, text, at));
+        let reads =
+            (usage.len()..).zip(chunk).map(|(at, text)| read_one(&limiter, &domain, text, at));
         usage.extend(try_join_all(reads.collect::<Vec<_>>()).await?);
         tokio::task::yield_now().await;
     }
     Ok(Json(UsageList { usage }))
 }
 
-async fn of(
+async fn read_one(
     limiter: &Limiter,
     domain: &str,
     text: &str,
     index: usize,
 ) -> Result<ClientUsage, Failure> {
     let pairs = text.parse().map_err(|cause| Failure::bad_request(cause).at(index))?;
-    let subject = Subject { domain: domain.into(), pairs };
-    let descriptor = subject.descriptor(limiter).map_err(|failure| failure.at(index))?;
+    let descriptor = descriptor(limiter, domain, pairs).map_err(|failure| failure.at(index))?;
     let buckets = limiter.inspect(domain.as_bytes(), &descriptor).await?;
     let settings = limiter.settings_for(domain.as_bytes(), &descriptor)?;
     let has = |effect| settings.iter().any(|setting| setting.effect == Some(effect));

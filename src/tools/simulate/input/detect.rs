@@ -61,8 +61,7 @@ pub fn format(
             if header.is_complete(&builder.columns) {
                 return Ok(Format::Table(header));
             }
-            misses.header =
-                misses.header.filter(|best| best.fit() >= header.fit()).or(Some(header));
+            misses.header = Some(header.or_better(misses.header));
         }
         if given.is_none() && head.trim_ascii_start().starts_with(b"[{") {
             break;

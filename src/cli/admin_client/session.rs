@@ -1,7 +1,5 @@
-//! Calls a server's admin API.
+//! Calls to the admin API, and what their failures mean.
 
-use std::net::{Ipv4Addr, Ipv6Addr};
-use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow, bail};
@@ -17,36 +15,19 @@ use serde_json::Value;
 use tokio::runtime::Runtime;
 use tokio::time::timeout;
 
-use super::output;
+use super::batches::BadItem;
+use crate::cli::output;
 use crate::descriptor::text::escaped;
-use crate::net::Endpoint;
-use crate::net::dial;
-use crate::server::http::admin::MAX_BODY;
-use crate::settings::Secret;
+use crate::net::{Endpoint, dial};
 
 const REPLY_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_REPLY: usize = 64 << 20;
 /// After this the server, or a proxy, may have closed the connection.
 const MAX_IDLE: Duration = Duration::from_secs(2);
-/// Of a call's body. The rest is for the fields around the list.
-const MAX_BATCH_BYTES: usize = MAX_BODY - (64 << 10);
-
-#[derive(Debug, clap::Args)]
-#[command(next_help_heading = "Server")]
-pub struct AdminClient {
-    /// The server's admin listener: HOST:PORT or unix:PATH
-    #[arg(long, value_name = "ADDR", env = "TOLLBAR_ADMIN", default_value = "127.0.0.1:6070")]
-    admin: String,
-    /// The server's admin token, or its read token for a command that only reads
-    #[arg(long, value_name = "TOKEN", env = "TOLLBAR_ADMIN_TOKEN", hide_env_values = true)]
-    admin_token: Option<Secret>,
-    /// Read the admin token from this file instead
-    #[arg(long, value_name = "PATH", env = "TOLLBAR_ADMIN_TOKEN_FILE")]
-    admin_token_file: Option<PathBuf>,
-}
 
 /// Any number of calls, over one connection.
 pub struct Session {
+    /// The address as it was given, for messages.
     admin: String,
     endpoint: Endpoint,
     authorization: Option<HeaderValue>,
@@ -66,51 +47,16 @@ struct Warned {
 #[error("the outcome is unknown: {0}, so the change may still take effect; repeating it is safe")]
 pub struct OutcomeUnknown(String);
 
-/// The server refused one item of a list.
-#[derive(Debug, thiserror::Error)]
-#[error("{cause}")]
-struct BadItem {
-    index: usize,
-    cause: String,
-}
-
-impl AdminClient {
-    pub fn session(&self) -> anyhow::Result<Session> {
-        Ok(Session {
-            admin: self.admin.clone(),
-            endpoint: self.endpoint()?,
-            authorization: self.authorization()?,
-            connection: None,
-            has_warned: false,
-            runtime: tokio::runtime::Builder::new_current_thread().enable_all().build()?,
-        })
-    }
-
-    fn endpoint(&self) -> anyhow::Result<Endpoint> {
-        // People paste the page's address.
-        let address = self.admin.trim_start_matches("http://").trim_end_matches('/');
-        let mut endpoint =
-            address.parse().map_err(|cause| anyhow!("--admin {}: {cause}", self.admin))?;
-        // Beside the server, TOLLBAR_ADMIN holds the address that it binds.
-        if let Endpoint::Tcp(address) = &mut endpoint
-            && address.ip().is_unspecified()
-        {
-            address.set_ip(match address.is_ipv4() {
-                true => Ipv4Addr::LOCALHOST.into(),
-                false => Ipv6Addr::LOCALHOST.into(),
-            });
-        }
-        Ok(endpoint)
-    }
-
-    fn authorization(&self) -> anyhow::Result<Option<HeaderValue>> {
-        let token = Secret::resolve(self.admin_token.as_ref(), self.admin_token_file.as_deref())?;
-        let header = token.map(|token| HeaderValue::try_from(format!("Bearer {}", token.trim())));
-        header.transpose().map_err(|_| anyhow!("the admin token holds a control character"))
-    }
-}
-
 impl Session {
+    pub(super) fn new(
+        admin: String,
+        endpoint: Endpoint,
+        authorization: Option<HeaderValue>,
+    ) -> anyhow::Result<Self> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        Ok(Self { admin, endpoint, authorization, connection: None, runtime, has_warned: false })
+    }
+
     pub fn get<Answer: DeserializeOwned>(&mut self, path: &str) -> anyhow::Result<Answer> {
         self.call(Method::GET, path, Vec::new(), false)
     }
@@ -224,33 +170,4 @@ async fn exchange(
     let (head, body) = sender.send_request(request).await?.into_parts();
     let body = Limited::new(body, MAX_REPLY).collect().await.map_err(|cause| anyhow!(cause))?;
     Ok(Response::from_parts(head, body.to_bytes()))
-}
-
-/// Splits a list into parts that each fit in one call. `size` is an item's length in JSON.
-pub fn batches<Item>(
-    mut items: &[Item],
-    most: usize,
-    size: impl Fn(&Item) -> usize,
-) -> impl Iterator<Item = &[Item]> {
-    std::iter::from_fn(move || {
-        let mut bytes = 0;
-        let fitting = items.iter().take(most).take_while(|item| {
-            bytes += size(item) + 1;
-            bytes <= MAX_BATCH_BYTES
-        });
-        let length = fitting.count().max(1);
-        items.split_off(..length)
-    })
-}
-
-/// Says where the item that the server refused came from, if it refused one of `batch`.
-pub fn locate<Item>(
-    error: anyhow::Error,
-    batch: &[Item],
-    place: impl Fn(&Item) -> String,
-) -> anyhow::Error {
-    match error.downcast_ref().and_then(|bad: &BadItem| batch.get(bad.index)) {
-        Some(item) => error.context(place(item)),
-        None => error,
-    }
 }
