@@ -63,6 +63,8 @@ fn ask_every_rule(limiter: &Limiter) {
         "path=/files/a",
         "a=b,c=d",
         "org=a,user=b",
+        "stream=a",
+        "login=a",
     ] {
         let descriptors = vec![entries.parse::<Pairs>().unwrap().0.into()];
         let request = Request { domain: "edge".into(), descriptors, ..Request::default() };
