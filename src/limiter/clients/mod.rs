@@ -172,13 +172,16 @@ impl Clients {
         self.check_room(added).map(|()| differences)
     }
 
+    /// Replicas that add settings at the same moment can pass a bound together. That must not stop
+    /// the changes that add nothing under it.
     fn check_room(&self, Added { settings, lifts }: Added) -> Result<(), ClientError> {
-        if self.lifts().len() + lifts as usize > MAX_LIFTS {
+        if lifts > 0 && self.lifts().len() + lifts as usize > MAX_LIFTS {
             return Err(ClientError::TooMany(format!(
                 "at most {MAX_LIFTS} lifts may be in force; set a higher limit for these clients instead"
             )));
         }
-        if self.table.total() - self.table.count(None) + settings as usize > MAX_SETTINGS {
+        let in_force = self.table.total() - self.table.count(None);
+        if settings > 0 && in_force + settings as usize > MAX_SETTINGS {
             return Err(ClientError::TooMany(format!(
                 "at most {MAX_SETTINGS} settings may be in force"
             )));
@@ -230,5 +233,28 @@ impl From<JournalError> for ClientError {
             JournalError::Unchanged => Self::Unchanged,
             JournalError::OutcomeUnknown => Self::OutcomeUnknown,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::runtime::clock::Clock;
+    use crate::store::Options;
+
+    #[test]
+    fn too_many_lifts_stop_only_new_lifts() {
+        let clients =
+            Clients::new(Store::in_memory(Options::DEFAULT, Clock::manual(0).into()).into());
+        let setting = |client: usize, effect| {
+            let id = SettingId::new(DescriptorId::of(&client.to_le_bytes(), &[]), effect, "");
+            Setting::new(id, Some(effect), FOREVER, Labels::default())
+        };
+        for client in 0..=MAX_LIFTS {
+            clients.table.merge(setting(client, Effect::Lift));
+        }
+        let fits = |setting| clients.differences(&[setting], Added::default()).is_ok();
+        assert!(fits(setting(0, Effect::Block)) && fits(setting(0, Effect::Lift)));
+        assert!(!fits(setting(MAX_LIFTS + 1, Effect::Lift)));
     }
 }
