@@ -15,7 +15,7 @@ use crate::server::http::public::Health;
 use crate::settings::HealthNeed;
 use crate::store;
 
-/// Envoy asks for the first, and upstream's users for the second.
+/// Envoy asks for the first, and users of envoyproxy/ratelimit for the second.
 const SERVICE_NAMES: [&str; 3] = ["", "ratelimit", SERVICE_NAME];
 const CHECK_NEEDS_EVERY: Duration = Duration::from_millis(200);
 
@@ -32,7 +32,6 @@ impl HealthMonitor {
         limiter: Arc<Limiter>,
         needs: &[HealthNeed],
     ) -> (Arc<Self>, HealthServer<impl health_server::Health + use<>>) {
-        // Or a probe could pass a replica that the store is about to refuse.
         let (reporter, service) = health_reporter();
         let current = watch::Sender::new(Err("starting"));
         let monitor = Arc::new(Self {

@@ -79,6 +79,7 @@ async fn serve(settings: &Settings) -> anyhow::Result<()> {
     let limiter = Arc::new(Limiter::new(settings.limiter_options(), store));
     let rules = Rules::start(settings, &limiter, &grpc_listener.endpoint)?;
     let state_file = StateFile::open(&settings.store, &limiter)?;
+    // Otherwise a probe could pass a replica that the store is about to refuse.
     limiter.store().first_attempt().await;
     limiter.clients().upkeep().await;
     let connections = Connections::new(limiter.metrics().clone());

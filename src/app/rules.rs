@@ -36,18 +36,11 @@ impl Rules {
             return xds::start(config, options, sink).map(|_client| Self::Xds { _client });
         }
         if !settings.rules.paths.is_empty() {
-            return Watcher::start(
-                settings.rules.paths.clone(),
-                settings.rules.reading.rule_scan,
-                options,
-                sink,
-            )
-            .map(Self::Files);
+            let (paths, scan) = (settings.rules.paths.clone(), settings.rules.reading.rule_scan);
+            return Watcher::start(paths, scan, options, sink).map(Self::Files);
         }
-        sink.apply(rules::load(
-            &[SourceFile { name: "demo.yaml".into(), text: rules::DEMO.into() }],
-            options,
-        )?);
+        let demo = SourceFile { name: "demo.yaml".into(), text: rules::DEMO.into() };
+        sink.apply(rules::load(&[demo], options)?);
         tracing::warn!(
             "no --rules given, so the demo rules apply; try: tollbar ask demo user=u1 --server {grpc}"
         );

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, bail};
 use rustls::pki_types::ServerName;
 use tokio_util::either::Either;
 use tonic::metadata::AsciiMetadataValue;
@@ -100,12 +100,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 
 async fn call(args: &Args) -> anyhow::Result<RateLimitResponse> {
     let channel = connect(args).await.with_context(|| format!("cannot reach {}", args.server))?;
-    let descriptor = |pairs: &Pairs| RateLimitDescriptor {
-        entries: pairs
-            .0
-            .iter()
-            .map(|entry| Entry { key: entry.key.clone(), value: entry.value.clone() })
-            .collect(),
+    let descriptor = |Pairs(entries): &Pairs| RateLimitDescriptor {
+        entries: entries.iter().cloned().map(|it| Entry { key: it.key, value: it.value }).collect(),
         limit: None,
         hits_addend: args.cost,
         is_negative_hits: args.refund,
@@ -124,12 +120,10 @@ async fn call(args: &Args) -> anyhow::Result<RateLimitResponse> {
             request.metadata_mut().insert(header, id.clone());
         }
     }
-    let answer = RateLimitServiceClient::new(channel).should_rate_limit(request).await;
-    Ok(answer
-        .map_err(|status| {
-            anyhow!("the call failed with {:?}: {}", status.code(), status.message())
-        })?
-        .into_inner())
+    match RateLimitServiceClient::new(channel).should_rate_limit(request).await {
+        Ok(answer) => Ok(answer.into_inner()),
+        Err(status) => bail!("the call failed with {:?}: {}", status.code(), status.message()),
+    }
 }
 
 async fn connect(args: &Args) -> anyhow::Result<Channel> {

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use super::output;
 use crate::algorithm::{Algorithm, Limit};
+use crate::descriptor::text::counted;
 use crate::rules::durations::exactly;
 use crate::rules::{Diagnostics, Policy, Rule, RuleLimit, RuleSet};
 use crate::settings::RuleReading;
@@ -40,13 +41,11 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let outcome = match args.reading.load(&args.paths) {
+    let outcome = match args.reading.load(&args.paths).map_err(|it| it.downcast::<Diagnostics>()) {
         Ok(rules) => Ok(rules),
-        Err(error) => match error.downcast::<Diagnostics>() {
-            Ok(diagnostics) => Err(diagnostics),
-            Err(unreadable) if args.json => return print_unreadable(&unreadable),
-            Err(unreadable) => return Err(unreadable),
-        },
+        Err(Ok(diagnostics)) => Err(diagnostics),
+        Err(Err(unreadable)) if args.json => return print_unreadable(&unreadable),
+        Err(Err(unreadable)) => return Err(unreadable),
     };
     let rules = outcome.as_ref().ok();
     let diagnostics = outcome.as_ref().map_or_else(|errors| errors, RuleSet::warnings);
@@ -88,10 +87,6 @@ fn print_text(rules: Option<&RuleSet>, diagnostics: &Diagnostics, passes: bool) 
     let domains = counted(rules.domains().len(), "domain");
     let rules = counted(rules.rules().len(), "rule");
     output::print_line(format_args!("ok: {rules} in {domains}{shadows}{warnings}"))
-}
-
-fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 fn print_json(rules: Option<&RuleSet>, diagnostics: &Diagnostics, passes: bool) -> io::Result<()> {

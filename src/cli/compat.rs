@@ -7,7 +7,6 @@ use std::process::{self, ExitCode};
 
 use anyhow::{Context, anyhow, bail, ensure};
 
-use super::serve::run;
 use super::{BAD_USAGE, Command, command, one_line, output, parse};
 use crate::compat::variables::{self, PROGRAM};
 use crate::rules::Diagnostics;
@@ -63,7 +62,7 @@ fn serve_from_variables(has_arguments: bool) -> anyhow::Result<ExitCode> {
             "the arguments are ignored, as `{PROGRAM}` reads only variables; flags must follow `serve`"
         ));
     }
-    run(&settings).map_err(|error| {
+    super::serve(&settings).map_err(|error| {
         // Diagnostics quote rule files, where two dashes are no flag.
         if error.is::<Diagnostics>() {
             error

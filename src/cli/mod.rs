@@ -1,4 +1,4 @@
-//! The command line: one file for each subcommand.
+//! The command line: a file for each subcommand that has flags of its own.
 
 mod admin_client;
 mod ask;
@@ -12,7 +12,6 @@ mod input;
 mod lift;
 mod output;
 mod schema;
-mod serve;
 mod simulate;
 mod test;
 mod usage;
@@ -86,7 +85,7 @@ fn dispatch() -> anyhow::Result<ExitCode> {
         return Ok(code);
     }
     match parse(arguments) {
-        Ok(Command::Serve(settings)) => serve::run(&settings),
+        Ok(Command::Serve(settings)) => serve(&settings),
         Ok(Command::Check(args)) => check::run(args),
         Ok(Command::Ask(args)) => ask::run(args),
         Ok(Command::Explain(args)) => explain::run(args),
@@ -117,6 +116,10 @@ fn dispatch() -> anyhow::Result<ExitCode> {
             Ok(BAD_USAGE.into())
         }
     }
+}
+
+fn serve(settings: &Settings) -> anyhow::Result<ExitCode> {
+    crate::app::run(settings).map(|()| ExitCode::SUCCESS)
 }
 
 /// clap's cause and tips, without its usage text: a container's log shows one line best.

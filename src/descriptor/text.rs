@@ -133,6 +133,12 @@ pub fn header_safe(name: &str) -> Cow<'_, str> {
     if name.contains(is_unsafe) { name.replace(is_unsafe, "_").into() } else { name.into() }
 }
 
+/// `1 rule` or `2 rules`.
+pub fn counted(count: impl ToString, noun: &str) -> String {
+    let count = count.to_string();
+    format!("{count} {noun}{}", if count == "1" { "" } else { "s" })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

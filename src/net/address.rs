@@ -68,6 +68,13 @@ pub enum Endpoint {
     Unix(PathBuf),
 }
 
+impl Endpoint {
+    /// Whether other hosts can connect.
+    pub fn is_reachable(&self) -> bool {
+        matches!(self, Self::Tcp(address) if !address.ip().to_canonical().is_loopback())
+    }
+}
+
 impl FromStr for Endpoint {
     type Err = String;
 

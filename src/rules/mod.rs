@@ -64,7 +64,7 @@ pub struct Options {
 }
 
 impl Options {
-    /// Upstream has only fixed windows.
+    /// envoyproxy/ratelimit has only fixed windows.
     pub const DEFAULT: Self = Self { default_algorithm: Algorithm::FixedWindow };
 }
 

@@ -45,7 +45,7 @@ fn check_replaces(specs: &[LimitSpec], problems: &mut Problems) {
 }
 
 fn unlimited(spec: &LimitSpec, problems: &mut Problems) -> Policy {
-    // Upstream refuses a valid unit here, and overlooks any other.
+    // envoyproxy/ratelimit refuses a valid unit here, and overlooks any other.
     let valid_unit = spec.unit.filter(|unit| parse_unit(unit.value).is_ok());
     let others = [
         ("unit", place(valid_unit)),

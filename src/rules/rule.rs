@@ -14,7 +14,7 @@ pub struct Rule {
     /// The index in [`RuleSet::rules`](super::RuleSet::rules).
     pub index: usize,
     pub domain: Arc<str>,
-    /// As upstream writes it, `key_value.key`, without the domain and with secrets masked.
+    /// `key_value.key`, as in envoyproxy/ratelimit, without the domain and with secrets masked.
     pub path: Arc<str>,
     pub policy: Policy,
     /// Limits with these names are dropped from a request that matches this rule.
@@ -199,7 +199,7 @@ impl RuleLimit {
     }
 }
 
-/// Looks, overdraft and overrides follow upstream for limits that are written its way.
+/// Looks, overdraft and overrides follow envoyproxy/ratelimit for limits written its way.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Spelling {
     /// `rate` or `concurrent`.

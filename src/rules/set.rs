@@ -124,7 +124,7 @@ impl RuleSet {
             return None;
         }
         let every_value = rule.metric_detail == MetricDetail::All;
-        // Upstream keeps the `_` before an empty value, unless some level shares its threshold.
+        // envoyproxy/ratelimit keeps the `_` before an empty value, unless a level is shared.
         let marks_empty = every_value && !self.selectors(rule).any(|selector| selector.shared);
         let segments = self.selectors(rule).zip(entries).map(|(selector, entry)| {
             // A key such as `generic_key_foo` holds the entry's value already.

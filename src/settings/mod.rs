@@ -3,37 +3,35 @@
 mod admin;
 mod answers;
 mod log;
+mod rules;
 mod stats;
 mod store;
+mod tls;
 mod traces;
 mod values;
 mod xds;
 
-use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use clap::builder::BoolishValueParser;
 use clap::{ArgAction, Args, ValueEnum, value_parser};
-use rustls::pki_types::ServerName;
 
-use crate::algorithm::Algorithm;
 use crate::compat::variables::{unread_by_serve, variable_of};
 use crate::limiter::Options;
 use crate::net::Endpoint;
-use crate::net::tls::{Identity, ServerFiles};
 use crate::rules::durations;
-use crate::rules::{self, RuleSet};
-use crate::source::files::{self, Scan};
 use crate::store::Options as StoreOptions;
 pub use admin::AdminSettings;
 pub use answers::AnswerSettings;
 pub use log::LogSettings;
+pub use rules::{RuleReading, RuleSettings};
 pub use stats::StatsSettings;
 pub use store::StoreSettings;
+pub use tls::TlsSettings;
 pub use traces::TraceSettings;
 pub use values::{Secret, algorithm};
-use values::{one_of, positive_duration, ratio};
+use values::{positive_duration, ratio};
 pub use xds::XdsSettings;
 
 #[derive(Debug, Args)]
@@ -82,46 +80,6 @@ pub fn with_variables(command: clap::Command) -> clap::Command {
 }
 
 #[derive(Debug, Args)]
-pub struct RuleSettings {
-    /// A rule file, or a folder of *.yaml and *.yml files; repeat it or separate with commas [default: demo rules]
-    #[arg(long = "rules", value_name = "PATH", value_delimiter = ',')]
-    pub paths: Vec<PathBuf>,
-    /// Without other rules, serve the demo rules even where other hosts can call
-    #[arg(long)]
-    pub demo: bool,
-    #[command(flatten)]
-    pub reading: RuleReading,
-}
-
-/// Shared with `check` and `explain`, so that they read rule files as the server does.
-#[derive(Debug, Args)]
-pub struct RuleReading {
-    /// Which files in a folder hold rules: upstream reads all, at any depth, and accepts finding none
-    #[arg(long, env = "TOLLBAR_RULE_SCAN", value_name = "MODE", value_parser = one_of([Scan::Yaml, Scan::Upstream], scan_name), default_value = "yaml")]
-    pub rule_scan: Scan,
-    /// The algorithm for limits in upstream's spelling, from xDS, or sent with a request
-    #[arg(long, env = "TOLLBAR_DEFAULT_ALGORITHM", value_name = "NAME", value_parser = algorithm(), default_value = Options::DEFAULT.default_algorithm.name())]
-    pub default_algorithm: Algorithm,
-}
-
-impl RuleReading {
-    pub fn options(&self) -> rules::Options {
-        rules::Options { default_algorithm: self.default_algorithm }
-    }
-
-    pub fn load(&self, paths: &[PathBuf]) -> anyhow::Result<RuleSet> {
-        files::load(paths, self.rule_scan, self.options())
-    }
-}
-
-fn scan_name(scan: Scan) -> &'static str {
-    match scan {
-        Scan::Yaml => "yaml",
-        Scan::Upstream => "upstream",
-    }
-}
-
-#[derive(Debug, Args)]
 pub struct ListenerSettings {
     /// Where Envoy calls: HOST:PORT or unix:PATH
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8081")]
@@ -159,45 +117,6 @@ pub struct LimitSettings {
     /// The used fraction of a limit above which hits count as near it
     #[arg(long, value_name = "RATIO", value_parser = ratio, default_value_t = Options::DEFAULT.near_limit_ratio)]
     pub near_limit_ratio: f64,
-}
-
-#[derive(Debug, Args)]
-pub struct TlsSettings {
-    /// Serve TLS with this PEM certificate chain; the files are reloaded when they change
-    #[arg(long, value_name = "PATH", requires = "tls_key")]
-    pub tls_cert: Option<PathBuf>,
-    /// The certificate's private key
-    #[arg(long, value_name = "PATH", requires = "tls_cert")]
-    pub tls_key: Option<PathBuf>,
-    /// Require a client certificate from these authorities
-    #[arg(long, value_name = "PATH", requires = "tls_cert")]
-    pub tls_client_ca: Option<PathBuf>,
-    /// Require that certificate to be valid for this DNS name or IP address
-    #[arg(long, value_name = "NAME", requires = "tls_client_ca")]
-    pub tls_client_san: Option<String>,
-    /// Serve /json even with --tls-client-ca, although its callers show no certificate
-    #[arg(long)]
-    pub open_json: bool,
-}
-
-impl TlsSettings {
-    /// `/json` can spend and refund any bucket, so it would be a way round client certificates.
-    pub fn allows_json(&self) -> bool {
-        self.tls_client_ca.is_none() || self.open_json
-    }
-
-    pub fn files(&self) -> anyhow::Result<Option<ServerFiles>> {
-        let Some(identity) = Identity::of(&self.tls_cert, &self.tls_key) else {
-            return Ok(None);
-        };
-        let client_name = self.tls_client_san.clone().map(ServerName::try_from).transpose();
-        Ok(Some(ServerFiles {
-            identity,
-            client_ca: self.tls_client_ca.clone(),
-            client_name: client_name
-                .context("--tls-client-san is not a DNS name or an IP address")?,
-        }))
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -243,9 +162,7 @@ impl Settings {
             !(has_store && self.store.state_file.is_some()),
             "--state-file is for buckets in memory; the store keeps its own"
         );
-        let is_reachable = [&self.listeners.grpc, &self.listeners.http].into_iter().any(
-            |listener| matches!(listener, Endpoint::Tcp(at) if !at.ip().to_canonical().is_loopback()),
-        );
+        let is_reachable = self.listeners.grpc.is_reachable() || self.listeners.http.is_reachable();
         ensure!(
             !(is_reachable && self.falls_back_to_demo_rules()),
             "serving off loopback needs --rules or --xds-server, or --demo for the demo rules"

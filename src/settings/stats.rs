@@ -1,4 +1,4 @@
-//! The flags for metrics under upstream's names.
+//! The flags for metrics under envoyproxy/ratelimit's names.
 
 use std::time::Duration;
 

@@ -22,6 +22,7 @@ pub fn write(all: &[Arc<Series>], page: &mut Exposition) {
     for series in shown(all) {
         by_name.entry((&*series.name.domain, &*series.name.rule)).or_default().push(series);
     }
+    // A metric's samples must stand together, so each after the first gets a page of its own.
     let mut pages: [Exposition; 5] = Default::default();
     let [second, third, fourth, fifth, sixth] = &mut pages;
     let mut decisions = page.counter("tollbar_decisions_total", "Descriptors decided by a rule.");

@@ -82,7 +82,7 @@ pub struct SeriesName {
     pub domain: Arc<str>,
     /// The rule's name, else its path. Several rules may have the same one.
     pub rule: Arc<str>,
-    /// The rule's path, from which upstream's stat names are made.
+    /// The rule's path, from which envoyproxy/ratelimit's stat names are made.
     pub path: Arc<str>,
 }
 

@@ -61,11 +61,8 @@ impl Offline {
 
     /// The descriptor's buckets at the time of the latest decision.
     pub fn usage(&self, domain: &[u8], of: &Descriptor) -> anyhow::Result<Vec<BucketUsage>> {
-        Ok(self
-            .limiter
-            .inspect(domain, of)
-            .now_or_never()
-            .context("the store is not in memory")??)
+        let usage = self.limiter.inspect(domain, of).now_or_never();
+        Ok(usage.context("the store is not in memory")??)
     }
 
     /// Drops what has expired, as the server does in the background. Returns how many keys are left.

@@ -15,9 +15,6 @@ pub fn why_unmatched(rules: &RuleSet, domain: &[u8], entries: &[Entry]) -> Optio
     };
     let nearest =
         nearest.map(|rule| format!("; the nearest is `{}` at {}", rule.path, rule.origin));
-    Some(format!(
-        "`{}` {problem}{}",
-        escaped_entries(&rules.mask(domain, entries).0),
-        nearest.unwrap_or_default()
-    ))
+    let descriptor = escaped_entries(&rules.mask(domain, entries).0);
+    Some(format!("`{descriptor}` {problem}{}", nearest.unwrap_or_default()))
 }

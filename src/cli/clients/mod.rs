@@ -19,9 +19,7 @@ pub enum Command {
     /// Show the lifts, blocks, set limits and grants in force
     List {
         #[command(flatten)]
-        client: Client,
-        #[command(flatten)]
-        filter: Filter,
+        selection: Selection,
         /// Print a JSON list
         #[arg(long)]
         json: bool,
@@ -33,9 +31,7 @@ pub enum Command {
     /// Print the settings as CSV that `import` reads
     Export {
         #[command(flatten)]
-        client: Client,
-        #[command(flatten)]
-        filter: Filter,
+        selection: Selection,
         #[command(flatten)]
         server: AdminClient,
     },
@@ -44,11 +40,13 @@ pub enum Command {
 }
 
 #[derive(Debug, clap::Args)]
-pub struct Client {
+pub struct Selection {
     /// Only this domain's
     domain: Option<String>,
     /// Only those that bear on this key=value[,key=value]
     descriptor: Option<Pairs>,
+    #[command(flatten)]
+    filter: Filter,
 }
 
 #[derive(Debug, clap::Args)]
@@ -86,24 +84,23 @@ pub struct RemoveArgs {
 
 pub fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
-        Command::List { client, filter, json, server } => {
-            list(&server, filter.query(client), json)?
-        }
+        Command::List { selection, json, server } => list(&server, selection.query(), json)?,
         Command::Remove(args) => remove(args)?,
-        Command::Export { client, filter, server } => export(&server, filter.query(client))?,
+        Command::Export { selection, server } => export(&server, selection.query())?,
         Command::Import(args) => import::run(&args)?,
     }
     Ok(ExitCode::SUCCESS)
 }
 
-impl Filter {
-    fn query(&self, Client { domain, descriptor }: Client) -> Value {
+impl Selection {
+    fn query(self) -> Value {
+        let Self { domain, descriptor, filter } = self;
         json!({
             "domain": domain,
             "descriptor": descriptor.map(|pairs| pairs.to_string()),
-            "kind": self.kind,
-            "limit": self.limit,
-            "search": self.search.as_deref().unwrap_or_default(),
+            "kind": filter.kind,
+            "limit": filter.limit,
+            "search": filter.search.unwrap_or_default(),
         })
     }
 }
@@ -143,7 +140,7 @@ fn remove(RemoveArgs { which, filter, all, json, server }: RemoveArgs) -> anyhow
     let mut ids = match &which[..] {
         [domain, descriptor] if descriptor.contains('=') => {
             let descriptor = Some(descriptor.parse().map_err(anyhow::Error::msg)?);
-            let query = filter.query(Client { domain: Some(domain.clone()), descriptor });
+            let query = Selection { domain: Some(domain.clone()), descriptor, filter }.query();
             let mut ids = Vec::new();
             pages::each(&mut session, query, |settings| {
                 ids.extend(settings.into_iter().map(|setting| setting.id));

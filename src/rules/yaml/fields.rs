@@ -136,7 +136,7 @@ impl<'a> Fields<'a> {
 /// Reports a field that `shape` does not take, and returns whether that is an error.
 fn refuse(name: &str, pair: Pair, shape: &Shape, is_strict: bool, problems: &mut Problems) -> bool {
     let message = match home_of(name) {
-        // Upstream checks names against one list, wherever they stand.
+        // envoyproxy/ratelimit checks names against one list, wherever they stand.
         Some(home) if home.upstream.contains(&name) && !is_strict => {
             let message = format!("`{name}` is ignored here: it belongs in {}", home.what);
             problems.warning(pair.name.place(), message);

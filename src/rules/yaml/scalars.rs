@@ -1,5 +1,5 @@
 //! A field's value as text, a number, a flag or JSON. Numbers and flags follow YAML 1.1, as
-//! upstream's parser does.
+//! envoyproxy/ratelimit's parser does.
 
 use serde_json::{Map, Value};
 

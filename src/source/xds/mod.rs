@@ -30,7 +30,7 @@ pub struct Config {
     /// `host:port`.
     pub server: String,
     pub node_id: String,
-    /// A JSON object, or `key=value,key=value` as upstream takes it.
+    /// A JSON object, or `key=value,key=value` as envoyproxy/ratelimit takes it.
     pub node_metadata: Option<String>,
     pub headers: Vec<(String, String)>,
     pub tls: Option<MakeConnector>,

@@ -168,7 +168,7 @@ fn node_metadata(text: &str) -> anyhow::Result<Struct> {
     let object = if text.trim_start().starts_with('{') {
         serde_json::from_str(text)?
     } else {
-        // Upstream skips an item without `=`.
+        // envoyproxy/ratelimit skips an item without `=`.
         text.split(',').filter_map(|item| item.split_once('=')).collect::<serde_json::Value>()
     };
     Ok(DynamicMessage::deserialize(Struct::default().descriptor(), object)?.transcode_to()?)

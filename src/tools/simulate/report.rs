@@ -36,7 +36,7 @@ pub struct Traffic {
     pub clients: usize,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Default, Serialize)]
 pub struct ScenarioReport {
     pub name: String,
     /// In words, if every rule has the same one.

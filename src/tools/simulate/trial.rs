@@ -1,6 +1,5 @@
 //! One scenario's limiter, and what it did to the traffic.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -9,7 +8,6 @@ use foldhash::HashMap;
 use super::clients::Roster;
 use super::places_and_blocks::PlacesAndBlocks;
 use super::report::{Counts, Fate, ScenarioReport};
-use super::timeline::Timeline;
 use super::{Row, Scenario};
 use crate::algorithm::Micros;
 use crate::descriptor::Entry;
@@ -37,19 +35,8 @@ impl Trial {
         let description =
             limits.first().filter(|first| limits.iter().all(|it| it.limit == first.limit));
         let places_and_blocks = PlacesAndBlocks::new(&scenario);
-        let report = ScenarioReport {
-            name: scenario.name,
-            limit: description.map(|limit| limit.description()),
-            total: Counts::default(),
-            refusal_reasons: BTreeMap::new(),
-            rules: BTreeMap::new(),
-            blocks_started: BTreeMap::new(),
-            peak_places: BTreeMap::new(),
-            outlasted_lease: 0,
-            unmatched: None,
-            expects_reports: false,
-            timeline: Timeline::default(),
-        };
+        let limit = description.map(|limit| limit.description());
+        let report = ScenarioReport { name: scenario.name, limit, ..ScenarioReport::default() };
         Ok(Self {
             limiter: Offline::new(scenario.rules)?,
             domain: scenario.domain.into(),

@@ -100,10 +100,8 @@ fn cases(text: &str, rules: &RuleSet) -> Result<Vec<Case>, Problem> {
                     Calls::of(step, at, &domain, &mut now).map_err(|it| Problem::new(at, it))?;
                 sent += step.as_ref().map_or(0, Calls::descriptors_sent);
                 if sent > MAX_SENT {
-                    return Err(Problem::new(
-                        at,
-                        "a file may send at most 100 million descriptors",
-                    ));
+                    let message = "a file may send at most 100 million descriptors";
+                    return Err(Problem::new(at, message));
                 }
                 if now >= MAX_TIME {
                     return Err(Problem::new(at, "this takes the clock past the year 2199"));
@@ -163,12 +161,8 @@ impl Calls {
         let lease = (step.acquire.map(|id| Lease { header: LeaseCall::Acquire, id }))
             .or(step.release.map(|id| Lease { header: LeaseCall::Release, id }));
         let timeout = step.timeout.map(|timeout| timeout.0).filter(|&timeout| timeout > 0);
-        let request = Request {
-            domain: domain.to_owned().into(),
-            descriptors,
-            timeout,
-            ..Request::default()
-        };
+        let domain = domain.to_owned().into();
+        let request = Request { domain, descriptors, timeout, ..Request::default() };
         let start = *now;
         *now = start.saturating_add(every.saturating_mul(times - 1));
         Ok(Some(Self { at, request, lease, start, times, every, expect }))

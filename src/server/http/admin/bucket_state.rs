@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::algorithm::{Algorithm, MILLISECOND, Micros};
+use crate::descriptor::text::counted;
 use crate::limiter::BucketUsage;
 use crate::rules::durations::{in_words, rounded_up};
 
@@ -91,18 +92,15 @@ impl BlockState {
             0 => "no longer blocked".into(),
             left => format!("blocked for {} more", time_left(left)),
         };
-        let noun = if offences == 1 { "offence" } else { "offences" };
+        let offences = counted(offences, "offence");
         let next = in_words(next_block_ms * MILLISECOND);
-        format!("; {block} after {offences} {noun}, and the next block would last {next}")
+        format!("; {block} after {offences}, and the next block would last {next}")
     }
 }
 
 pub fn places_in_words(held: u64, places: u64, free: u64) -> String {
-    match free {
-        0 => format!("{held} of {places} in flight, no place free"),
-        1 => format!("{held} of {places} in flight, 1 place free"),
-        _ => format!("{held} of {places} in flight, {free} places free"),
-    }
+    let free = if free == 0 { "no place".into() } else { counted(free, "place") };
+    format!("{held} of {places} in flight, {free} free")
 }
 
 fn in_millis(span: Micros) -> u64 {

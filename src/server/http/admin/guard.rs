@@ -63,13 +63,8 @@ pub enum Access {
 
 impl Access {
     pub fn new(endpoint: &Endpoint, tokens: Option<Tokens>) -> Self {
-        match (tokens, endpoint) {
-            (Some(tokens), _) => Self::Tokens(tokens),
-            (None, Endpoint::Tcp(address)) if !address.ip().to_canonical().is_loopback() => {
-                Self::Closed
-            }
-            (None, _) => Self::Local,
-        }
+        tokens
+            .map_or(if endpoint.is_reachable() { Self::Closed } else { Self::Local }, Self::Tokens)
     }
 
     fn check(&self, headers: &HeaderMap, need: Need) -> Result<(), Failure> {
