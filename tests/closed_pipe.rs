@@ -10,8 +10,8 @@ fn closed_pipe() -> PipeWriter {
 }
 
 fn tollbar(line: &str) -> Command {
-    let mut command = Tollbar::command();
-    command.args(line.split(' ')).current_dir(repo_path("src/rules")).stdout(closed_pipe());
+    let mut command = Tollbar::command_line(line);
+    command.current_dir(repo_path("src/rules")).stdout(closed_pipe());
     command
 }
 

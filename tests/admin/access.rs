@@ -33,7 +33,7 @@ fn call_all(server: &Server, headers: &[(&str, &str)]) -> [Reply; 15] {
             "usage" => json!({ "domain": "edge", "descriptors": ["user=1"] }).to_string(),
             "clients/set" => json!({ "changes": [] }).to_string(),
             "clients/remove" => json!({ "ids": [] }).to_string(),
-            "lift" => json!({ "domain": "edge", "descriptor": "user=1", "for": "1h" }).to_string(),
+            "lift" => lift_of("user=1", "1h").to_string(),
             _ => subject("user=1").to_string(),
         };
         http::send(method, &server.api_url(route), &headers, &body)
@@ -68,10 +68,7 @@ fn the_read_token_changes_nothing_and_sees_no_secret() {
     let server = Server(builder().flag("--admin-token", TOKEN).start());
     let client = format!("api_key={SECRET}");
     assert_eq!(server.admitted(4, &client), 3);
-    stdout_of(&mut tollbar(
-        &server.listener("admin"),
-        &format!("lift edge {client} --for 1h --admin-token {TOKEN}"),
-    ));
+    server.output(&format!("lift edge {client} --for 1h --admin-token {TOKEN}"));
 
     let replies = call_all(&server, &[("authorization", "Bearer reader")]);
     for ((_, route), reply) in ROUTES.iter().zip(replies) {
@@ -135,7 +132,7 @@ fn other_origins_are_refused() {
 #[test]
 fn a_body_that_a_form_could_send_changes_nothing() {
     let server = Server::start();
-    let body = json!({ "domain": "edge", "descriptor": "user=1", "for": "1h" }).to_string();
+    let body = lift_of("user=1", "1h").to_string();
     let reply =
         http::send("POST", &server.api_url("lift"), &[("content-type", "text/plain")], &body);
     assert_fails(&reply, 415, "application/json");

@@ -17,9 +17,10 @@ fn blocking() -> Saas {
 fn explain_and_usage_show_a_block_until_a_lift_passes_it() {
     let saas = blocking();
     let explained = saas.output("explain edge login=a");
-    for part in ["Blocked:", "blocked for going over the limit tries of 2 per day", RECORD] {
-        assert!(explained.contains(part), "{explained}");
-    }
+    assert_shows(
+        &explained,
+        &["Blocked:", "blocked for going over the limit tries of 2 per day", RECORD],
+    );
     let text = saas.output("usage edge login=a");
     assert!(text.starts_with("login=a (blocked)\n") && text.contains(RECORD), "{text}");
     assert!(!saas.output("usage edge login=b").contains("block"));
@@ -49,8 +50,7 @@ fn the_page_shows_a_block_and_resets_and_lifts_it() {
     browser.wait_for_text("refused", "tries · blocked");
     browser.press("refused", "Explain");
     browser.wait_for_text("explanation", RECORD);
-    browser.press("explanation", "Reset buckets");
-    browser.press("explanation", "Really reset?");
+    browser.reset_buckets();
     browser.wait_for_text("explanation", "Fresh:");
     assert!(!browser.text("explanation").contains("offence"));
 

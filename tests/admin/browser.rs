@@ -99,6 +99,13 @@ impl Browser {
         self.type_keys(keys);
     }
 
+    /// Resets the buckets of the client that is explained.
+    #[track_caller]
+    pub fn reset_buckets(&self) {
+        self.press("explanation", "Reset buckets");
+        self.press("explanation", "Really reset?");
+    }
+
     /// Types a descriptor over the last one, and asks for its explanation.
     #[track_caller]
     pub fn explain(&self, descriptor: &str) {

@@ -23,11 +23,10 @@ fn a_set_limit_and_grants_add_up_keep_usage_and_show_in_explain() {
     assert_eq!(saas.admitted(4, ACME), 3);
 
     let explained = saas.output(&format!("explain edge {ACME}"));
-    for part in
-        ["monthly: 8 per month", "the rule has 3 per month", "2 added to monthly by grant ticket"]
-    {
-        assert!(explained.contains(part), "{explained}");
-    }
+    assert_shows(
+        &explained,
+        &["monthly: 8 per month", "the rule has 3 per month", "2 added to monthly by grant ticket"],
+    );
     assert_eq!(saas.explain("org=acme")["settings"].as_array().unwrap().len(), 3);
 
     saas.fails("clients remove edge org=acme", "3 settings bear on");
@@ -65,7 +64,7 @@ fn a_change_through_one_replica_holds_on_another() {
     let valkey = Valkey::start();
     let [changed, other] = [(); 2].map(|()| Server::on(&valkey));
     for (line, room) in [("set edge user=1 --rate 4/day", 4), ("clients remove edge user=1", 2)] {
-        stdout_of(&mut tollbar(&changed.listener("admin"), line));
+        changed.output(line);
         eventually("the other replica has the change", || {
             other.explain("user=1")["rule"]["limits"][0]["bucket"]["room"] == room
         });

@@ -47,23 +47,22 @@ fn lift_list_and_revoke_over_a_unix_socket() {
     let folder = tempfile::tempdir().unwrap();
     let admin = format!("unix:{}", folder.path().join("admin").display());
     let server = Server(Server::builder().flag("--admin", &admin).start());
-    let output = |line: &str| stdout_of(&mut tollbar(&admin, line));
 
-    let lifted = output(&format!("lift edge api_key={SECRET} --for 90m --reason migration"));
+    let lifted = server.output(&format!("lift edge api_key={SECRET} --for 90m --reason migration"));
     assert!(lifted.starts_with("lifted edge api_key=#") && lifted.contains("1h 30m"), "{lifted}");
     assert_eq!(server.admitted(4, &format!("api_key={SECRET}")), 4);
-    let listed = output("lift --list");
+    let listed = server.output("lift --list");
     assert!(listed.ends_with("(migration)\n") && !listed.contains(SECRET), "{listed}");
     assert_eq!(
-        output(&format!("lift --revoke {}", &listed[..32])).trim(),
+        server.output(&format!("lift --revoke {}", &listed[..32])).trim(),
         format!("revoked {}", &listed[..32])
     );
 
-    let lift = json_of(tollbar(&admin, "lift --for 1h edge").arg(AWKWARD));
+    let lift = json_of(server.command("lift --for 1h edge").arg(AWKWARD));
     assert_eq!(server.admitted(3, AWKWARD), 3);
-    assert_eq!(json_of(&mut tollbar(&admin, "lift --list"))["lifts"][0]["descriptor"], AWKWARD);
-    assert_eq!(json_of(tollbar(&admin, "lift --revoke edge").arg(AWKWARD))["id"], lift["id"]);
-    assert_eq!(output("lift --list"), "no lifts are in force\n");
+    assert_eq!(server.json("lift --list")["lifts"][0]["descriptor"], AWKWARD);
+    assert_eq!(json_of(server.command("lift --revoke edge").arg(AWKWARD))["id"], lift["id"]);
+    assert_eq!(server.output("lift --list"), "no lifts are in force\n");
 }
 
 #[test]
@@ -71,7 +70,7 @@ fn the_token_comes_from_a_flag_a_variable_or_a_file() {
     let server = Server::with_token();
     let file = server.folder().join("token");
     fs::write(&file, format!("{TOKEN}\r\n")).unwrap();
-    let list = || tollbar(&server.listener("admin"), "lift --list");
+    let list = || server.command("lift --list");
     for command in [
         list().args(["--admin-token", TOKEN]),
         list().env("TOLLBAR_ADMIN_TOKEN", TOKEN),
@@ -102,6 +101,6 @@ fn errors_take_one_line_and_name_the_cause() {
         (&format!("explain edge user=1 --admin {}", free_address()), "cannot reach"),
         (&format!("lift --list --admin {}", server.listener("http")), "404"),
     ] {
-        assert_one_line_error(&mut tollbar(&server.listener("admin"), line), cause);
+        server.fails(line, cause);
     }
 }

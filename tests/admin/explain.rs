@@ -94,8 +94,7 @@ fn without_the_store_the_rule_is_still_explained_and_changes_fail() {
     assert_eq!(explanation["rule"]["path"], "user");
     assert_mentions(&explanation["notes"], "the store is unavailable");
     assert_fails(&server.try_post("reset", &subject("user=1")), 503, "store");
-    let lift = json!({ "domain": "edge", "descriptor": "user=1", "for": "1h" });
-    assert_fails(&server.try_post("lift", &lift), 503, "store");
+    assert_fails(&server.try_post("lift", &lift_of("user=1", "1h")), 503, "store");
 }
 
 #[test]

@@ -17,14 +17,15 @@ fn places_are_never_shown_as_a_rate() {
     );
     assert_eq!(saas.admitted(2, "chat=a"), 1);
     let explained = saas.output("explain edge chat=a");
-    for part in [
-        "because the limit streams of 2 in flight had no place free",
-        "streams: 2 in flight, each for up to 1h\n",
-        "admits at most 2 at once\n",
-        "now 2 of 2 in flight, no place free\n",
-    ] {
-        assert!(explained.contains(part), "{explained}");
-    }
+    assert_shows(
+        &explained,
+        &[
+            "because the limit streams of 2 in flight had no place free",
+            "streams: 2 in flight, each for up to 1h\n",
+            "admits at most 2 at once\n",
+            "now 2 of 2 in flight, no place free\n",
+        ],
+    );
     assert_eq!(saas.explain("chat=a")["rule"]["limits"][0]["period"], Value::Null);
     assert_eq!(
         saas.json("usage edge chat=a")[0]["limits"][0],

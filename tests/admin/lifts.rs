@@ -4,6 +4,13 @@ use super::*;
 use crate::support::Answer;
 use crate::support::grpc::{RateLimitUnit, overriding, request_of};
 
+fn dry_run(server: &Server, kind: &str, descriptor: &str, added_before: u32) -> Reply {
+    let change = json!({ "kind": kind, "domain": "edge", "descriptor": descriptor, "for": "1h" });
+    let before = json!({ "settings": added_before, "lifts": 0 });
+    let batch = json!({ "changes": [change], "dry_run": true, "added_before": before });
+    server.try_post("clients/set", &batch)
+}
+
 /// `serving` takes the calls, and `asked` is the one that the operator talks to.
 fn a_lift_holds_until_revoked_or_over(serving: &Server, asked: &Server) {
     assert_eq!((serving.admitted(3, AWKWARD), serving.admitted(3, "user=2")), (2, 2));
@@ -126,13 +133,8 @@ fn lifts_are_bounded_and_one_in_force_can_still_be_renewed() {
     for user in 0..1_000 {
         server.lift(&format!("user={user}"), "1day");
     }
-    let one_more = json!({ "domain": "edge", "descriptor": "user=1000", "for": "1h" });
-    assert_fails(&server.try_post("lift", &one_more), 409, "1000 lifts");
-    let dry_run = |descriptor: &str| {
-        let change =
-            json!({ "kind": "lift", "domain": "edge", "descriptor": descriptor, "for": "1h" });
-        server.try_post("clients/set", &json!({ "changes": [change], "dry_run": true }))
-    };
+    assert_fails(&server.try_post("lift", &lift_of("user=1000", "1h")), 409, "1000 lifts");
+    let dry_run = |descriptor| dry_run(&server, "lift", descriptor, 0);
     assert_fails(&dry_run("user=1000"), 409, "1000 lifts");
     succeeded(&dry_run("user=0"));
     assert_eq!(server.lift("user=0", "1h")["id"], server.lifts()[0]["id"]);
@@ -141,15 +143,7 @@ fn lifts_are_bounded_and_one_in_force_can_still_be_renewed() {
 #[test]
 fn a_dry_run_counts_what_its_earlier_calls_would_add() {
     let server = Server::start();
-    let dry_run = |settings: u32| {
-        let block =
-            json!({ "kind": "block", "domain": "edge", "descriptor": "user=1", "for": "1h" });
-        let before = json!({ "settings": settings, "lifts": 0 });
-        server.try_post(
-            "clients/set",
-            &json!({ "changes": [block], "dry_run": true, "added_before": before }),
-        )
-    };
+    let dry_run = |added_before| dry_run(&server, "block", "user=1", added_before);
     succeeded(&dry_run(4_999_999));
     assert_fails(&dry_run(5_000_000), 409, "5000000 settings");
 }

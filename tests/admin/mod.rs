@@ -53,7 +53,7 @@ const SECRET: &str = "hunter2";
 /// In the typed form: markup, a comma, invalid UTF-8 and a NUL.
 const AWKWARD: &str = r"user=<script>alert(1)</script>\,<img src=x>\xff\x00";
 
-/// A ready server, with shorthand for its admin API.
+/// A ready server, with shorthand for its admin API and for the commands that call it.
 struct Server(Tollbar);
 
 impl Server {
@@ -79,7 +79,7 @@ impl Server {
 
     fn on_store(url: &str) -> Self {
         let server = Self(Self::builder().flag("--store", url).start());
-        eventually("the store is up", || server.get("status")["store"] == "up");
+        server.wait_for_store(true);
         server
     }
 
@@ -120,11 +120,30 @@ impl Server {
 
     #[track_caller]
     fn lift(&self, descriptor: &str, duration: &str) -> Value {
-        self.post("lift", &json!({ "domain": "edge", "descriptor": descriptor, "for": duration }))
+        self.post("lift", &lift_of(descriptor, duration))
     }
 
     fn lifts(&self) -> Vec<Value> {
         self.get("lifts")["lifts"].as_array().unwrap().clone()
+    }
+
+    fn command(&self, line: &str) -> Command {
+        tollbar(&self.listener("admin"), line)
+    }
+
+    #[track_caller]
+    fn output(&self, line: &str) -> String {
+        stdout_of(&mut self.command(line))
+    }
+
+    #[track_caller]
+    fn json(&self, line: &str) -> Value {
+        json_of(&mut self.command(line))
+    }
+
+    #[track_caller]
+    fn fails(&self, line: &str, cause: &str) {
+        assert_one_line_error(&mut self.command(line), cause);
     }
 
     /// How many of `times` calls pass. `tollbar ask` makes them, because it can send any bytes.
@@ -158,6 +177,10 @@ fn subject(descriptor: &str) -> Value {
     json!({ "domain": "edge", "descriptor": descriptor })
 }
 
+fn lift_of(descriptor: &str, duration: &str) -> Value {
+    json!({ "domain": "edge", "descriptor": descriptor, "for": duration })
+}
+
 #[track_caller]
 fn succeeded(reply: &Reply) -> Value {
     assert_eq!(reply.status, 200, "{reply:?}");
@@ -175,9 +198,14 @@ fn assert_mentions(text: &Value, part: &str) {
     assert!(text.to_string().contains(part), "no {part:?} in {text}");
 }
 
+#[track_caller]
+fn assert_shows(text: &str, parts: &[&str]) {
+    assert_eq!(parts.iter().find(|part| !text.contains(**part)), None, "not in {text}");
+}
+
 fn tollbar(admin: &str, line: &str) -> Command {
-    let mut command = Tollbar::command();
-    command.args(line.split(' ')).env("TOLLBAR_ADMIN", admin);
+    let mut command = Tollbar::command_line(line);
+    command.env("TOLLBAR_ADMIN", admin);
     command
 }
 

@@ -9,7 +9,7 @@ use crate::support::Backend;
 #[ignore = "needs chromium and chromedriver"]
 fn a_value_with_markup_is_shown_as_text_and_can_be_explained_reset_and_lifted() {
     let server = Server::start();
-    let browser = Browser::open(&server.admin_url("/"));
+    let browser = server.page();
     browser.wait_for_text("refused-note", "Nobody has been refused");
     browser.wait_for_text("traffic-note", "No call has reached a rule");
 
@@ -22,8 +22,7 @@ fn a_value_with_markup_is_shown_as_text_and_can_be_explained_reset_and_lifted() 
     });
     browser.press("refused", "Explain");
     browser.wait_for_text("explanation", "0 of 2 left");
-    browser.press("explanation", "Reset buckets");
-    browser.press("explanation", "Really reset?");
+    browser.reset_buckets();
     browser.wait_for_text("explanation", "2 of 2 left");
 
     browser.fill_in("refused", "Lift", &format!("2h{TAB}<b>why</b>{ENTER}"));
@@ -46,7 +45,7 @@ fn a_value_with_markup_is_shown_as_text_and_can_be_explained_reset_and_lifted() 
 fn each_kind_of_setting_can_be_made_found_and_removed() {
     let (saas, client) = (Saas::start(), "plan=pro,org=acme,api_key=k");
     saas.import(customers(30), "");
-    let browser = Browser::open(&saas.admin_url("/"));
+    let browser = saas.page();
     let wait_for_rows = |count: usize| {
         let rows = "document.querySelectorAll('#settings li').length";
         eventually(&format!("{count} settings show"), || browser.evaluate(rows) == count);
@@ -83,7 +82,7 @@ fn each_kind_of_setting_can_be_made_found_and_removed() {
 fn the_page_asks_for_the_token_and_masks_secrets_until_revealed() {
     let server = Server::with_token();
     assert_eq!(server.admitted(4, &format!("api_key={SECRET}")), 3);
-    let browser = Browser::open(&server.admin_url("/"));
+    let browser = server.page();
     browser.type_into("token", &format!("guess{ENTER}"));
     browser.wait_for_text("sign-in-error", "refused");
     browser.type_into("token", &format!("{TOKEN}{ENTER}"));
@@ -105,8 +104,8 @@ fn the_page_asks_for_the_token_and_masks_secrets_until_revealed() {
 #[ignore = "needs chromium and chromedriver"]
 fn the_page_follows_the_rules_and_says_when_the_server_is_gone() {
     let server = Server::start();
-    let browser = Browser::open(&server.admin_url("/"));
-    browser.type_into("descriptor", &format!("usr=1{ENTER}"));
+    let browser = server.page();
+    browser.explain("usr=1");
     browser.wait_for_text("explanation", "The nearest rule is user");
 
     server.replace_rules(&RULES.replace("burst", "brust"));
@@ -129,7 +128,7 @@ fn another_website_can_neither_read_nor_change_anything() {
     let (server, other_site) = (Server::start(), Backend::start());
     assert_eq!(server.admitted(3, "user=1"), 2);
     let browser = Browser::open(&format!("http://{}/", other_site.address()));
-    let lift = json!({ "domain": "edge", "descriptor": "user=1", "for": "1h" });
+    let lift = lift_of("user=1", "1h");
     let read = |url: &str, options: &Value| {
         browser.evaluate(&format!(
             "fetch('{url}', {options}).then((it) => it.type === 'opaque' ? 'opaque' : it.status, () => 'blocked')"

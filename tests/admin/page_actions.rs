@@ -12,8 +12,7 @@ fn a_client_with_a_long_value_is_explained_reset_and_lifted() {
     browser.wait_for_text("refused", masked.as_str().unwrap());
     browser.press("refused", "Explain");
     browser.wait_for_text("explanation", "0 of 3 left");
-    browser.press("explanation", "Reset buckets");
-    browser.press("explanation", "Really reset?");
+    browser.reset_buckets();
     browser.wait_for_text("explanation", "3 of 3 left");
     assert_eq!(server.admitted(4, long), 3);
     browser.fill_in("explanation", "Lift", ENTER);

@@ -17,8 +17,7 @@ fn on_a_cluster_one_replicas_page_explains_resets_and_lifts_for_another() {
         eventually("the client is refused", || serving.admitted(1, client) == 0);
         browser.explain(client);
         browser.wait_for_text("explanation", "Refused now");
-        browser.press("explanation", "Reset buckets");
-        browser.press("explanation", "Really reset?");
+        browser.reset_buckets();
         browser.wait_for_text("explanation", "Fresh:");
         eventually("the reset arrives", || serving.admitted(1, client) == 1);
     }
@@ -40,7 +39,7 @@ fn a_replica_that_starts_without_its_store_says_what_it_cannot_know() {
     let browser = server.page();
     browser.wait_for_text("settings-note", "cannot be read");
     assert!(!browser.text("settings-note").contains("None in force"));
-    let listed = run(&mut tollbar(&server.listener("admin"), "lift --list"));
+    let listed = run(&mut server.command("lift --list"));
     assert!(listed.stderr.starts_with("warning: The store is down"), "{listed:?}");
 
     assert_eq!(server.admitted(2, "user=1"), 1);

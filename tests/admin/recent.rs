@@ -6,10 +6,6 @@ use super::*;
 use crate::support::grpc::{RateLimitUnit, costing, overriding, request_of};
 use crate::support::{Answer, request};
 
-fn output(server: &Server, line: &str) -> String {
-    stdout_of(&mut tollbar(&server.listener("admin"), line))
-}
-
 #[test]
 fn unmatched_shapes_are_listed_with_their_nearest_rule_until_a_rule_takes_them() {
     let server = Server::start();
@@ -31,17 +27,15 @@ fn unmatched_shapes_are_listed_with_their_nearest_rule_until_a_rule_takes_them()
         (3, "plan=free", "too few entries; the nearest rule is plan_free.path_/search* at "),
         (2, "user=1,path=/", "too many entries; the nearest rule is user at "),
     ];
-    let text = output(&server, "explain --recent");
+    let text = server.output("explain --recent");
     assert_eq!(shapes().len(), expected.len());
     for (shape, (calls, example, summary)) in shapes().iter().zip(expected) {
         assert_eq!(shape["calls"], calls);
         assert_mentions(&shape["example"], example);
         assert_mentions(&shape["summary"], summary);
-        assert!(
-            text.contains(example) && text.contains(summary) && !text.contains(SECRET),
-            "{text}"
-        );
+        assert_shows(&text, &[example, summary]);
     }
+    assert!(!text.contains(SECRET), "{text}");
 
     server.reload("{key: USER, value: zed, rate_limit: {rate: 1/s}}");
     assert!(shapes().iter().all(|shape| shape["example"] != "USER=zed"));
@@ -54,18 +48,15 @@ fn the_command_lists_refused_and_shadowed_clients_without_their_secrets() {
     let server = Server::with_rules(
         "{key: api_key, rate_limit: {rate: 0/s}}, {key: user, shadow_mode: true, rate_limit: {rate: 0/s}}",
     );
-    assert_eq!(output(&server, "explain --recent").matches("none in the last").count(), 3);
+    assert_eq!(server.output("explain --recent").matches("none in the last").count(), 3);
     assert_eq!(server.admitted(2, &format!("api_key={SECRET}")), 0);
     assert_eq!((server.admitted(3, "user=ann"), server.admitted(1, "user=bob")), (3, 1));
-    let text = output(&server, "explain --recent");
+    let text = server.output("explain --recent");
     assert!(text.starts_with("Refused:\n        2  edge api_key=#"), "{text}");
-    assert!(
-        text.contains("shadow mode:\n        3  edge user=ann\n           By user (limit)."),
-        "{text}"
-    );
-    let json = output(&server, "explain --recent --json");
+    assert_shows(&text, &["shadow mode:\n        3  edge user=ann\n           By user (limit)."]);
+    let json = server.output("explain --recent --json");
     assert!(json.contains("api_key=#") && !(json + &text).contains(SECRET));
-    let filtered = output(&server, "explain --recent bob");
+    let filtered = server.output("explain --recent bob");
     assert!(filtered.contains("user=bob") && !filtered.contains("user=ann"), "{filtered}");
     assert_eq!(server.explain("user=ann")["standing"], "shadow");
 }
@@ -84,12 +75,15 @@ fn a_client_that_envoys_own_limit_refused_is_explained_reset_and_lifted_by_its_d
         let passes =
             || server.client().call(request_of("edge", [overriding(descriptor, 2, unit)])).is_ok();
         assert_eq!([(); 3].map(|()| passes()), [true, true, false]);
-        let text = output(&server, &format!("explain edge {descriptor}"));
-        for part in
-            ["Refused now", &format!("Envoy's own limit of {limit} had no room"), "now 0 of 2 left"]
-        {
-            assert!(text.contains(part), "no {part:?} in {text}");
-        }
+        let text = server.output(&format!("explain edge {descriptor}"));
+        assert_shows(
+            &text,
+            &[
+                "Refused now",
+                &format!("Envoy's own limit of {limit} had no room"),
+                "now 0 of 2 left",
+            ],
+        );
         server.post("reset", &subject(descriptor));
         assert_eq!([(); 3].map(|()| passes()), [true, true, false], "{descriptor}");
         server.lift(descriptor, "1h");
@@ -106,10 +100,10 @@ fn a_refusal_with_room_left_is_explained_by_its_deadline_or_its_cost() {
     let call = || client.call_within(Duration::from_secs(30), request("edge", &["job=1"])).unwrap();
     assert!(call().is_ok() && call().is_over_limit());
     assert_eq!(server.explain("job=1")["last_refusal"]["reason"], "deadline");
-    let text = output(&server, "explain edge job=1");
-    assert!(
-        text.contains("limit job of 1 per hour would have come after the caller's deadline of"),
-        "{text}"
+    let text = server.output("explain edge job=1");
+    assert_shows(
+        &text,
+        &["limit job of 1 per hour would have come after the caller's deadline of"],
     );
 
     assert!(client.call(request_of("edge", [costing("user=1", 500)])).is_over_limit());

@@ -1,4 +1,4 @@
-//! A server with plans and a state file, and shorthand for the commands that call it.
+//! A server with plans and a state file, and the files that are imported into it.
 
 use tempfile::TempDir;
 
@@ -54,21 +54,6 @@ impl Saas {
         let path = self.folder.path().join("clients.csv");
         std::fs::write(&path, content).unwrap();
         path.display().to_string()
-    }
-
-    #[track_caller]
-    pub fn output(&self, line: &str) -> String {
-        stdout_of(&mut tollbar(&self.listener("admin"), line))
-    }
-
-    #[track_caller]
-    pub fn json(&self, line: &str) -> Value {
-        json_of(&mut tollbar(&self.listener("admin"), line))
-    }
-
-    #[track_caller]
-    pub fn fails(&self, line: &str, cause: &str) {
-        assert_one_line_error(&mut tollbar(&self.listener("admin"), line), cause);
     }
 
     /// What `clients import` prints for a file with this content.

@@ -3,11 +3,10 @@
 use std::time::Duration;
 
 use envoy_types::pb::envoy::r#type::v3::RateLimitUnit;
-use tollbar::descriptor::Entry;
+use tollbar::descriptor::pairs::Pairs;
 use tollbar::limiter::clients::{Change, ClientError, Difference, Setting, Wanted};
 
 use super::world::{DOMAIN, Store, World};
-use crate::support::descriptor;
 use crate::support::grpc::{overriding, runtime};
 
 super::on_every_store!(
@@ -41,6 +40,19 @@ pub fn grant(units: u64, id: &str) -> Wanted {
     Wanted::Grant { limit: None, units, id: id.into() }
 }
 
+pub fn change(entries: &str, wanted: Wanted, lasts: Option<Duration>) -> Change {
+    let (domain, Pairs(entries)) = (DOMAIN.into(), entries.parse().unwrap());
+    Change {
+        domain,
+        entries,
+        client: None,
+        wanted,
+        lasts,
+        reason: "a test".into(),
+        is_imported: false,
+    }
+}
+
 impl World {
     pub fn resolve(
         &self,
@@ -48,18 +60,7 @@ impl World {
         wanted: Wanted,
         days: Option<u64>,
     ) -> Result<Setting, ClientError> {
-        let entries = descriptor(entries).entries.into_iter();
-        let change = Change {
-            domain: DOMAIN.into(),
-            entries: entries
-                .map(|it| Entry { key: it.key.into(), value: it.value.into() })
-                .collect(),
-            client: None,
-            wanted,
-            lasts: days.map(|days| Duration::from_secs(days * 86_400)),
-            reason: "a test".into(),
-            is_imported: false,
-        };
+        let change = change(entries, wanted, days.map(|days| Duration::from_secs(days * 86_400)));
         let rules = &self.limiter.active().unwrap().rules;
         runtime().block_on(self.limiter.clients().resolve(rules, &change))
     }

@@ -12,7 +12,12 @@ use crate::support::grpc::{costing, overriding};
 
 const MEMORY: Store = Store(None);
 
-fn ask_quickly(world: &World, domain: &str, key: &str, value: usize) {
+fn world_of(sizes: store::Options, rules: &str) -> World {
+    let store = store::Store::in_memory(sizes, Clock::manual(START).into());
+    World::over(store, Options::DEFAULT, rules)
+}
+
+fn ask_quickly(world: &World, domain: &str, key: &str, value: impl ToString) {
     let descriptors = vec![vec![Entry::new(key, value.to_string())].into()];
     let request = Request { domain: domain.to_owned().into(), descriptors, ..Request::default() };
     world.limiter.decide_offline(&request).unwrap();
@@ -23,8 +28,7 @@ fn replicas_divide_rates_exactly_and_round_counts_down() {
     let rules = "[{key: bucket, rate_limit: {rate: 10/s}}, {key: window, rate_limit: {unit: hour, requests_per_unit: 8}},
           {key: tiny, rate_limit: {rate: 1/s}}, {key: closed, rate_limit: {rate: 0/s}}]";
     let one_of_three = store::Options { replicas: Some(3), ..store::Options::DEFAULT };
-    let store = store::Store::in_memory(one_of_three, Clock::manual(START).into());
-    let world = World::over(store, Options::DEFAULT, rules);
+    let world = world_of(one_of_three, rules);
     assert_eq!(
         ["bucket=a", "window=a", "tiny=a", "closed=a"].map(|entries| world.tally(4, entries)),
         ["+++-", "++--", "+---", "----"]
@@ -101,10 +105,7 @@ fn the_most_refused_outlast_a_flood_of_others() {
 fn a_flood_of_long_refused_values_keeps_bounded_memory() {
     let world = MEMORY.world("[{key: user, rate_limit: {rate: 0/s}}]");
     for value in 0..1_500 {
-        let entries = vec![Entry::new("user", format!("{value}{}", "x".repeat(50_000)))];
-        let descriptors = vec![entries.into()];
-        let request = Request { domain: DOMAIN.into(), descriptors, ..Request::default() };
-        world.limiter.decide_offline(&request).unwrap();
+        ask_quickly(&world, DOMAIN, "user", format!("{value}{}", "x".repeat(50_000)));
     }
     let clients = world.most_refused();
     assert!((200..=256).contains(&clients.len()), "{}", clients.len());
@@ -163,8 +164,7 @@ fn a_flood_of_keys_under_one_limit_wipes_no_quota_and_frees_nobody_who_was_refus
         );
         // Enough for two shards.
         let small = store::Options { max_keys: 8_192, replicas: None };
-        let store = store::Store::in_memory(small, Clock::manual(START).into());
-        let world = World::over(store, Options::DEFAULT, &rules);
+        let world = world_of(small, &rules);
         let charge_accounts = |cost| -> Vec<_> {
             let charge = |account| world.send([costing(&format!("account={account}"), cost)]);
             (0..100).flat_map(|account| charge(account).remaining()).collect()
@@ -183,9 +183,7 @@ fn a_flood_of_keys_under_one_limit_wipes_no_quota_and_frees_nobody_who_was_refus
 #[test]
 fn a_metric_says_when_usage_is_lost() {
     let tiny = store::Options { max_keys: 10, replicas: None };
-    let store = store::Store::in_memory(tiny, Clock::manual(START).into());
-    let world =
-        World::over(store, Options::DEFAULT, "[{key: account, rate_limit: {rate: 1000000/month}}]");
+    let world = world_of(tiny, "[{key: account, rate_limit: {rate: 1000000/month}}]");
     for account in 0..13 {
         assert!(world.send([costing(&format!("account={account}"), 150_000)]).is_ok());
     }

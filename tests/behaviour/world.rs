@@ -45,13 +45,8 @@ impl Store<'_> {
         // Falling back to memory would hide a broken store from the scenario.
         let mut options = Options { on_store_failure: OnStoreFailure::Error, ..Options::DEFAULT };
         change(&mut options);
-        World::new(
-            self,
-            &format!("world-{}:", WORLDS.fetch_add(1, Relaxed)),
-            options,
-            Clock::manual(START),
-            rules,
-        )
+        let prefix = format!("world-{}:", WORLDS.fetch_add(1, Relaxed));
+        World::new(self, &prefix, options, Clock::manual(START), rules)
     }
 }
 
@@ -148,11 +143,8 @@ impl World {
 
     #[track_caller]
     pub fn acquire(&self, id: &str, descriptors: &str) -> bool {
-        self.send_leasing(
-            LeaseCall::Acquire(LeaseId::of(id.as_bytes())),
-            descriptors.split(' ').map(descriptor),
-        )
-        .is_ok()
+        let acquire = LeaseCall::Acquire(LeaseId::of(id.as_bytes()));
+        self.send_leasing(acquire, descriptors.split(' ').map(descriptor)).is_ok()
     }
 
     #[track_caller]

@@ -93,8 +93,7 @@ fn a_clusters_url_may_hold_the_login() {
         "cluster-enabled yes\ncluster-port {}\ncluster-announce-ip 127.0.0.1\nrequirepass hunter2",
         free_port()
     );
-    let mut node = Valkey::stopped("valkey-server", &config, &[]);
-    node.restart();
+    let node = Valkey::start_program("valkey-server", &config);
     node.cli(&["-a", "hunter2", "cluster", "addslotsrange", "0", "16383"]);
     eventually("the Cluster is up", || {
         node.cli(&["-a", "hunter2", "cluster", "info"]).contains("cluster_state:ok")
@@ -148,8 +147,7 @@ fn mutual_tls_can_skip_the_host_name() {
     let config = format!(
         "tls-port {port}\ntls-cert-file {certificate:?}\ntls-key-file {key:?}\ntls-ca-cert-file {ca:?}"
     );
-    let mut valkey = Valkey::stopped("valkey-server", &config, &[]);
-    valkey.restart();
+    let _valkey = Valkey::start_program("valkey-server", &config);
     for variables in [
         format!("REDIS_SOCKET_TYPE=tcp REDIS_URL=127.0.0.1:{port} REDIS_TLS=true"),
         format!("REDIS_URL=rediss://127.0.0.1:{port}/1"),

@@ -5,7 +5,6 @@ use std::net::SocketAddr;
 use serde_json::json;
 
 use super::{FAILED_CHECKS, Stack, limit_on};
-use crate::support::envoy::socket_address;
 use crate::support::{
     Backend, Envoy, EnvoyConfig, Load, Signal, Tollbar, TollbarBuilder, at_once, eventually,
     free_address, http,
@@ -69,15 +68,10 @@ fn replicas_restart_in_turn_without_a_failed_check() {
 
 /// Like a Kubernetes Service: each connection goes to a random replica among those that listen.
 fn tcp_balancer(replicas: &[SocketAddr]) -> Envoy {
-    let any_port = socket_address(([127, 0, 0, 1], 0).into());
     let proxy = json!({
         "@type": "type.googleapis.com/envoy.extensions.filters.network.tcp_proxy.v3.TcpProxy",
         "stat_prefix": "balancer",
         "cluster": "replicas",
-    });
-    let listener = json!({
-        "address": any_port,
-        "filter_chains": [{ "filters": [{ "name": "tcp_proxy", "typed_config": proxy }] }],
     });
     let cluster = json!({
         "name": "replicas",
@@ -91,14 +85,8 @@ fn tcp_balancer(replicas: &[SocketAddr]) -> Envoy {
             "healthy_threshold": 1,
             "unhealthy_threshold": 1,
         }],
-        "load_assignment": { "cluster_name": "replicas", "endpoints": [{}] },
     });
-    let mut config = EnvoyConfig(json!({
-        "admin": { "address": any_port },
-        "static_resources": { "listeners": [listener], "clusters": [cluster] },
-    }));
-    config.set_endpoints("replicas", replicas);
-    config.start()
+    EnvoyConfig::of_filter(&proxy, &cluster, replicas).start()
 }
 
 #[test]

@@ -9,9 +9,9 @@ use crate::support::Tollbar;
 fn run(arguments: &str, descriptors: &str) -> (i32, String, String) {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("rules.yaml"), file_of(descriptors)).unwrap();
-    let mut command = Tollbar::command();
+    let mut command = Tollbar::command_line(arguments);
     command.stdin(std::fs::File::open(folder.path().join("rules.yaml")).unwrap());
-    let output = command.args(arguments.split(' ')).current_dir(&folder).output().unwrap();
+    let output = command.current_dir(&folder).output().unwrap();
     let [stdout, stderr] = [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
     (output.status.code().unwrap(), stdout, stderr)
 }
@@ -111,8 +111,8 @@ fn the_upstream_scan_checks_the_files_that_an_image_swap_would_load() {
     std::fs::write(folder.path().join("rules.yaml"), file_of("- {key: a}")).unwrap();
     std::fs::write(folder.path().join("team/limits"), file_of("- {kee: b}")).unwrap();
     for (scan, code) in [("yaml", 0), ("upstream", 1)] {
-        let mut check = Tollbar::command();
-        let output = check.args(["check", "--rule-scan", scan]).arg(folder.path()).output();
+        let output =
+            Tollbar::command_line("check --rule-scan").arg(scan).arg(folder.path()).output();
         assert_eq!(output.unwrap().status.code(), Some(code), "{scan}");
     }
 }

@@ -1,33 +1,32 @@
 //! `serve`, `ask` and `completions` at a terminal.
 
+use std::fmt::Display;
+
 use crate::support::process::Finished;
 use crate::support::{Tollbar, free_address, repo_file, run, stdout_of};
 
-pub fn ask(server: impl ToString, args: &[&str]) -> Finished {
-    run(Tollbar::command().args(["ask", "--server", &server.to_string()]).args(args))
+/// Spaces separate `args`.
+pub fn ask(server: impl Display, args: &str) -> Finished {
+    run(Tollbar::command_line(&format!("ask --server {server}")).args(args.split(' ')))
 }
 
 #[test]
 fn the_demo_rules_limit_the_command_that_the_log_suggests() {
     let tollbar = Tollbar::builder().start();
     let hint = tollbar.wait_for_log("demo rules")["message"].as_str().unwrap().to_owned();
-    let suggested: Vec<_> = hint.split("try: tollbar ").nth(1).unwrap().split(' ').collect();
-    assert_eq!(
-        stdout_of(Tollbar::command().args(&suggested)),
-        "OK\n  user=u1: OK, 4 left of 5 per minute, resets in 12s\n"
-    );
+    let answer = stdout_of(&mut Tollbar::command_line(hint.split_once("try: tollbar ").unwrap().1));
+    assert_eq!(answer, "OK\n  user=u1: OK, 4 left of 5 per minute, resets in 12s\n");
 
     let server = tollbar.grpc_address();
-    assert!(ask(server, &["demo", "user=bo", "--cost", "5"]).status.success());
-    let refused = ask(server, &["demo", "user=bo", "--cost", "5"]);
+    assert!(ask(server, "demo user=bo --cost 5").status.success());
+    let refused = ask(server, "demo user=bo --cost 5");
     assert!(
         refused.status.code() == Some(3)
             && refused.stdout.starts_with("OVER_LIMIT (by user: limit), retry after ")
     );
-    assert!(ask(server, &["demo", "user=bo", "--cost", "5", "--refund"]).stdout.contains("5 left"));
+    assert!(ask(server, "demo user=bo --cost 5 --refund").stdout.contains("5 left"));
     let json: serde_json::Value =
-        serde_json::from_str(&ask(server, &["demo", r"user=\xff", "a=b", "--json"]).stdout)
-            .unwrap();
+        serde_json::from_str(&ask(server, r"demo user=\xff a=b --json").stdout).unwrap();
     assert_eq!(json["statuses"][0]["limitRemaining"], 4);
 }
 
@@ -51,14 +50,11 @@ fn mistakes_get_one_line_and_a_failing_exit() {
         (serve(&["--default-algorithm", "gcra"]), "token_bucket"),
         (serve(&["--rules", "no-such-rules.yaml"]), "no-such-rules.yaml"),
         (serve(&["--tls-cert", "only.pem"]), "--tls-key"),
-        (ask(free_address(), &["demo", "user=a"]), "cannot reach"),
-        (ask(busy.grpc_address(), &["demo", "user"]), "not key=value"),
-        (ask(busy.grpc_address(), &["demo", "user=a", "--acquire", " "]), "an id needs"),
-        (ask(busy.grpc_address(), &["demo", "user=a", "--release", "a\x01"]), "an id needs"),
-        (
-            ask(busy.grpc_address(), &["d", "a=b", "--release", "1", "--cost", "1"]),
-            "cannot be used",
-        ),
+        (ask(free_address(), "demo user=a"), "cannot reach"),
+        (ask(busy.grpc_address(), "demo user"), "not key=value"),
+        (ask(busy.grpc_address(), "demo user=a --acquire=\t"), "an id needs"),
+        (ask(busy.grpc_address(), "demo user=a --release a\x01"), "an id needs"),
+        (ask(busy.grpc_address(), "d a=b --release 1 --cost 1"), "cannot be used"),
     ] {
         let Finished { status, stderr, .. } = finished;
         assert!(
@@ -83,10 +79,8 @@ fn variables_stand_in_for_flags_and_help_hides_their_values() {
 #[test]
 fn completions_know_the_flags() {
     for shell in ["bash", "zsh", "fish"] {
-        assert!(
-            stdout_of(Tollbar::command().args(["completions", shell])).contains("on-store-failure"),
-            "{shell}"
-        );
+        let script = stdout_of(Tollbar::command().args(["completions", shell]));
+        assert!(script.contains("on-store-failure"), "{shell}");
     }
 }
 

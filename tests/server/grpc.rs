@@ -11,9 +11,9 @@ use tonic_reflection::pb::v1alpha::server_reflection_client::ServerReflectionCli
 use tonic_reflection::pb::v1alpha::server_reflection_request::MessageRequest;
 
 use super::RULES;
-use super::raw::Raw;
+use super::raw::{Raw, body_of};
 use crate::support::grpc::runtime;
-use crate::support::{Answer, Client, Tollbar, eventually, request};
+use crate::support::{Answer, Client, Tollbar, request};
 
 pub fn health(client: &Client, service: &str) -> Result<ServingStatus, Code> {
     let request = HealthCheckRequest { service: service.into() };
@@ -71,20 +71,16 @@ fn a_malformed_request_is_an_invalid_argument() {
 fn a_held_call_respects_its_deadline_and_stops_counting_when_cancelled() {
     let tollbar = Tollbar::start(RULES);
     assert!(tollbar.client().ask("edge", &["glacial=a"]).is_ok());
-    assert!(
-        tollbar
-            .client()
-            .call_within(Duration::from_secs(600), request("edge", &["glacial=a"]))
-            .unwrap()
-            .is_over_limit()
-    );
+    let late =
+        tollbar.client().call_within(Duration::from_secs(600), request("edge", &["glacial=a"]));
+    assert!(late.unwrap().is_over_limit());
     assert_eq!(tollbar.metric("tollbar_refusals_total", &[("reason", "deadline")]), 1.0);
 
     let mut raw = Raw::connect(tollbar.grpc_address());
-    let stream = raw.call(&frames::grpc_body(&request("edge", &["glacial=a"])), true);
-    eventually("the call is held", || tollbar.metric("tollbar_held_calls", &[]) == 1.0);
+    let stream = raw.call(&body_of(&["glacial=a"]), true);
+    tollbar.wait_for_metric("tollbar_held_calls", &[], 1.0);
     raw.send(|out| frames::reset(out, stream, frames::INTERNAL_ERROR));
-    eventually("the hold ends", || tollbar.metric("tollbar_held_calls", &[]) == 0.0);
+    tollbar.wait_for_metric("tollbar_held_calls", &[], 0.0);
 }
 
 #[test]
@@ -92,10 +88,10 @@ fn a_held_call_holds_up_no_other_on_its_connection_and_ends_with_it() {
     let tollbar = Tollbar::start(RULES);
     assert!(tollbar.client().ask("edge", &["glacial=a"]).is_ok());
     let mut raw = Raw::connect(tollbar.grpc_address());
-    raw.call(&frames::grpc_body(&request("edge", &["glacial=a"])), true);
+    raw.call(&body_of(&["glacial=a"]), true);
 
     // Bodies that come late make these wait too, and there are more than one batch takes.
-    let body = frames::grpc_body(&request("edge", &["roomy=a"]));
+    let body = body_of(&["roomy=a"]);
     let streams: Vec<_> = (0..300).map(|_| raw.call(&body[..3], false)).collect();
     raw.send(|out| streams.iter().for_each(|&stream| frames::data(out, stream, &body[3..], true)));
     for _ in &streams {
@@ -105,14 +101,14 @@ fn a_held_call_holds_up_no_other_on_its_connection_and_ends_with_it() {
     assert_eq!(tollbar.metric("tollbar_held_calls", &[]), 1.0);
 
     drop(raw);
-    eventually("the hold ends", || tollbar.metric("tollbar_held_calls", &[]) == 0.0);
+    tollbar.wait_for_metric("tollbar_held_calls", &[], 0.0);
 }
 
 #[test]
 fn a_body_that_arrives_in_pieces_is_put_together() {
     let tollbar = Tollbar::start(RULES);
     let mut raw = Raw::connect(tollbar.grpc_address());
-    let body = frames::grpc_body(&request("edge", &[&format!("user={}", "x".repeat(50_000))]));
+    let body = body_of(&[&format!("user={}", "x".repeat(50_000))]);
     let stream = raw.call(&body[..3], false);
     assert!(tollbar.client().ask("edge", &["roomy=a"]).is_ok());
     raw.send(|out| frames::data(out, stream, &body[3..], false));
@@ -127,8 +123,7 @@ fn a_body_that_arrives_in_pieces_is_put_together() {
 fn an_old_connection_gets_goaway_and_finishes_its_calls() {
     let tollbar = Tollbar::builder().rules(RULES).flag("--max-connection-age", "500ms").start();
     let mut raw = Raw::connect(tollbar.grpc_address());
-    let streams =
-        [(); 2].map(|()| raw.call(&frames::grpc_body(&request("edge", &["paced=a"])), true));
+    let streams = [(); 2].map(|()| raw.call(&body_of(&["paced=a"]), true));
     assert!(raw.read_until(|frame| (frame.kind == frames::GOAWAY).then_some(())).is_some());
     assert!(raw.answer(streams[1]).unwrap().is_ok());
     assert!(raw.read_until(|_| None::<()>).is_none(), "then it closes");
@@ -140,7 +135,7 @@ fn rules_reload_on_a_change_and_a_bad_one_keeps_the_old() {
     assert_eq!(tollbar.client().admitted(4, "edge", &["user=a"]), 3);
     tollbar.replace_rules(&RULES.replace("rate: 3/year", "rat: 5/year"));
     tollbar.wait_for_log("rules.yaml:4");
-    eventually("the failure shows", || tollbar.metric("tollbar_rules_stale", &[]) == 1.0);
+    tollbar.wait_for_metric("tollbar_rules_stale", &[], 1.0);
     assert!(tollbar.client().ask("edge", &["user=a"]).is_over_limit());
 
     tollbar.replace_rules(&RULES.replace("3/year", "5/year"));

@@ -8,7 +8,7 @@ use tollbar::tools::bench::frames;
 use tonic::Code;
 
 use super::RULES;
-use super::raw::Raw;
+use super::raw::{Raw, body_of};
 use crate::support::grpc::request_of;
 use crate::support::tollbar::BINARY;
 use crate::support::{Answer, Signal, Tollbar, eventually, http, request};
@@ -46,19 +46,12 @@ fn requests_past_the_limits_are_refused_clearly_in_little_memory() {
         (Code::InvalidArgument, "the request has more than 32768 entries".into())
     );
     for json in [r#"{"descriptors":[MANY]}"#, r#"{"descriptors":[{"entries":[MANY]}]}"#] {
-        let reply = http::send(
-            "POST",
-            &tollbar.http_url("/json"),
-            &[],
-            &json.replace("MANY", &vec!["{}"; 1_000_000].join(",")),
-        );
+        let body = json.replace("MANY", &vec!["{}"; 1_000_000].join(","));
+        let reply = http::send("POST", &tollbar.http_url("/json"), &[], &body);
         assert!(reply.status == 400 && reply.body.contains("more than"), "{}", reply.body);
     }
-    assert!(
-        peak_megabytes(&tollbar) < before + 40,
-        "from {before} MB to {}",
-        peak_megabytes(&tollbar)
-    );
+    let after = peak_megabytes(&tollbar);
+    assert!(after < before + 40, "from {before} MB to {after}");
 }
 
 #[test]
@@ -73,7 +66,7 @@ fn a_huge_declared_length_or_a_malformed_body_fails_only_its_own_call() {
         let stream = raw.call(body, is_whole);
         assert!(raw.answer(stream).is_none());
     }
-    let stream = raw.call(&frames::grpc_body(&request("edge", &["user=a"])), true);
+    let stream = raw.call(&body_of(&["user=a"]), true);
     assert!(raw.answer(stream).unwrap().is_ok(), "the connection lives on");
 }
 
@@ -93,8 +86,7 @@ fn unfinished_bodies_take_bounded_memory() {
 #[test]
 fn a_burst_of_resets_after_a_pause_keeps_the_connection() {
     let tollbar = Tollbar::start(RULES);
-    let (mut raw, body) =
-        (Raw::connect(tollbar.grpc_address()), frames::grpc_body(&request("edge", &["roomy=a"])));
+    let (mut raw, body) = (Raw::connect(tollbar.grpc_address()), body_of(&["roomy=a"]));
     for _ in 0..5 {
         tollbar.signal(Signal::STOP);
         for _ in 0..1_500 {
@@ -110,7 +102,7 @@ fn a_burst_of_resets_after_a_pause_keeps_the_connection() {
 #[test]
 fn idle_slow_and_deaf_connections_starve_nobody() {
     let tollbar = Tollbar::start(RULES);
-    let body = frames::grpc_body(&request("edge", &["roomy=a"; 50]));
+    let body = body_of(&["roomy=a"; 50]);
     let _idle = [tollbar.grpc_address(), tollbar.address("http")]
         .map(|address| TcpStream::connect(address).unwrap());
     let (mut slow, mut deaf) =

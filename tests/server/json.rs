@@ -48,16 +48,8 @@ fn bad_json_gets_400_with_the_cause() {
 #[test]
 fn another_website_cannot_spend_through_json() {
     let tollbar = Tollbar::start(RULES);
-    assert_eq!(
-        http::send(
-            "POST",
-            &tollbar.http_url("/json"),
-            &[("origin", "http://other.test")],
-            ONE_CALL
-        )
-        .status,
-        403
-    );
+    let origin = [("origin", "http://other.test")];
+    assert_eq!(http::send("POST", &tollbar.http_url("/json"), &origin, ONE_CALL).status, 403);
     assert_eq!(tollbar.client().admitted(4, "edge", &["user=a"]), 3);
 }
 

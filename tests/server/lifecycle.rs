@@ -5,17 +5,18 @@ use tonic_health::pb::health_check_response::ServingStatus;
 
 use super::RULES;
 use super::grpc::health;
-use super::raw::Raw;
-use crate::support::{Answer, Signal, Tollbar, eventually, http, request};
+use super::raw::{Raw, body_of};
+use crate::support::{Answer, Signal, Tollbar, eventually, http};
+
+fn stopping_within(timeout: &str) -> Tollbar {
+    Tollbar::builder().rules(RULES).args(["--drain", "0s", "--shutdown-timeout", timeout]).start()
+}
 
 /// A connection with a call that waits for the second slot of `entries`.
 fn with_held_call(tollbar: &Tollbar, entries: &str) -> (Raw, u32) {
     let mut raw = Raw::connect(tollbar.grpc_address());
-    let [_, held] =
-        [(); 2].map(|()| raw.call(&frames::grpc_body(&request("edge", &[entries])), true));
-    eventually("both calls are decided", || {
-        tollbar.metric("tollbar_requests_total", &[("result", "ok")]) == 2.0
-    });
+    let [_, held] = [(); 2].map(|()| raw.call(&body_of(&[entries]), true));
+    tollbar.wait_for_metric("tollbar_requests_total", &[("result", "ok")], 2.0);
     (raw, held)
 }
 
@@ -34,11 +35,7 @@ fn sigterm_fails_health_but_keeps_answering_and_ctrl_c_cuts_it_short() {
 
 #[test]
 fn open_calls_finish_after_goaway() {
-    let tollbar = Tollbar::builder()
-        .rules(RULES)
-        .flag("--drain", "0s")
-        .flag("--shutdown-timeout", "1h")
-        .start();
+    let tollbar = stopping_within("1h");
     let (mut raw, held) = with_held_call(&tollbar, "paced=a");
     tollbar.signal(Signal::TERM);
     assert!(raw.answer(held).unwrap().is_ok());
@@ -47,11 +44,7 @@ fn open_calls_finish_after_goaway() {
 
 #[test]
 fn a_call_that_never_ends_does_not_keep_the_process() {
-    let tollbar = Tollbar::builder()
-        .rules(RULES)
-        .flag("--drain", "0s")
-        .flag("--shutdown-timeout", "200ms")
-        .start();
+    let tollbar = stopping_within("200ms");
     let (mut raw, _) = with_held_call(&tollbar, "glacial=a");
     assert!(tollbar.terminate().success());
     assert!(raw.read_until(|frame| (frame.kind == frames::GOAWAY).then_some(())).is_some());

@@ -8,8 +8,8 @@ use tollbar::tools::bench::frames;
 
 use super::RULES;
 use super::hostile::peak_megabytes;
-use super::raw::Raw;
-use crate::support::{Answer, PATIENCE, Tollbar, eventually, http, request};
+use super::raw::{Raw, body_of};
+use crate::support::{Answer, PATIENCE, Tollbar, eventually, http};
 
 /// From enough to show that the hogs did their work, to twice the budget: the allocator keeps spare.
 const GROWTH_MB: Range<u64> = 32..256;
@@ -109,7 +109,7 @@ fn unfinished_json_and_admin_requests_share_it_too() {
 fn unread_answers_count() {
     let tollbar = Tollbar::builder().rules(RULES).arg("--echo-request").start();
     let descriptor = format!("roomy={}", "\u{1}".repeat(250));
-    let body = frames::grpc_body(&request("edge", &[descriptor.as_str(); 50]));
+    let body = body_of(&[descriptor.as_str(); 50]);
     let hog = |_| {
         let mut raw = Raw::settled(tollbar.grpc_address());
         raw.send(|out| frames::settings(out, &[(frames::INITIAL_WINDOW_SIZE, 0)]));
@@ -128,7 +128,7 @@ fn a_grpc_caller_that_takes_no_answers_is_disconnected() {
     let tollbar = Tollbar::start(RULES);
     let mut raw = Raw::settled(tollbar.grpc_address());
     raw.send(|out| frames::settings(out, &[(frames::INITIAL_WINDOW_SIZE, 0)]));
-    raw.call(&frames::grpc_body(&request("edge", &["user=a"])), true);
+    raw.call(&body_of(&["user=a"]), true);
     assert!(raw.read_until(|frame| (frame.kind == frames::DATA).then_some(())).is_none());
 }
 
@@ -145,9 +145,7 @@ fn stalled_readers_of_long_pages_are_bounded_and_then_disconnected() {
     };
     beside(&tollbar, || {
         let stalled: Vec<_> = (0..(300 << 20) / page_bytes).map(stall).collect();
-        eventually("only the caller and this scrape are left", || {
-            tollbar.metric("tollbar_connections", &[]) == 2.0
-        });
+        tollbar.wait_for_metric("tollbar_connections", &[], 2.0);
         stalled
     });
 }

@@ -10,9 +10,9 @@ use tollbar::tools::bench::frames;
 use tonic::{Code, Status};
 
 use super::RULES;
-use super::raw::Raw;
+use super::raw::{Raw, body_of};
 use crate::support::grpc::{request_of, runtime};
-use crate::support::{Answer, Tollbar, Valkey, descriptor, eventually, request};
+use crate::support::{Answer, Tollbar, Valkey, descriptor, request};
 
 const METHOD: &str = "http://tollbar/envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit";
 
@@ -66,22 +66,21 @@ fn without_times(mut response: RateLimitResponse) -> RateLimitResponse {
 #[test]
 fn whole_and_in_pieces_the_answers_and_counts_are_the_same() {
     let [whole, pieces] = [(); 2].map(|()| Tollbar::start(RULES));
-    let asking = |descriptors: &[&str]| frames::grpc_body(&request("edge", descriptors));
-    let mut compressed = asking(&["user=c"]);
+    let mut compressed = body_of(&["user=c"]);
     compressed[0] = 1;
     let (ok, invalid) = (Ok(true), Err(Code::InvalidArgument));
     for (body, expected) in [
-        (asking(&["user=a", "roomy=a", "other=a"]), ok),
-        (asking(&["user=a"; 3]), Ok(false)),
-        (asking(&["roomy=a"; 200]), ok),
-        (asking(&["glacial=a"]), ok),
-        (asking(&["glacial=a"]), Ok(false)),
+        (body_of(&["user=a", "roomy=a", "other=a"]), ok),
+        (body_of(&["user=a"; 3]), Ok(false)),
+        (body_of(&["roomy=a"; 200]), ok),
+        (body_of(&["glacial=a"]), ok),
+        (body_of(&["glacial=a"]), Ok(false)),
         (frames::grpc_body(&request("elsewhere", &["user=a"])), ok),
         (frames::grpc_body(&request("", &["user=a"])), invalid),
-        (asking(&[]), invalid),
+        (body_of(&[]), invalid),
         (frames::grpc_body(&request_of("edge", vec![descriptor("a=b"); 1_025])), invalid),
         (b"\0\0\0\0\x02\xff\xff".to_vec(), invalid),
-        (asking(&["user=b"])[..9].to_vec(), invalid),
+        (body_of(&["user=b"])[..9].to_vec(), invalid),
         (b"\0\xff\xff\xff\xff".to_vec(), Err(Code::ResourceExhausted)),
         (compressed, Err(Code::Internal)),
     ] {
@@ -104,7 +103,7 @@ fn whole_and_in_pieces_the_answers_and_counts_are_the_same() {
 fn whole_and_in_pieces_a_call_is_held_for_its_slot() {
     let tollbar = Tollbar::start(RULES);
     let [whole, pieces] = [("paced=a", None), ("paced=b", Some(3))].map(|(descriptor, split)| {
-        let body = frames::grpc_body(&request("edge", &[descriptor]));
+        let body = body_of(&[descriptor]);
         let pieces = split.map_or(vec![&body[..]], |at| vec![&body[..at], &body[at..]]);
         let started = std::time::Instant::now();
         call(&tollbar, &pieces).unwrap();
@@ -118,7 +117,7 @@ fn whole_and_in_pieces_a_call_is_held_for_its_slot() {
 #[test]
 fn two_messages_are_refused_in_one_frame_and_in_two() {
     let tollbar = Tollbar::start(RULES);
-    let body = frames::grpc_body(&request("edge", &["user=a"]));
+    let body = body_of(&["user=a"]);
     let refusal = Err((Code::InvalidArgument, "the call has more than one message".into()));
     assert_eq!(call(&tollbar, &[&body.repeat(2)]), refusal);
     assert_eq!(call(&tollbar, &[&body, &body]), refusal);
@@ -127,10 +126,10 @@ fn two_messages_are_refused_in_one_frame_and_in_two() {
 
 /// Envoy sends such pairs after a pause, and has let their requests through.
 fn calls_sent_with_their_resets_are_charged(tollbar: &Tollbar) {
-    let body = frames::grpc_body(&request("edge", &["roomy=a"]));
+    let body = body_of(&["roomy=a"]);
     let mut raw = Raw::connect(tollbar.grpc_address());
     (0..20).for_each(|_| raw.call_and_reset(&body));
-    eventually("all are counted", || tollbar.metric("tollbar_requests_total", &[]) == 20.0);
+    tollbar.wait_for_metric("tollbar_requests_total", &[], 20.0);
     assert_eq!(tollbar.metric("tollbar_hits_total", &[("rule", "roomy")]), 20.0);
 }
 
@@ -152,9 +151,7 @@ fn with_a_store_a_call_sent_with_its_reset_is_charged() {
     let valkey = Valkey::start();
     let builder = Tollbar::builder().rules(FIXED_RULES).flag("--store", valkey.url());
     let [tollbar, other] = [(); 2].map(|()| builder.start());
-    for replica in [&tollbar, &other] {
-        eventually("the store is up", || replica.metric("tollbar_store_up", &[]) == 1.0);
-    }
+    [&tollbar, &other].iter().for_each(|replica| replica.wait_for_store(true));
     calls_sent_with_their_resets_are_charged(&tollbar);
     assert_eq!(other.client().ask("edge", &["roomy=a"]).statuses[0].limit_remaining, 79);
 }

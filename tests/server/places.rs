@@ -78,7 +78,7 @@ fn the_headers_work_from_grpcurl() {
 fn ask_acquires_and_releases() {
     let tollbar = Tollbar::start(RULES);
     let ask = |args: &str| {
-        let finished = ask(tollbar.grpc_address(), &args.split(' ').collect::<Vec<_>>());
+        let finished = ask(tollbar.grpc_address(), args);
         (finished.status.code().unwrap(), finished.stdout)
     };
     let taken = (0, "OK\n  user=a: OK, 0 left of 1 in flight\n".to_owned());

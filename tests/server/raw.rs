@@ -122,3 +122,8 @@ impl Raw {
         })?
     }
 }
+
+/// The body of a call to the domain `edge`.
+pub fn body_of(descriptors: &[&str]) -> Vec<u8> {
+    frames::grpc_body(&crate::support::request("edge", descriptors))
+}

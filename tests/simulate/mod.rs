@@ -37,13 +37,19 @@ impl Desk {
     }
 
     fn simulate(&self, args: &str) -> Finished {
-        run(Tollbar::command().current_dir(&self.0).arg("simulate").args(args.split_whitespace()))
+        run(Tollbar::command_line(&format!("simulate {args}")).current_dir(&self.0))
     }
 
     fn text(&self, args: &str) -> String {
         let finished = self.simulate(args);
         assert!(finished.status.success(), "{}", finished.stderr);
         finished.stdout
+    }
+
+    #[track_caller]
+    fn fails(&self, args: &str, cause: &str) {
+        let finished = self.simulate(args);
+        assert!(!finished.status.success() && finished.stderr.contains(cause), "{finished:?}");
     }
 
     fn report(&self, args: &str) -> Value {
@@ -160,11 +166,9 @@ fn rule_files_are_compared_with_costs_and_shadow_mode() {
 #[test]
 fn standard_input_is_read_and_bad_rows_may_be_skipped() {
     let desk = Desk::with(&[("calls.csv", "time\n1773482400\nTotal\n1773482401\n")]);
-    let output = (Tollbar::command()
-        .args("simulate - --rate 1/min --skip-bad-rows --json".split(' ')))
-    .stdin(fs::File::open(desk.0.path().join("calls.csv")).unwrap())
-    .output()
-    .unwrap();
+    let mut simulate = Tollbar::command_line("simulate - --rate 1/min --skip-bad-rows --json");
+    let calls = fs::File::open(desk.0.path().join("calls.csv")).unwrap();
+    let output = simulate.stdin(calls).output().unwrap();
     let report: Value = serde_json::from_slice(&output.stdout).unwrap();
     assert_eq!([&report["rows"], &report["bad_rows"], &totals(&report, "refused")[0]], [2, 1, 1]);
 }
@@ -193,8 +197,7 @@ fn mistakes_fail_with_their_cause() {
         ("bad.csv --rate 1/s --domain edge", "--rules"),
         ("--pattern clump --rate 1/s", "write burst:10"),
     ] {
-        let finished = desk.simulate(args);
-        assert!(!finished.status.success() && finished.stderr.contains(cause), "{finished:?}");
+        desk.fails(args, cause);
     }
 }
 

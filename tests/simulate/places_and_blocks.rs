@@ -87,8 +87,7 @@ fn without_durations_there_is_no_result() {
         ("--pattern burst:3 --rules two.yaml", "add --duration, such as 2s"),
         ("--pattern burst:3 --rules two.yaml --duration took", "in --duration, expected"),
     ] {
-        let finished = desk.simulate(&format!("{args} -d user"));
-        assert!(!finished.status.success() && finished.stderr.contains(cause), "{finished:?}");
+        desk.fails(&format!("{args} -d user"), cause);
     }
 }
 

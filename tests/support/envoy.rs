@@ -32,9 +32,8 @@ impl EnvoyConfig {
     /// Only addresses and timeouts differ from the file: a busy machine would run into the latter.
     pub fn relocated(file: &str, backend: SocketAddr, replicas: &[SocketAddr]) -> Self {
         let mut config = Self(repo_yaml(file));
-        let any_port = socket_address(([127, 0, 0, 1], 0).into());
-        config.0["admin"]["address"] = any_port.clone();
-        config.listener()["address"] = any_port;
+        config.0["admin"]["address"] = any_port();
+        config.listener()["address"] = any_port();
         config.set_endpoints("app", &[backend]);
         config.set_endpoints("tollbar", replicas);
 
@@ -46,6 +45,21 @@ impl EnvoyConfig {
         }
         config.cluster("tollbar")["connect_timeout"] = long.clone();
         config.cluster("tollbar")["health_checks"][0]["timeout"] = long;
+        config
+    }
+
+    /// One listener with this network filter, in front of one cluster.
+    pub fn of_filter(filter: &Value, cluster: &Value, servers: &[SocketAddr]) -> Self {
+        let filters = json!([{ "name": "only", "typed_config": filter }]);
+        let listener = json!({ "address": any_port(), "filter_chains": [{ "filters": filters }] });
+        let mut config = Self(json!({
+            "admin": { "address": any_port() },
+            "static_resources": { "listeners": [listener], "clusters": [cluster] },
+        }));
+        let name = cluster["name"].as_str().unwrap();
+        config.cluster(name)["load_assignment"] =
+            json!({ "cluster_name": name, "endpoints": [{}] });
+        config.set_endpoints(name, servers);
         config
     }
 
@@ -91,6 +105,10 @@ impl EnvoyConfig {
 /// An address as Envoy's configuration writes it.
 pub fn socket_address(address: SocketAddr) -> Value {
     json!({ "socket_address": { "address": address.ip(), "port_value": address.port() } })
+}
+
+fn any_port() -> Value {
+    socket_address(([127, 0, 0, 1], 0).into())
 }
 
 fn named<'a>(list: &'a mut Value, name: &str) -> &'a mut Value {

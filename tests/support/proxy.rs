@@ -7,8 +7,7 @@ use std::process::Command;
 
 use serde_json::json;
 
-use super::envoy::socket_address;
-use super::{Envoy, Process, Valkey, free_address, free_port};
+use super::{Envoy, EnvoyConfig, Process, Valkey, free_address, free_port};
 
 pub struct Sharded<Proxy> {
     pub url: String,
@@ -43,32 +42,14 @@ pub fn twemproxy(settings: &str, on_unix_socket: bool) -> Sharded<Process> {
 
 pub fn envoy(knows_hash_tags: bool) -> Sharded<Envoy> {
     let shards = [Valkey::start(), Valkey::start()];
-    let any_port = socket_address(([127, 0, 0, 1], 0).into());
-    let endpoints = (shards.each_ref())
-        .map(|shard| json!({ "endpoint": { "address": socket_address(shard.address()) } }));
     let filter = json!({
         "@type": "type.googleapis.com/envoy.extensions.filters.network.redis_proxy.v3.RedisProxy",
         "stat_prefix": "store",
         "settings": { "op_timeout": "30s", "enable_hashtagging": knows_hash_tags },
         "prefix_routes": { "catch_all_route": { "cluster": "shards" } },
     });
-    let config = json!({
-        "admin": { "address": any_port },
-        "static_resources": {
-            "listeners": [{
-                "address": any_port,
-                "filter_chains": [{ "filters": [{ "name": "redis", "typed_config": filter }] }],
-            }],
-            "clusters": [{
-                "name": "shards",
-                "lb_policy": "MAGLEV",
-                "load_assignment": {
-                    "cluster_name": "shards",
-                    "endpoints": [{ "lb_endpoints": endpoints }],
-                },
-            }],
-        },
-    });
-    let proxy = Envoy::start(&config.to_string());
+    let cluster = json!({ "name": "shards", "lb_policy": "MAGLEV" });
+    let proxy =
+        EnvoyConfig::of_filter(&filter, &cluster, &shards.each_ref().map(Valkey::address)).start();
     Sharded { url: format!("redis://{}", proxy.address()), _proxy: proxy, shards }
 }

@@ -118,6 +118,13 @@ impl Tollbar {
         command
     }
 
+    /// The same with arguments, which spaces separate.
+    pub fn command_line(line: &str) -> Command {
+        let mut command = Self::command();
+        command.args(line.split_whitespace());
+        command
+    }
+
     /// Runs a prepared command, which must log as JSON, and waits until it is ready.
     #[track_caller]
     pub fn start_command(command: &mut Command) -> Self {
@@ -133,6 +140,11 @@ impl Tollbar {
     #[track_caller]
     pub fn wait_until_ready(&self) {
         self.wait_for_entry("tollbar is ready", |entry| entry["message"] == "ready");
+    }
+
+    #[track_caller]
+    pub fn wait_for_store(&self, is_up: bool) {
+        self.wait_for_metric("tollbar_store_up", &[], is_up.into());
     }
 
     /// The JSON log lines so far. `stderr()` has the raw text.
@@ -195,6 +207,12 @@ impl Tollbar {
     /// The sum of the series that have at least these labels; 0 when there are none.
     pub fn metric(&self, name: &str, labels: &[(&str, &str)]) -> f64 {
         self.metrics().sum(name, labels)
+    }
+
+    #[track_caller]
+    pub fn wait_for_metric(&self, name: &str, labels: &[(&str, &str)], value: f64) {
+        let what = format!("{name} {labels:?} is {value}");
+        self.wait_for(&what, || (self.metric(name, labels) == value).then_some(()));
     }
 
     /// A folder that lasts as long as this handle.

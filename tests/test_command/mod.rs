@@ -66,12 +66,7 @@ fn test(cases: impl AsRef<[u8]>) -> Finished {
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join("rules.yaml"), RULES).unwrap();
     fs::write(folder.path().join("cases.yaml"), cases).unwrap();
-    run(Tollbar::command().current_dir(&folder).args([
-        "test",
-        "cases.yaml",
-        "--rules",
-        "rules.yaml",
-    ]))
+    run(Tollbar::command_line("test cases.yaml --rules rules.yaml").current_dir(&folder))
 }
 
 /// The first of `steps` is on line 4.
@@ -196,9 +191,11 @@ fn assert_error(cases: &str, cause: &str) {
 
 #[test]
 fn the_shipped_rules_pass_their_cases() {
-    let args = ["test", "rules.test.yaml", "--rules", "rules.yaml"];
-    let stdout = stdout_of(Tollbar::command().current_dir(repo_path("deploy/envoy")).args(args));
-    assert!(stdout.ends_with("7 passed, 0 failed\n"), "{stdout}");
+    for (folder, cases) in [("deploy/envoy", 7), ("deploy/recipes/logins", 3)] {
+        let mut test = Tollbar::command_line("test rules.test.yaml --rules rules.yaml");
+        let stdout = stdout_of(test.current_dir(repo_path(folder)));
+        assert!(stdout.ends_with(&format!("\n{cases} passed, 0 failed\n")), "{stdout}");
+    }
 }
 
 #[test]

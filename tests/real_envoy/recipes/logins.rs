@@ -121,13 +121,6 @@ fn the_next_offence_gets_the_next_block() {
 }
 
 #[test]
-fn the_rules_pass_their_cases() {
-    let args = ["test", "rules.test.yaml", "--rules", "rules.yaml"];
-    let report = stdout_of(Tollbar::command().current_dir(repo_path(&RECIPE.file(""))).args(args));
-    assert!(report.ends_with("3 passed, 0 failed\n"), "{report}");
-}
-
-#[test]
 #[ignore = "needs envoy and valkey"]
 fn one_allowlist_entry_passes_both_limits_and_a_block() {
     const OFFICE: u8 = 9;

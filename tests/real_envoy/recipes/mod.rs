@@ -61,9 +61,7 @@ impl Recipe {
             .flag("--admin-token", ADMIN_TOKEN)
             .flag("--admin-read-token", READ_TOKEN);
         let replicas = [(); 2].map(|()| builder.start());
-        for replica in &replicas {
-            eventually("the store is up", || replica.metric("tollbar_store_up", &[]) == 1.0);
-        }
+        replicas.iter().for_each(|replica| replica.wait_for_store(true));
 
         let [backend, auth_service] = [self.application, authenticate].map(Backend::start_with);
         let addresses = replicas.each_ref().map(Tollbar::grpc_address);

@@ -7,7 +7,7 @@ use tempfile::NamedTempFile;
 use tollbar::algorithm::{MILLISECOND, Micros, SECOND};
 use tollbar::descriptor::pairs::Pairs;
 use tollbar::descriptor::text::mask;
-use tollbar::limiter::clients::{Change, Wanted};
+use tollbar::limiter::clients::Wanted;
 use tollbar::limiter::log::{Event, Events};
 use tollbar::limiter::{Descriptor, Limiter, Options, Request};
 use tollbar::rules::{self, SourceFile};
@@ -16,10 +16,10 @@ use tollbar::store::{self, Store};
 use tracing::subscriber::DefaultGuard;
 
 use super::column;
+use crate::behaviour::clients::change;
+use crate::behaviour::world::START;
 use crate::support::grpc::runtime;
 
-/// A midnight in UTC.
-const START: Micros = 1_798_761_600 * SECOND;
 const DAY: Micros = 86_400 * SECOND;
 const RULES: &str = "
 domain: edge
@@ -77,15 +77,7 @@ impl Logged {
     }
 
     fn set(&self, entries: &str, wanted: Wanted) {
-        let change = Change {
-            domain: "edge".into(),
-            entries: descriptor(entries).entries,
-            client: None,
-            wanted,
-            lasts: Some(std::time::Duration::from_secs(90)),
-            reason: String::new(),
-            is_imported: false,
-        };
+        let change = change(entries, wanted, Some(std::time::Duration::from_secs(90)));
         let (clients, active) = (self.limiter.clients(), self.limiter.active().unwrap());
         let setting = runtime().block_on(clients.resolve(&active.rules, &change)).unwrap();
         runtime().block_on(clients.set(vec![setting])).unwrap();
