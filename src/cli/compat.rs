@@ -7,7 +7,6 @@ use std::process::{self, ExitCode};
 
 use anyhow::{Context, anyhow, bail, ensure};
 
-use super::serve::run;
 use super::{BAD_USAGE, Command, command, one_line, output, parse};
 use crate::compat::variables::{self, PROGRAM};
 use crate::rules::Diagnostics;
@@ -42,7 +41,7 @@ fn is_command(word: &OsString) -> bool {
     HELP_AND_VERSION.iter().any(|known| word == known) || command().find_subcommand(word).is_some()
 }
 
-/// Serves with the flags that upstream's variables stand for.
+/// Serves with the flags that envoyproxy/ratelimit's variables stand for.
 fn serve_from_variables(has_arguments: bool) -> anyhow::Result<ExitCode> {
     let commands = command();
     let serve = commands.find_subcommand("serve").context("serve is missing")?;
@@ -63,7 +62,7 @@ fn serve_from_variables(has_arguments: bool) -> anyhow::Result<ExitCode> {
             "the arguments are ignored, as `{PROGRAM}` reads only variables; flags must follow `serve`"
         ));
     }
-    run(&settings).map_err(|error| {
+    super::serve(&settings).map_err(|error| {
         // Diagnostics quote rule files, where two dashes are no flag.
         if error.is::<Diagnostics>() {
             error

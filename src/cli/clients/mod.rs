@@ -9,7 +9,6 @@ use anyhow::{bail, ensure};
 use serde_json::{Value, json};
 
 use super::admin_client::AdminClient;
-use super::change::in_words;
 use super::output;
 use crate::descriptor::pairs::Pairs;
 use crate::limiter::clients::SettingKind;
@@ -20,9 +19,7 @@ pub enum Command {
     /// Show the lifts, blocks, set limits and grants in force
     List {
         #[command(flatten)]
-        client: Client,
-        #[command(flatten)]
-        filter: Filter,
+        selection: Selection,
         /// Print a JSON list
         #[arg(long)]
         json: bool,
@@ -34,9 +31,7 @@ pub enum Command {
     /// Print the settings as CSV that `import` reads
     Export {
         #[command(flatten)]
-        client: Client,
-        #[command(flatten)]
-        filter: Filter,
+        selection: Selection,
         #[command(flatten)]
         server: AdminClient,
     },
@@ -44,12 +39,14 @@ pub enum Command {
     Import(import::Args),
 }
 
-#[derive(Debug, Default, clap::Args)]
-pub struct Client {
+#[derive(Debug, clap::Args)]
+pub struct Selection {
     /// Only this domain's
     domain: Option<String>,
     /// Only those that bear on this key=value[,key=value]
     descriptor: Option<Pairs>,
+    #[command(flatten)]
+    filter: Filter,
 }
 
 #[derive(Debug, clap::Args)]
@@ -87,22 +84,23 @@ pub struct RemoveArgs {
 
 pub fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
-        Command::List { client, filter, json, server } => list(&server, filter.on(client), json)?,
+        Command::List { selection, json, server } => list(&server, selection.query(), json)?,
         Command::Remove(args) => remove(args)?,
-        Command::Export { client, filter, server } => export(&server, filter.on(client))?,
+        Command::Export { selection, server } => export(&server, selection.query())?,
         Command::Import(args) => import::run(&args)?,
     }
     Ok(ExitCode::SUCCESS)
 }
 
-impl Filter {
-    fn on(&self, Client { domain, descriptor }: Client) -> Value {
+impl Selection {
+    fn query(self) -> Value {
+        let Self { domain, descriptor, filter } = self;
         json!({
             "domain": domain,
             "descriptor": descriptor.map(|pairs| pairs.to_string()),
-            "kind": self.kind,
-            "limit": self.limit,
-            "search": self.search.as_deref().unwrap_or_default(),
+            "kind": filter.kind,
+            "limit": filter.limit,
+            "search": filter.search.unwrap_or_default(),
         })
     }
 }
@@ -115,7 +113,7 @@ fn list(server: &AdminClient, query: Value, as_json: bool) -> anyhow::Result<()>
             let opening = if std::mem::take(&mut is_first) { "[" } else { "," };
             text += &match as_json {
                 true => format!("{opening}\n  {}", serde_json::to_string(&setting)?),
-                false => format!("{:49}  {}\n", setting.id, in_words(&setting)),
+                false => format!("{:49}  {setting}\n", setting.id),
             };
         }
         Ok(output::print(text)?)
@@ -142,7 +140,7 @@ fn remove(RemoveArgs { which, filter, all, json, server }: RemoveArgs) -> anyhow
     let mut ids = match &which[..] {
         [domain, descriptor] if descriptor.contains('=') => {
             let descriptor = Some(descriptor.parse().map_err(anyhow::Error::msg)?);
-            let query = filter.on(Client { domain: Some(domain.clone()), descriptor });
+            let query = Selection { domain: Some(domain.clone()), descriptor, filter }.query();
             let mut ids = Vec::new();
             pages::each(&mut session, query, |settings| {
                 ids.extend(settings.into_iter().map(|setting| setting.id));
@@ -166,12 +164,8 @@ fn remove(RemoveArgs { which, filter, all, json, server }: RemoveArgs) -> anyhow
     let mut removed = Vec::new();
     pages::remove(&mut session, &ids, |settings| removed.extend(settings))?;
     ensure!(!removed.is_empty(), "no such setting is in force");
-    if json {
-        output::print_json(&removed)?;
-    } else {
-        let lines = removed.iter().map(|setting| format!("removed {}\n", in_words(setting)));
-        output::print(lines.collect::<String>())?;
-    }
+    let lines = removed.iter().map(|setting| format!("removed {setting}\n"));
+    output::print_either(json, &removed, lines.collect::<String>())?;
     let missing = ids.len() - removed.len();
     ensure!(missing == 0, "{missing} of the {} settings were not in force", ids.len());
     Ok(())
