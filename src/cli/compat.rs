@@ -29,7 +29,7 @@ pub fn dispatch(arguments: &[OsString]) -> anyhow::Result<Option<ExitCode>> {
             ensure!(
                 !matches!(parse(arguments.to_vec()), Ok(Command::Serve(settings)) if settings.falls_back_to_demo_rules()),
                 "`{PROGRAM} serve` needs --rules or --xds-server, or --demo for the demo rules; \
-                 upstream's variables are read only without `serve`"
+                 envoyproxy/ratelimit's variables are read only without `serve`"
             );
             Ok(None)
         }

@@ -18,9 +18,15 @@ pub fn read(path: &Path, max_bytes: u64) -> anyhow::Result<(String, String)> {
         false => File::open(path).map(|file| Box::new(file) as _),
     };
     let (name, mut bytes) = (name_of(path), Vec::new());
+    let check = |length| {
+        ensure!(length <= max_bytes, "{name} is larger than {} MiB", max_bytes >> 20);
+        Ok(())
+    };
+    // A pipe has no length until it is read.
+    check(path.metadata().map_or(0, |file| file.len()))?;
     (input.and_then(|input| input.take(max_bytes + 1).read_to_end(&mut bytes)))
         .with_context(|| format!("cannot read {name}"))?;
-    ensure!(bytes.len() as u64 <= max_bytes, "{name} is larger than {} MiB", max_bytes >> 20);
+    check(bytes.len() as u64)?;
     let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
     ensure!(!is_malformed, "{name} is not UTF-8 text: save it as UTF-8");
     Ok((name, text.into_owned()))

@@ -7,6 +7,7 @@ use anyhow::ensure;
 
 use super::{input, output};
 use crate::settings::RuleReading;
+use crate::tools::offline::Offline;
 use crate::tools::test::{MAX_BYTES, Suite};
 
 #[derive(Debug, clap::Args)]
@@ -34,13 +35,13 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let piped = args.cases.iter().chain(&args.rules).filter(|path| *path == "-");
     ensure!(piped.count() <= 1, "standard input can be read only once");
-    let mut rules = args.reading.load(&args.rules)?;
+    let mut limiter = Offline::new(args.reading.load(&args.rules)?)?;
     let files: Vec<_> =
         args.cases.iter().map(|path| input::read(path, MAX_BYTES)).collect::<Result<_, _>>()?;
-    let suites = files.iter().map(|(name, text)| Suite::parse(name, text, &rules));
+    let suites = files.iter().map(|(name, text)| Suite::parse(name, text, limiter.rules()));
     let mut verdicts = Vec::new();
     for suite in suites.collect::<Result<Vec<_>, _>>()? {
-        rules = suite.run(rules, &mut verdicts)?;
+        suite.run(&mut limiter, &mut verdicts)?;
     }
     for verdict in &verdicts {
         match &verdict.failure {

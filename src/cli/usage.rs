@@ -13,6 +13,7 @@ use crate::server::http::admin::usage::{ClientUsage, LimitUsage, MAX_DESCRIPTORS
 use crate::tools::sheet;
 
 const MAX_FILE: u64 = 256 << 20;
+const MAX_LINE: usize = 256 << 10;
 const COLUMNS: [&str; 13] = [
     "descriptor",
     "name",
@@ -60,7 +61,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         Some(path) => read(path)?,
         None => ("descriptor".into(), (1..).zip(args.descriptors).collect()),
     };
-    let (mut session, mut usage) = (args.server.session()?, Vec::new());
+    // Nothing is printed unless all can be, and text is the smallest form to keep until then.
+    let (mut session, mut text) = (args.server.session()?, String::new());
     // Escaping a byte for JSON makes at most six of it.
     for batch in batches::split(&numbered, MAX_DESCRIPTORS, |(_, text)| 6 * text.len() + 2) {
         let descriptors: Vec<_> = batch.iter().map(|(_, text)| text).collect();
@@ -68,16 +70,19 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         let list: UsageList = session.post("/api/usage", &query).map_err(|error| {
             batches::locate(error, batch, |(number, _)| format!("{place} {number}"))
         })?;
-        usage.extend(list.usage);
+        if args.json {
+            for usage in &list.usage {
+                let opening = if text.is_empty() { '[' } else { ',' };
+                text += &format!("{opening}\n  {}", serde_json::to_string(usage)?);
+            }
+        } else if args.csv {
+            text += &sheet::write(&COLUMNS, list.usage.iter().flat_map(rows))?;
+        } else {
+            text.extend(list.usage.iter().map(in_words));
+        }
     }
-    if args.json {
-        output::print_json(&usage)?;
-    } else if args.csv {
-        output::print_line(COLUMNS.join(","))?;
-        output::print(sheet::write(&COLUMNS, usage.iter().flat_map(rows))?)?;
-    } else {
-        output::print(usage.iter().map(in_words).collect::<String>())?;
-    }
+    let heading = if args.csv { COLUMNS.join(",") + "\n" } else { String::new() };
+    output::print(format_args!("{heading}{text}{}", if args.json { "\n]\n" } else { "" }))?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -95,6 +100,9 @@ fn read(path: &Path) -> anyhow::Result<(String, Vec<(usize, String)>)> {
         .filter(|(_, text)| !text.is_empty() && !text.eq_ignore_ascii_case(COLUMNS[0]))
         .collect();
     ensure!(!descriptors.is_empty(), "{name} has no descriptors");
+    if let Some((line, _)) = descriptors.iter().find(|(_, text)| text.len() > MAX_LINE) {
+        anyhow::bail!("{name}: line {line} is longer than {} KiB", MAX_LINE >> 10);
+    }
     Ok((format!("{name}: line"), descriptors))
 }
 

@@ -102,6 +102,13 @@ impl Limiter {
         limiter
     }
 
+    /// The same with this one's rules and their counters, but none of its buckets.
+    pub fn offline_copy(&self, clock: Arc<Clock>) -> Self {
+        let limiter = Self::offline(RuleSet::default(), clock);
+        limiter.active.store(self.active());
+        limiter
+    }
+
     pub fn options(&self) -> &Options {
         &self.options
     }

@@ -79,7 +79,7 @@ pub struct Override {
 impl Override {
     /// Whether it changes this limit's count. If it changes none of a rule's, it is added to them.
     #[inline]
-    pub(super) fn applies_to(&self, limit: &Limit) -> bool {
+    pub(crate) fn applies_to(&self, limit: &Limit) -> bool {
         self.period == limit.period && limit.algorithm != Algorithm::Concurrent
     }
 }

@@ -26,7 +26,7 @@ pub struct AdminSettings {
     /// Read the read token from this file
     #[arg(long, value_name = "PATH")]
     pub admin_read_token_file: Option<PathBuf>,
-    /// Serve /rlconfig and /stats to anyone, as upstream does; they show rules' values, with secrets masked
+    /// Serve /rlconfig and /stats to anyone, as envoyproxy/ratelimit does; they show rules' values, with secrets masked
     #[arg(long)]
     pub open_stats: bool,
 }

@@ -50,7 +50,7 @@ pub struct Settings {
     pub store: StoreSettings,
     #[command(flatten, next_help_heading = "TLS on the gRPC listener")]
     pub tls: TlsSettings,
-    #[command(flatten, next_help_heading = "Metrics under upstream's names")]
+    #[command(flatten, next_help_heading = "Metrics under envoyproxy/ratelimit's names")]
     pub stats: StatsSettings,
     #[command(flatten, next_help_heading = "Traces")]
     pub traces: TraceSettings,

@@ -25,10 +25,10 @@ pub struct RuleSettings {
 /// Shared with `check` and `explain`, so that they read rule files as the server does.
 #[derive(Debug, Args)]
 pub struct RuleReading {
-    /// Which files in a folder hold rules: upstream reads all, at any depth, and accepts finding none
+    /// Which files in a folder hold rules: `upstream`, like envoyproxy/ratelimit, reads all, at any depth, and accepts finding none
     #[arg(long, env = "TOLLBAR_RULE_SCAN", value_name = "MODE", value_parser = one_of([Scan::Yaml, Scan::Upstream], scan_name), default_value = "yaml")]
     pub rule_scan: Scan,
-    /// The algorithm for limits in upstream's spelling, from xDS, or sent with a request
+    /// The algorithm for limits with `unit`, from xDS, or sent with a request
     #[arg(long, env = "TOLLBAR_DEFAULT_ALGORITHM", value_name = "NAME", value_parser = algorithm(), default_value = Options::DEFAULT.default_algorithm.name())]
     pub default_algorithm: Algorithm,
 }

@@ -11,22 +11,22 @@ use crate::net::Endpoint;
 
 #[derive(Debug, Args)]
 pub struct StatsSettings {
-    /// Serve Prometheus metrics under upstream's names here, along with our own
+    /// Serve Prometheus metrics under envoyproxy/ratelimit's names here, along with our own
     #[arg(long, value_name = "ADDR")]
     pub prometheus: Option<Endpoint>,
     /// The path of those metrics
     #[arg(long, value_name = "PATH", value_parser = url_path, default_value = "/metrics")]
     pub prometheus_path: String,
-    /// Name them by this statsd_exporter mapping file, or by YAML in braces [default: as upstream]
+    /// Name them by this statsd_exporter mapping file, or by YAML in braces [default: as envoyproxy/ratelimit does]
     #[arg(long, value_name = "PATH", value_parser = mapper, requires = "prometheus")]
     pub prometheus_mapper: Option<Mapper>,
-    /// Without a mapping file, give response times in milliseconds, as older upstream versions do
+    /// Without a mapping file, give response times in milliseconds, as older versions of envoyproxy/ratelimit do
     #[arg(long)]
     pub prometheus_milliseconds: bool,
-    /// In upstream's stat names, write `_` for each dot in a descriptor's key or value
+    /// In those names, write `_` for each dot in a descriptor's key or value
     #[arg(long)]
     pub sanitize_stat_dots: bool,
-    /// Push upstream's stats to this StatsD server
+    /// Push envoyproxy/ratelimit's stats to this StatsD server
     #[arg(long, value_name = "HOST:PORT", value_parser = host_and_port)]
     pub statsd: Option<String>,
     /// How to speak to it

@@ -2,7 +2,7 @@
 
 mod agenda;
 pub mod bench;
-mod offline;
+pub mod offline;
 pub mod sheet;
 pub mod simulate;
 mod table;

@@ -36,10 +36,10 @@ impl Offline {
         &self.active.rules
     }
 
-    /// Gives the rules back, so that another limiter can start fresh without loading them again.
-    pub fn into_rules(self) -> anyhow::Result<RuleSet> {
-        drop((self.held, self.limiter));
-        Ok(Arc::into_inner(self.active).context("the rules are still in use")?.rules)
+    /// Makes every bucket fresh, and sets the clock back. It takes no longer with many rules.
+    pub fn restart(&mut self) {
+        (self.clock, self.held) = (Arc::new(Clock::manual(0)), Agenda::default());
+        self.limiter = self.limiter.offline_copy(self.clock.clone());
     }
 
     /// Shows `read` the decision at `now`, which must never go back.

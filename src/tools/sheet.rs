@@ -11,6 +11,7 @@ use super::table::columns::Column;
 use super::table::lines::{UnixLines, read_line};
 use super::table::{Header, MAX_TITLE_LINES, Records};
 use crate::descriptor::text::escaped;
+use crate::limiter::clients::MAX_SETTINGS;
 
 /// Each is a field of a change in the admin API. The first two are required.
 pub const COLUMNS: [&str; 15] = [
@@ -61,6 +62,10 @@ pub fn read(text: &str) -> anyhow::Result<Sheet> {
     let (mut records, mut rows) = (Records::new(input, &header), Vec::new());
     while records.advance()? {
         let line = records.line();
+        anyhow::ensure!(
+            rows.len() < MAX_SETTINGS,
+            "line {line}: at most {MAX_SETTINGS} settings may be in force"
+        );
         let change = change(&records, header.has_decimal_commas());
         rows.push(Row { line, change: change.with_context(|| format!("line {line}"))? });
     }

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use super::{degraded, replica, wait_for_store, wait_until_counting};
+use super::{degraded, replica, wait_until_counting};
 use crate::support::certificates::{Authority, Mounted};
 use crate::support::{Answer, Tollbar, TollbarBuilder, Valkey, eventually, free_port, http};
 
@@ -30,7 +30,7 @@ fn assert_counts_in_store(replica: TollbarBuilder) {
 fn assert_reported(replica: TollbarBuilder, cause: &str) {
     let tollbar = replica.start();
     tollbar.wait_for_log(cause);
-    wait_for_store(&tollbar, false);
+    tollbar.wait_for_store(false);
     eventually("the page has the cause", || problem(&tollbar).contains(cause));
     eventually("the health check fails", || health(&tollbar) == 503);
     assert_eq!(tollbar.client().admitted(11, "edge", &["user=a"]), 10);

@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use super::groups::{Cluster, Watched, wait_until_in_step};
-use super::{degraded, replica, wait_for_store, wait_until_counting};
+use super::{degraded, replica, wait_until_counting};
 use crate::support::{Answer, Load, Tollbar, Valkey, eventually, free_port, request, stdout_of};
 
 /// Runs `disturb` under load. No call may fail, and the exhausted must stay refused.
@@ -49,7 +49,7 @@ fn a_primary_turned_read_only_counts_as_down_until_it_writes_again() {
     let tollbar = replica(&valkey.url()).start();
     survives(&tollbar, || {
         valkey.cli(&["replicaof", "127.0.0.1", &free_port().to_string()]);
-        wait_for_store(&tollbar, false);
+        tollbar.wait_for_store(false);
         valkey.cli(&["replicaof", "no", "one"]);
     });
     assert!(has_keys_added_by(&valkey, &tollbar));

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use super::{degraded, replica, wait_for_store, wait_until_counting};
+use super::{degraded, replica, wait_until_counting};
 use crate::support::proxy::{self, Sharded};
 use crate::support::{Answer, Tollbar, Valkey, at_once, eventually, free_port};
 
@@ -77,7 +77,7 @@ fn a_redis_6_that_cannot_write_is_noticed_and_later_corrected() {
         redis.cli(&breaks.split(' ').collect::<Vec<_>>());
         // The first of these may reach the server before the probe does.
         assert_eq!(tollbar.client().admitted(4, "edge", &[user]), 4);
-        wait_for_store(&tollbar, false);
+        tollbar.wait_for_store(false);
         redis.cli(&repairs.split(' ').collect::<Vec<_>>());
         wait_until_counting(&tollbar);
         assert_eq!(tollbar.client().admitted(10, "edge", &[user]), 6, "{breaks}");

@@ -29,13 +29,6 @@ fn replica(url: &str) -> TollbarBuilder {
     Tollbar::builder().rules(RULES).flag("--store", url)
 }
 
-#[track_caller]
-fn wait_for_store(tollbar: &Tollbar, up: bool) {
-    eventually("the store's state is seen", || {
-        tollbar.metric("tollbar_store_up", &[]) == f64::from(up)
-    });
-}
-
 fn degraded(tollbar: &Tollbar) -> f64 {
     tollbar.metrics().sum("tollbar_degraded_decisions_total", &[])
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tonic::Code;
 
-use super::{degraded, replica, wait_for_store, wait_until_counting};
+use super::{degraded, replica, wait_until_counting};
 use crate::support::grpc::costing;
 use crate::support::{Answer, Load, Tollbar, Valkey, eventually, free_address, http, request};
 
@@ -73,7 +73,7 @@ fn a_store_that_starts_late_learns_what_was_admitted_without_it() {
     assert_eq!(tollbar.client().admitted(4, "edge", &["user=a"]), 4);
     assert_eq!(tollbar.client().admitted(3, "edge", &["user=b"]), 3);
     valkey.restart();
-    wait_for_store(&tollbar, true);
+    tollbar.wait_for_store(true);
     assert_eq!(tollbar.client().admitted(10, "edge", &["user=a"]), 6);
     eventually("an idle client's usage is reported too", || {
         remaining_in_store(&valkey, "user=b") == 7
@@ -101,10 +101,10 @@ fn an_outage_starts_from_reported_usage_and_flaps_grant_nothing() {
     for _ in 0..3 {
         valkey.cli(&["save"]);
         valkey.stop();
-        wait_for_store(&tollbar, false);
+        tollbar.wait_for_store(false);
         admitted.push(client.admitted(20, "edge", &["user=a"]));
         valkey.restart();
-        wait_for_store(&tollbar, true);
+        tollbar.wait_for_store(true);
         client.call(crate::support::grpc::request_of("edge", [costing("user=a", 0)]));
     }
     // Each outage admits this replica's half of what is left: of 6, of 3, of 2.
@@ -129,7 +129,7 @@ fn a_frozen_or_killed_store_fails_no_call_and_limits_still_hold() {
     });
     load.wait_for_calls(100);
     valkey.freeze();
-    wait_for_store(&tollbar, false);
+    tollbar.wait_for_store(false);
     assert_eq!(tollbar.client().admitted(15, "edge", &["user=frozen"]), 10);
     load.wait_for_calls(100);
     valkey.thaw();
@@ -160,7 +160,7 @@ fn a_charge_that_timed_out_is_not_sent_again() {
     assert!(tollbar.client().ask("edge", &["user=a"]).is_ok());
     valkey.freeze();
     assert_eq!(tollbar.client().ask("edge", &["user=a"]).statuses[0].limit_remaining, 8);
-    wait_for_store(&tollbar, false);
+    tollbar.wait_for_store(false);
     valkey.thaw();
     wait_until_counting(&tollbar);
     assert_eq!(tollbar.client().admitted(10, "edge", &["user=a"]), 8);

@@ -1,7 +1,7 @@
 //! Which Sentinel is believed, and when.
 
 use super::groups::Watched;
-use super::{replica, script_calls, wait_for_store, wait_until_counting};
+use super::{replica, script_calls, wait_until_counting};
 use crate::support::{Valkey, eventually};
 
 fn naming(primary: &Valkey) -> Valkey {
@@ -51,7 +51,7 @@ fn a_replica_that_the_sentinels_name_is_not_used() {
     let sentinels = [naming(&writable)];
     let tollbar = replica(&url_of(&sentinels)).start();
     tollbar.wait_for_log("a replica");
-    wait_for_store(&tollbar, false);
+    tollbar.wait_for_store(false);
     writable.cli(&["replicaof", "no", "one"]);
     wait_until_counting(&tollbar);
 }

@@ -15,6 +15,7 @@ mod sync;
 mod table;
 mod terms;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -33,7 +34,9 @@ pub use terms::ClientTerms;
 /// Replicas of earlier versions read the whole list of lifts each second.
 const MAX_LIFTS: usize = 1_000;
 /// About a gigabyte in each replica.
-const MAX_SETTINGS: usize = 5_000_000;
+pub const MAX_SETTINGS: usize = 5_000_000;
+/// Each decision for a client reads all of its settings, with those that have lately ended.
+const MAX_GRANTS_PER_CLIENT: usize = 1_000;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ClientError {
@@ -164,10 +167,21 @@ impl Clients {
         mut added: Added,
     ) -> Result<Vec<Difference>, ClientError> {
         let differences: Vec<_> = settings.iter().map(|it| self.difference(it)).collect();
+        let mut by_client = HashMap::new();
         for (setting, _) in
             settings.iter().zip(&differences).filter(|it| *it.1 == Difference::Added)
         {
             added.count(setting.id);
+            if setting.kind() == Some(SettingKind::Grant) {
+                let client = setting.id.client;
+                let grants = by_client.entry(client).or_insert_with(|| self.table.count_of(client));
+                *grants += 1;
+                if *grants > MAX_GRANTS_PER_CLIENT {
+                    return Err(ClientError::TooMany(format!(
+                        "a client may have at most {MAX_GRANTS_PER_CLIENT} grants, counting its other settings and those that ended in the last day; make fewer and larger ones"
+                    )));
+                }
+            }
         }
         self.check_room(added).map(|()| differences)
     }
@@ -241,6 +255,21 @@ mod tests {
     use super::*;
     use crate::runtime::clock::Clock;
     use crate::store::Options;
+
+    #[test]
+    fn one_clients_grants_are_bounded() {
+        let clients =
+            Clients::new(Store::in_memory(Options::DEFAULT, Clock::manual(0).into()).into());
+        let grant = |client: u8, id: usize| {
+            let effect = Effect::Grant { to: setting::LimitKey(0), units: 1 };
+            let id = SettingId::new(DescriptorId::of(&[client], &[]), effect, &id.to_string());
+            Setting::new(id, Some(effect), FOREVER, Labels::default())
+        };
+        (1..MAX_GRANTS_PER_CLIENT).for_each(|id| _ = clients.table.merge(grant(0, id)));
+        let fit = |grants: &[Setting]| clients.differences(grants, Added::default()).is_ok();
+        assert!(fit(&[grant(0, 0), grant(0, 1), grant(1, 0)]));
+        assert!(!fit(&[grant(0, 0), grant(0, MAX_GRANTS_PER_CLIENT)]));
+    }
 
     #[test]
     fn too_many_lifts_stop_only_new_lifts() {

@@ -73,6 +73,13 @@ impl Table {
         settings.filter(|setting| setting.id.client == client).for_each(&mut visit);
     }
 
+    /// One client's settings, with those that have ended.
+    pub fn count_of(&self, client: DescriptorId) -> usize {
+        let mut count = 0;
+        self.visit(client, |_| count += 1);
+        count
+    }
+
     pub fn get(&self, id: SettingId) -> Option<Setting> {
         let (shard, half) = locate(id.client);
         let shard = self.shards[shard].read();

@@ -3,13 +3,14 @@
 pub mod columns;
 pub mod lines;
 
-use std::io::{Chain, Read};
+use std::io::{Chain, Read, Take};
 
 use anyhow::{anyhow, ensure};
 use csv::{ByteRecord, ReaderBuilder};
 
 use crate::descriptor::text::escaped;
 use columns::Column;
+use lines::MAX_LINE;
 
 /// How far down a header may be, below titles and export details.
 pub const MAX_TITLE_LINES: u64 = 50;
@@ -112,7 +113,8 @@ impl Header {
 /// The rows below a header, one at a time.
 pub struct Records<R> {
     /// A spare line end follows the input. Every line has its own, so only an open quote reaches it.
-    reader: csv::Reader<Chain<R, &'static [u8]>>,
+    /// The input is cut off where a row grows too long, or such a quote would take in all of it.
+    reader: csv::Reader<Chain<Take<R>, &'static [u8]>>,
     record: ByteRecord,
     positions: Vec<Option<usize>>,
     header_line: u64,
@@ -126,7 +128,7 @@ impl<R: Read> Records<R> {
     /// `input` is what follows the header's line, through [`lines::UnixLines`].
     pub fn new(input: R, header: &Header) -> Self {
         Self {
-            reader: reader(input.chain(&b"\n"[..]), header.separator),
+            reader: reader(input.take(0).chain(&b"\n"[..]), header.separator),
             record: ByteRecord::new(),
             positions: header.positions.clone(),
             header_line: header.line,
@@ -136,13 +138,19 @@ impl<R: Read> Records<R> {
     }
 
     /// Moves to the next row that is not blank, and says whether there is one.
-    pub fn advance(&mut self) -> csv::Result<bool> {
-        while self.reader.read_byte_record(&mut self.record)? {
+    pub fn advance(&mut self) -> anyhow::Result<bool> {
+        loop {
+            // Twice, so that one line that is too long gets its own error.
+            self.reader.get_mut().get_mut().0.set_limit(2 * MAX_LINE as u64);
+            if !self.reader.read_byte_record(&mut self.record)? {
+                return Ok(false);
+            }
+            let is_cut_off = self.reader.get_ref().get_ref().0.limit() == 0;
+            ensure!(!is_cut_off, "line {}: a quote is not closed within 32 MiB", self.line());
             if !is_blank(self.record.as_slice()) {
                 return Ok(true);
             }
         }
-        Ok(false)
     }
 
     /// Fails if the row does not fit the header.
@@ -171,5 +179,21 @@ impl<R: Read> Records<R> {
 
     fn has_open_quote(&self) -> bool {
         self.reader.get_ref().get_ref().1.is_empty()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_open_quote_does_not_take_in_endless_input() {
+        let input = b"1,a\n2,\"b\n".chain(std::io::repeat(b'x'));
+        let mut records = Records::new(input, &Header::parse(b"time,user\n", 1, &[]));
+        assert!(records.advance().unwrap());
+        assert_eq!(
+            records.advance().unwrap_err().to_string(),
+            "line 3: a quote is not closed within 32 MiB"
+        );
     }
 }

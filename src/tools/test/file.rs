@@ -79,6 +79,9 @@ pub fn parse(text: &str) -> Result<Vec<Document>, Problem> {
         if message.starts_with("unknown field") && message.contains('=') {
             message = "a comma ends a value between { and }: put the descriptor in quotes".into();
         }
+        if message.contains("too large or too complex") {
+            message = "this file is too large once its aliases are expanded".into();
+        }
         Problem::new(error.location().unwrap_or(serde_saphyr::Location::UNKNOWN), message)
     })
 }

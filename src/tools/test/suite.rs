@@ -66,17 +66,15 @@ impl<'a> Suite<'a> {
         Ok(Self { file, lines, cases })
     }
 
-    /// Returns the rules for the next suite.
-    pub fn run(&self, mut rules: RuleSet, verdicts: &mut Vec<Verdict>) -> anyhow::Result<RuleSet> {
+    pub fn run(&self, limiter: &mut Offline, verdicts: &mut Vec<Verdict>) -> anyhow::Result<()> {
         for Case { name, calls } in &self.cases {
-            let mut limiter = Offline::new(rules)?;
-            let mut outcomes = calls.iter().map(|calls| calls.run(&mut limiter));
+            limiter.restart();
+            let mut outcomes = calls.iter().map(|calls| calls.run(limiter));
             let failure = outcomes.find_map(Result::transpose).transpose()?;
             let failure = failure.map(|problem| problem.render(self.file, &self.lines));
             verdicts.push(Verdict { name: escaped(name.as_bytes()), failure });
-            rules = limiter.into_rules()?;
         }
-        Ok(rules)
+        Ok(())
     }
 }
 

@@ -18,6 +18,7 @@ use tollbar::server::messages;
 use tollbar::server::messages::response::{self, AnswerOptions};
 use tollbar::store::memory::state_file;
 use tollbar::store::{self, Store};
+use tollbar::tools::offline::Offline;
 use tollbar::tools::test::Suite;
 
 pub type Check = fn(&[u8]);
@@ -128,7 +129,7 @@ fn test_cases(input: &[u8]) {
     if !words
         .any(|word| word.parse().is_ok_and(|times: u64| (9_999..=100_000_000).contains(&times)))
     {
-        suite.run(rules, &mut Vec::new()).unwrap();
+        suite.run(&mut Offline::new(rules).unwrap(), &mut Vec::new()).unwrap();
     }
 }
 

@@ -7,7 +7,7 @@ use super::lifts::LiftSummary;
 use super::rule_summary::LimitSummary;
 use super::setting_summary::SettingSummary;
 use super::standing::{LastRefusal, Standing};
-use crate::algorithm::{Algorithm, Micros, SECOND};
+use crate::algorithm::{Micros, SECOND};
 use crate::limiter::clients::{Setting, SettingKind};
 use crate::limiter::{BucketUsage, Limiter};
 use crate::rules::{Rule, RuleSet};
@@ -105,8 +105,7 @@ fn take_sent_limit(
 ) -> Option<BucketUsage> {
     let sent = client.descriptor.limit?;
     let is_governed = |usage: &BucketUsage| {
-        usage.limit.period == sent.period
-            && usage.limit.algorithm != Algorithm::Concurrent
+        sent.applies_to(&usage.limit)
             && (set_limit.is_none() || usage.limit.count == u64::from(sent.count))
     };
     buckets.iter().position(is_governed).map(|at| buckets.remove(at))

@@ -27,7 +27,7 @@ impl<R: Read> Iterator for TableRows<R> {
     fn next(&mut self) -> Option<Self::Item> {
         let Self { records, builder } = self;
         match records.advance() {
-            Err(error) => Some(Err(error.into())),
+            Err(error) => Some(Err(error)),
             Ok(false) => None,
             Ok(true) => {
                 let row = records.check().and_then(|()| builder.build(|at| records.cell(at)));
