@@ -57,8 +57,10 @@
 //! **metrics-exporter-prometheus** writes them as text. There is no global recorder: a rule's series
 //! must go when the rule does, and StatsD and the admin page must read the same numbers back.
 
+#![warn(unreachable_pub)]
+
 pub mod algorithm;
-pub mod app;
+pub(crate) mod app;
 pub mod cli;
 pub mod compat;
 pub mod descriptor;
@@ -71,5 +73,5 @@ pub mod server;
 pub mod settings;
 pub mod source;
 pub mod store;
-pub mod telemetry;
+pub(crate) mod telemetry;
 pub mod tools;

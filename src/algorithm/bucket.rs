@@ -38,7 +38,7 @@ pub enum Shortfall {
 
 /// A state brought up to `now` under a limit.
 #[derive(Clone, Copy, Debug)]
-pub struct Bucket<'a> {
+pub(crate) struct Bucket<'a> {
     limit: &'a Limit,
     now: Micros,
     state: State,
@@ -46,7 +46,7 @@ pub struct Bucket<'a> {
 
 impl<'a> Bucket<'a> {
     #[inline(always)]
-    pub fn new(limit: &'a Limit, stored: Option<&State>, now: Now) -> Self {
+    pub(crate) fn new(limit: &'a Limit, stored: Option<&State>, now: Now) -> Self {
         let state = match (limit.algorithm.is_window(), stored) {
             (false, Some(State::Level(level))) => State::Level(level.advanced(limit, now.steady)),
             (false, _) => State::Level(Level::empty(now.steady)),
@@ -56,7 +56,7 @@ impl<'a> Bucket<'a> {
         Self { limit, now: now.steady, state }
     }
 
-    pub fn state(&self) -> State {
+    pub(crate) fn state(&self) -> State {
         self.state
     }
 
@@ -74,7 +74,7 @@ impl<'a> Bucket<'a> {
 
     /// Why `need` units do not fit now, for a caller who accepts a slot up to `max_delay` away.
     #[inline]
-    pub fn shortfall(&self, need: u64, max_delay: Micros) -> Option<Shortfall> {
+    pub(crate) fn shortfall(&self, need: u64, max_delay: Micros) -> Option<Shortfall> {
         let Some(most) = self.limit.most_in_use(need) else {
             return Some(Shortfall::Limit);
         };
@@ -92,7 +92,7 @@ impl<'a> Bucket<'a> {
 
     /// The exact time until [`Bucket::shortfall`] finds none, or `None` if no wait could help. For
     /// requests in flight it is a guess, since any of them may end at any moment.
-    pub fn wait(&self, need: u64, max_delay: Micros) -> Option<Micros> {
+    pub(crate) fn wait(&self, need: u64, max_delay: Micros) -> Option<Micros> {
         let until_room = self.until_in_use(self.limit.most_in_use(need)?);
         if self.limit.algorithm == Algorithm::Concurrent && until_room > 0 {
             return Some(ASK_AGAIN_IN);
@@ -101,17 +101,17 @@ impl<'a> Bucket<'a> {
     }
 
     /// The time until a leaky bucket's next free slot. Other algorithms never delay.
-    pub fn slot_in(&self) -> Micros {
+    pub(crate) fn slot_in(&self) -> Micros {
         if self.is_leaky() { self.fresh_in() } else { 0 }
     }
 
-    pub fn fresh_in(&self) -> Micros {
+    pub(crate) fn fresh_in(&self) -> Micros {
         self.until_in_use(0)
     }
 
     /// The units in use, debt included, rounded up.
     #[inline]
-    pub fn in_use(&self) -> u64 {
+    pub(crate) fn in_use(&self) -> u64 {
         match &self.state {
             State::Level(level) => {
                 let units = level.ahead(self.limit, self.now).div_ceil(drops(self.limit, 1));
@@ -123,7 +123,7 @@ impl<'a> Bucket<'a> {
 
     /// How many more calls of cost 1 fit now.
     #[inline]
-    pub fn remaining(&self) -> u64 {
+    pub(crate) fn remaining(&self) -> u64 {
         self.limit.room().saturating_sub(self.in_use())
     }
 }

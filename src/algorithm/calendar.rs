@@ -121,7 +121,7 @@ impl Calendar {
     }
 
     /// When a window ends: `at each boundary`, or `at 00:00 Asia/Tokyo on day 17`.
-    pub fn in_words(self) -> String {
+    pub(crate) fn in_words(self) -> String {
         if self == Self::DEFAULT {
             return "at each boundary".to_owned();
         }

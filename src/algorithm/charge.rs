@@ -105,7 +105,7 @@ impl Charge {
     }
 
     /// The index and the kind of each state that it needs.
-    pub fn states(&self) -> impl Iterator<Item = (usize, Kind)> + use<> {
+    pub(crate) fn states(&self) -> impl Iterator<Item = (usize, Kind)> + use<> {
         let reports = (self.reporting != Reporting::None).then_some(Kind::OpenReports);
         let extra = match self.extra {
             Extra::None => None,
@@ -122,7 +122,7 @@ impl Charge {
     }
 
     /// The highest level at which a leaky bucket's slot is near enough, if that is below a full queue.
-    pub fn highest_timely_level(&self) -> Option<u128> {
+    pub(crate) fn highest_timely_level(&self) -> Option<u128> {
         let is_bounded =
             self.limit.algorithm == Algorithm::LeakyBucket && self.max_delay < MAX_WAIT;
         let most = is_bounded.then(|| self.limit.most_in_use(self.need)).flatten()?;
@@ -131,7 +131,7 @@ impl Charge {
     }
 
     /// Whether a lack of room blocks the client. A caller's short timeout is not the client's fault.
-    pub fn blocks_if_refused(&self) -> bool {
+    pub(crate) fn blocks_if_refused(&self) -> bool {
         matches!(self.extra, Extra::Blocks { may_start: true, .. })
             && self.highest_timely_level().is_none()
     }
@@ -147,7 +147,7 @@ impl Charge {
 }
 
 /// Points each charge at the first one on its bucket, so that a bucket named twice pays twice.
-pub fn link_twins<Key: Ord>(charges: &mut [Charge], key_of: impl Fn(usize) -> Key) {
+pub(crate) fn link_twins<Key: Ord>(charges: &mut [Charge], key_of: impl Fn(usize) -> Key) {
     // Twins are rare, and among a few charges it is quicker to compare each pair than to sort.
     let is_first = |at| (0..at).all(|earlier| key_of(earlier) != key_of(at));
     if charges.len() <= 32 && (1..charges.len()).all(is_first) {

@@ -10,7 +10,7 @@ use super::{Action, Charge, Limit, Micros, Now, SECOND, Shortfall, Slices, State
 /// How long a release is remembered, for an acquire that it overtook.
 const RELEASE_LIFE: Micros = 10 * SECOND;
 /// A bucket is kept this long after its last place lapsed, so that the next call can count those.
-pub const LAPSED_LIFE: Micros = 3_600 * SECOND;
+pub(crate) const LAPSED_LIFE: Micros = 3_600 * SECOND;
 
 /// What a charge does with its request's lease.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -24,7 +24,7 @@ pub enum Leasing {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Lease {
+pub(crate) enum Lease {
     Unknown,
     /// Released before it was acquired.
     Cancelled,
@@ -44,7 +44,7 @@ pub(super) struct Change {
 }
 
 impl Lease {
-    pub fn new(stored: Option<&State>, now: Micros) -> Self {
+    pub(crate) fn new(stored: Option<&State>, now: Micros) -> Self {
         match stored {
             Some(&State::Slices(Slices { end, counts })) if now < end => match counts[0] {
                 0 => Self::Unknown,

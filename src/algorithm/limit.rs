@@ -34,12 +34,12 @@ impl Algorithm {
     }
 
     /// Whether it counts in [`Slices`](super::Slices), and so has no burst or queue.
-    pub const fn is_window(self) -> bool {
+    pub(crate) const fn is_window(self) -> bool {
         matches!(self, Self::FixedWindow | Self::SlidingWindow | Self::Concurrent)
     }
 
     /// Whether its counts lapse a slice at a time.
-    pub const fn slides(self) -> bool {
+    pub(crate) const fn slides(self) -> bool {
         matches!(self, Self::SlidingWindow | Self::Concurrent)
     }
 }
@@ -90,7 +90,7 @@ impl Limit {
     }
 
     /// This process's part of `amount`: rounded down, but not from something to nothing.
-    pub fn share_of(&self, amount: u64) -> u64 {
+    pub(crate) fn share_of(&self, amount: u64) -> u64 {
         match self.replicas {
             1 => amount,
             replicas => (amount / u64::from(replicas)).max(amount.min(1)),
@@ -99,12 +99,12 @@ impl Limit {
 
     /// States are kept in terms of the whole limit, so one of N replicas records each unit N times.
     /// That divides rates exactly, and lets a replica carry on from a shared store's state.
-    pub fn in_whole_limit(&self, units: u64) -> u64 {
+    pub(crate) fn in_whole_limit(&self, units: u64) -> u64 {
         units.saturating_mul(self.replicas.into())
     }
 
     /// This process's part of the burst, the queue or the window's count.
-    pub fn own_size(&self) -> u64 {
+    pub(crate) fn own_size(&self) -> u64 {
         self.share_of(self.size.unwrap_or(self.count))
     }
 
@@ -119,7 +119,7 @@ impl Limit {
 
     /// The largest cost that can ever be admitted. A leaky bucket's queue counts only the slots
     /// ahead of a call, so without a bound one huge cost would close it for years.
-    pub fn capacity(&self) -> u64 {
+    pub(crate) fn capacity(&self) -> u64 {
         match self.algorithm {
             Algorithm::LeakyBucket if self.count > 0 => self.own_size() + self.share_of(self.count),
             _ => self.room(),
@@ -127,7 +127,7 @@ impl Limit {
     }
 
     /// The most that may be in use for `need` more to fit, or `None` if it never fits.
-    pub fn most_in_use(&self, need: u64) -> Option<u64> {
+    pub(crate) fn most_in_use(&self, need: u64) -> Option<u64> {
         if self.count == 0 || need > self.capacity() {
             return None;
         }
@@ -138,14 +138,14 @@ impl Limit {
     }
 
     /// A charge adds nothing above this: debt is capped at one extra capacity.
-    pub fn ceiling(&self) -> u64 {
+    pub(crate) fn ceiling(&self) -> u64 {
         2 * self.capacity()
     }
 
     /// A level that a larger limit filled counts as at most this, or lowering a limit could lock
     /// clients out for years. It takes a whole period to drain to where a call fits, by which time
     /// the larger limit has refilled too, so switching between the two gains nothing.
-    pub fn max_level(&self) -> u64 {
+    pub(crate) fn max_level(&self) -> u64 {
         self.ceiling().max(self.room() + self.count.div_ceil(self.replicas.into()))
     }
 }

@@ -21,19 +21,22 @@ mod slices;
 mod tests;
 mod zone;
 
-pub use bucket::{Bucket, Shortfall, State};
-pub use calendar::{Calendar, Grid};
-pub use charge::{Action, Assumed, Charge, Extra, Reporting, Role, link_twins};
-pub use lease::{LAPSED_LIFE, Lease, Leasing};
-pub use level::Level;
+pub use bucket::State;
+pub(crate) use bucket::{Bucket, Shortfall};
+pub use calendar::Calendar;
+pub(crate) use calendar::Grid;
+pub(crate) use charge::{Action, Assumed, Charge, Extra, Reporting, Role, link_twins};
+pub(crate) use lease::{LAPSED_LIFE, Lease, Leasing};
+pub(crate) use level::Level;
 pub use limit::{Algorithm, Kind, Limit, MAX_COUNT};
-pub use offences::{Escalation, MAX_BLOCK_STEPS, Offences};
+pub(crate) use offences::{Escalation, MAX_BLOCK_STEPS, Offences};
 pub use period::{Period, Unit};
-pub use reports::{OpenReports, REPORT_STEP};
-pub use settle::{
+pub use reports::OpenReports;
+pub(crate) use settle::{
     ASK_AGAIN_IN, Outcome, Settlement, USUAL_CHARGES, offences, settle, settle_refused,
 };
-pub use slices::{SLIDING_SLICES, Slices, sliding_step};
+pub use slices::Slices;
+pub(crate) use slices::{SLIDING_SLICES, sliding_step};
 
 /// A span of time, or an instant counted from the Unix epoch. Lua's doubles hold either exactly.
 pub type Micros = u64;
@@ -42,7 +45,7 @@ pub const MILLISECOND: Micros = 1_000;
 pub const SECOND: Micros = 1_000_000;
 
 /// Longer waits saturate here (about 71 years), so that an instant plus a wait stays exact in Lua.
-pub const MAX_WAIT: Micros = 1 << 51;
+pub(crate) const MAX_WAIT: Micros = 1 << 51;
 
 /// An instant on two clocks. State lives on the steady one, so a step of the wall clock neither
 /// frees nor locks a bucket; the wall clock only places the end of a new fixed window.

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use super::{Micros, Slices, State};
 
-pub const MAX_BLOCK_STEPS: usize = 16;
+pub(crate) const MAX_BLOCK_STEPS: usize = 16;
 
 /// A limit's `block_for` and `forget_after`.
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -30,21 +30,21 @@ impl Escalation {
     }
 
     /// The block for a client with this many earlier offences. The last one repeats.
-    pub fn block_after(&self, offences: u64) -> Micros {
+    pub(crate) fn block_after(&self, offences: u64) -> Micros {
         self.blocks[offences.min(self.blocks.len() as u64 - 1) as usize]
     }
 }
 
 /// One client's record under one limit.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Offences {
+pub(crate) struct Offences {
     pub count: u64,
     /// When the latest block ends.
     pub blocked_until: Micros,
 }
 
 impl Offences {
-    pub fn new(stored: Option<&State>, escalation: &Escalation, now: Micros) -> Self {
+    pub(crate) fn new(stored: Option<&State>, escalation: &Escalation, now: Micros) -> Self {
         match stored {
             Some(&State::Slices(Slices { end, counts })) if now < end + escalation.forget_after => {
                 Self { count: counts[0], blocked_until: end }
@@ -54,7 +54,7 @@ impl Offences {
     }
 
     /// 0 for a client that is not blocked.
-    pub fn blocked_for(self, now: Micros) -> Micros {
+    pub(crate) fn blocked_for(self, now: Micros) -> Micros {
         self.blocked_until.saturating_sub(now)
     }
 

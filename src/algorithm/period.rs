@@ -82,7 +82,7 @@ impl Period {
     }
 
     /// The period as a multiple of the largest unit that divides it.
-    pub fn in_units(self) -> (u64, Unit) {
+    pub(crate) fn in_units(self) -> (u64, Unit) {
         let units: &[Unit] = match self.months {
             0 => &[Unit::Week, Unit::Day, Unit::Hour, Unit::Minute, Unit::Second],
             months if months % 12 == 0 => &[Unit::Year],

@@ -7,7 +7,7 @@ use super::{Micros, SECOND, SLIDING_SLICES, Slices, State};
 /// Longer than nearly any response takes.
 const REPORT_LIFE: Micros = 15 * 60 * SECOND;
 /// Looks that fall in one slice of this length lapse together.
-pub const REPORT_STEP: Micros = REPORT_LIFE / SLIDING_SLICES as u64;
+pub(crate) const REPORT_STEP: Micros = REPORT_LIFE / SLIDING_SLICES as u64;
 
 pub struct OpenReports(Slices);
 

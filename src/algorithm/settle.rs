@@ -8,10 +8,10 @@ use super::{
 };
 
 /// A request with no more charges than this is settled without allocating.
-pub const USUAL_CHARGES: usize = 4;
+pub(crate) const USUAL_CHARGES: usize = 4;
 
 /// The wait for a refusal whose end nobody knows: the store is away, or all places are held.
-pub const ASK_AGAIN_IN: Micros = SECOND;
+pub(crate) const ASK_AGAIN_IN: Micros = SECOND;
 
 /// How one charge ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,12 +48,16 @@ pub struct Settlement {
 /// Checks every charge against `states`, then applies those that the verdict allows.
 /// `store/redis/settle.lua` must agree.
 #[inline]
-pub fn settle(charges: &[Charge], states: &mut [Option<State>], now: Now) -> Settlement {
+pub(crate) fn settle(charges: &[Charge], states: &mut [Option<State>], now: Now) -> Settlement {
     settle_if(true, charges, states, now)
 }
 
 /// The same for a part of a request that another part has refused.
-pub fn settle_refused(charges: &[Charge], states: &mut [Option<State>], now: Now) -> Settlement {
+pub(crate) fn settle_refused(
+    charges: &[Charge],
+    states: &mut [Option<State>],
+    now: Now,
+) -> Settlement {
     settle_if(false, charges, states, now)
 }
 
@@ -170,7 +174,7 @@ fn overrule(
 }
 
 /// A charge without blocks has none.
-pub fn offences(charge: &Charge, states: &[Option<State>], now: Micros) -> Offences {
+pub(crate) fn offences(charge: &Charge, states: &[Option<State>], now: Micros) -> Offences {
     let Extra::Blocks { escalation, .. } = charge.extra else { return Offences::default() };
     Offences::new(states[charge.extra_at as usize].as_ref(), escalation, now)
 }
@@ -197,7 +201,7 @@ fn record_offence(
 
 impl Settlement {
     /// For one that was only predicted, or that the store will make again.
-    pub fn forget_events(&mut self) {
+    pub(crate) fn forget_events(&mut self) {
         self.outcomes.iter_mut().for_each(|it| (it.starts_block, it.lapsed) = (false, 0));
     }
 

@@ -3,7 +3,7 @@
 use super::{Algorithm, Limit, Micros, Now};
 
 /// Ten slices span a period, and one more covers the part of the oldest that is still inside it.
-pub const SLIDING_SLICES: usize = 11;
+pub(crate) const SLIDING_SLICES: usize = 11;
 
 /// A fixed window is a single slice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -14,12 +14,12 @@ pub struct Slices {
     pub counts: [u64; SLIDING_SLICES],
 }
 
-pub fn sliding_step(limit: &Limit) -> Micros {
+pub(crate) fn sliding_step(limit: &Limit) -> Micros {
     limit.period.length() / (SLIDING_SLICES as u64 - 1)
 }
 
 impl Slices {
-    pub fn single(end: Micros, count: u64) -> Self {
+    pub(crate) fn single(end: Micros, count: u64) -> Self {
         let mut counts = [0; SLIDING_SLICES];
         counts[0] = count;
         Self { end, counts }

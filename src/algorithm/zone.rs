@@ -40,7 +40,7 @@ pub(super) struct Zone(NonZeroU16);
 
 impl Zone {
     /// Takes an IANA name in any letter case.
-    pub fn parse(written: &str) -> Result<Self, String> {
+    pub(super) fn parse(written: &str) -> Result<Self, String> {
         let written = &written[..written.floor_char_boundary(MAX_NAME_BYTES)];
         let wanted = folded(written);
         let Ok(index) = KNOWN.binary_search_by(|known| (*known.folded).cmp(&wanted)) else {
@@ -60,7 +60,7 @@ impl Zone {
         &KNOWN[usize::from(self.0.get() - 1)]
     }
 
-    pub fn name(self) -> &'static str {
+    pub(super) fn name(self) -> &'static str {
         &self.known().name
     }
 
@@ -72,7 +72,7 @@ impl Zone {
 
     /// In microseconds from the Unix epoch. Of two midnights it is the first, and where the clocks
     /// skip midnight it is the moment at which they do.
-    pub fn start_of(self, day: Date) -> i64 {
+    pub(crate) fn start_of(self, day: Date) -> i64 {
         self.offsets().to_timestamp(day.into()).map_or(i64::MAX, |start| start.as_microsecond())
     }
 }

@@ -19,7 +19,7 @@ use crate::store;
 const SERVICE_NAMES: [&str; 3] = ["", "ratelimit", SERVICE_NAME];
 const CHECK_NEEDS_EVERY: Duration = Duration::from_millis(200);
 
-pub struct HealthMonitor {
+pub(super) struct HealthMonitor {
     limiter: Arc<Limiter>,
     needs: Vec<HealthNeed>,
     draining: AtomicBool,
@@ -28,7 +28,7 @@ pub struct HealthMonitor {
 }
 
 impl HealthMonitor {
-    pub async fn start(
+    pub(super) async fn start(
         limiter: Arc<Limiter>,
         needs: &[HealthNeed],
     ) -> (Arc<Self>, HealthServer<impl health_server::Health + use<>>) {
@@ -54,11 +54,11 @@ impl HealthMonitor {
         (monitor, service)
     }
 
-    pub fn watch(&self) -> watch::Receiver<Health> {
+    pub(super) fn watch(&self) -> watch::Receiver<Health> {
         self.current.subscribe()
     }
 
-    pub async fn drain(&self) {
+    pub(super) async fn drain(&self) {
         self.draining.store(true, Relaxed);
         self.publish().await;
     }

@@ -37,7 +37,7 @@ use state_file::StateFile;
 use statsd::Statsd;
 
 /// Serves until a signal ends it.
-pub fn run(settings: &Settings) -> anyhow::Result<()> {
+pub(crate) fn run(settings: &Settings) -> anyhow::Result<()> {
     settings.check()?;
     let _flush = logs::start(settings.log.log_format, settings.log.log_level)?;
     for notice in &settings.notices {

@@ -18,14 +18,14 @@ const WAIT_FOR_OLD_CALLS: [Duration; 4] = [
     Duration::from_secs(1),
 ];
 
-pub enum Rules {
+pub(super) enum Rules {
     Demo,
     Files(Watcher),
     Xds { _client: xds::Client },
 }
 
 impl Rules {
-    pub fn start(
+    pub(super) fn start(
         settings: &Settings,
         limiter: &Arc<Limiter>,
         grpc: &Endpoint,
@@ -47,7 +47,7 @@ impl Rules {
         Ok(Self::Demo)
     }
 
-    pub fn reload_now(&self) {
+    pub(super) fn reload_now(&self) {
         if let Self::Files(watcher) = self {
             watcher.reload_now();
         }

@@ -19,7 +19,7 @@ use crate::store::memory::state_file::{self, LoadError};
 const PAUSE: Duration = Duration::from_micros(500);
 const TRY_LOCK_EVERY: Duration = Duration::from_millis(10);
 
-pub struct StateFile {
+pub(super) struct StateFile {
     /// Dropping it asks for the last save.
     running: mpsc::Sender<()>,
     saver: JoinHandle<anyhow::Result<()>>,
@@ -27,7 +27,10 @@ pub struct StateFile {
 
 impl StateFile {
     /// Waits until no other process uses the file. Others then wait until [`close`](Self::close).
-    pub fn open(settings: &StoreSettings, limiter: &Arc<Limiter>) -> anyhow::Result<Option<Self>> {
+    pub(super) fn open(
+        settings: &StoreSettings,
+        limiter: &Arc<Limiter>,
+    ) -> anyhow::Result<Option<Self>> {
         let Some(path) = settings.state_file.clone() else { return Ok(None) };
         let lock = lock(&path)
             .and_then(|lock| restore(limiter, &path).map(|()| lock))
@@ -42,7 +45,7 @@ impl StateFile {
         Ok(Some(Self { running, saver }))
     }
 
-    pub fn close(self) -> anyhow::Result<()> {
+    pub(crate) fn close(self) -> anyhow::Result<()> {
         drop(self.running);
         self.saver.join().unwrap_or_else(|panic| resume_unwind(panic))
     }

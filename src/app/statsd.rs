@@ -9,18 +9,18 @@ use crate::compat::stats::statsd::{Config, Totals};
 use crate::limiter::Limiter;
 use crate::runtime::background;
 
-pub struct Statsd {
+pub(super) struct Statsd {
     stop: CancellationToken,
     pusher: JoinHandle<()>,
 }
 
 impl Statsd {
-    pub fn start(config: Config, limiter: Arc<Limiter>) -> Self {
+    pub(super) fn start(config: Config, limiter: Arc<Limiter>) -> Self {
         let stop = CancellationToken::new();
         Self { pusher: tokio::spawn(keep_pushing(config.into(), limiter, stop.clone())), stop }
     }
 
-    pub async fn close(self) {
+    pub(crate) async fn close(self) {
         self.stop.cancel();
         let _ = self.pusher.await;
     }

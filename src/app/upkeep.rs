@@ -17,7 +17,7 @@ const READ_SETTINGS_EVERY: Duration = Duration::from_millis(400);
 const CHORES_EVERY: Duration = Duration::from_secs(1);
 
 /// The chores last until the process exits.
-pub fn start(
+pub(super) fn start(
     limiter: &Arc<Limiter>,
     connections: &Arc<Connections>,
     tls: Option<Arc<tls::Acceptor>>,
@@ -64,7 +64,7 @@ pub fn start(
     Ok(())
 }
 
-pub fn sum_up_log(limiter: &Limiter, connections: &Connections) {
+pub(super) fn sum_up_log(limiter: &Limiter, connections: &Connections) {
     limiter.sum_up_log();
     connections.sum_up_log();
 }

@@ -37,7 +37,7 @@ Examples:
   tollbar ask edge remote_address=192.0.2.7 plan=free,path=/search --cost 5
   tollbar ask llm user=u1 --acquire stream-1
   tollbar ask llm user=u1 --release stream-1")]
-pub struct Args {
+pub(super) struct Args {
     /// The domain whose rules apply
     domain: String,
     /// key=value[,key=value]; write \, for a comma and \xNN for any byte
@@ -81,7 +81,7 @@ fn request_id(text: &str) -> Result<AsciiMetadataValue, &'static str> {
     id.ok_or("an id needs one or more printable ASCII characters")
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let answer = runtime.block_on(async { tokio::time::timeout(args.timeout, call(&args)).await });
     let answer = answer.map_err(|_| anyhow!("{} did not answer in time", args.server))??;

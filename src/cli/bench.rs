@@ -22,11 +22,11 @@ Examples:
 The calls are real, and are charged to the buckets that they name.";
 
 /// Boxed, to keep the enum of subcommands small.
-pub type Args = Box<Flags>;
+pub(super) type Args = Box<Flags>;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
-pub struct Flags {
+pub(super) struct Flags {
     /// The service's gRPC listener: host:port or unix:PATH
     #[arg(value_name = "ADDR", default_value_t = Plan::default().address)]
     address: String,
@@ -107,7 +107,7 @@ fn written(duration: Duration) -> String {
     humantime::format_duration(duration).to_string()
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let args = *args;
     let (length, usual_warmup) = match args.calls {
         Some(calls) => (Length::Calls(calls), Duration::ZERO),

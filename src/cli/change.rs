@@ -36,7 +36,7 @@ Examples:
   tollbar set saas org=acme --limit monthly --rate 5000000/month
   tollbar set edge user=1042 --rate 50/s --burst 200 --for 7d --reason launch
   tollbar set llm user=1042 --concurrent 16")]
-pub struct SetArgs {
+pub(super) struct SetArgs {
     #[command(flatten)]
     common: Common,
     /// The limit's name; it may be left out if only one limit has this period, or counts requests in flight
@@ -70,7 +70,7 @@ The extra calls last until the limit's fixed window ends. Grants with different 
 
 Example:
   tollbar grant saas org=acme --limit monthly 10000 --id ticket-4711")]
-pub struct GrantArgs {
+pub(super) struct GrantArgs {
     #[command(flatten)]
     common: Common,
     /// How many calls, or units of cost, to add
@@ -91,7 +91,7 @@ Every request with this descriptor is refused, even where no rule limits it.
 
 Example:
   tollbar block edge remote_address=192.0.2.7 --for 1h --reason scraping")]
-pub struct BlockArgs {
+pub(super) struct BlockArgs {
     #[command(flatten)]
     common: Common,
     /// How long it lasts: 30m, 2h, 7d [default: until it is removed]
@@ -101,14 +101,14 @@ pub struct BlockArgs {
     server: AdminClient,
 }
 
-pub fn set(args: SetArgs) -> anyhow::Result<ExitCode> {
+pub(super) fn set(args: SetArgs) -> anyhow::Result<ExitCode> {
     let SetArgs { common, limit, rate, concurrent, burst, timezone, starts_on, duration, server } =
         args;
     let fields = common.fields(SettingKind::Limit, duration);
     common.send(&server, &Fields { limit, rate, concurrent, burst, timezone, starts_on, ..fields })
 }
 
-pub fn grant(
+pub(super) fn grant(
     GrantArgs { common, units, limit, id, server }: GrantArgs,
 ) -> anyhow::Result<ExitCode> {
     let id = id.unwrap_or_else(|| std::iter::repeat_with(fastrand::lowercase).take(12).collect());
@@ -120,7 +120,7 @@ pub fn grant(
     })
 }
 
-pub fn block(BlockArgs { common, duration, server }: BlockArgs) -> anyhow::Result<ExitCode> {
+pub(super) fn block(BlockArgs { common, duration, server }: BlockArgs) -> anyhow::Result<ExitCode> {
     common.send(&server, &common.fields(SettingKind::Block, duration))
 }
 

@@ -23,7 +23,7 @@ Examples:
   helm template ./chart | tollbar check --strict -
   kubectl get configmap -o yaml | tollbar check -
   tollbar check --json rules/ | jq .diagnostics")]
-pub struct Args {
+pub(super) struct Args {
     /// Rule files, Kubernetes manifests, folders of *.yaml and *.yml files, or - for standard input
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
@@ -40,7 +40,7 @@ pub struct Args {
     reading: RuleReading,
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let outcome = match args.reading.load(&args.paths).map_err(|it| it.downcast::<Diagnostics>()) {
         Ok(rules) => Ok(rules),
         Err(Ok(diagnostics)) => Err(diagnostics),

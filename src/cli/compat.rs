@@ -16,7 +16,7 @@ const HELP_AND_VERSION: [&str; 5] = ["help", "--help", "-h", "--version", "-V"];
 /// `None` leaves the arguments to the ordinary command line.
 ///
 /// This name is the image's entry point, so it is also given every command of `docker run`.
-pub fn dispatch(arguments: &[OsString]) -> anyhow::Result<Option<ExitCode>> {
+pub(crate) fn dispatch(arguments: &[OsString]) -> anyhow::Result<Option<ExitCode>> {
     let is_named = |path: &OsString, name: &str| Path::new(path).ends_with(name);
     match arguments {
         [] => Ok(None),

@@ -7,12 +7,12 @@ use std::path::Path;
 use anyhow::{Context, ensure};
 
 /// What messages call the file. `-` is standard input.
-pub fn name_of(path: &Path) -> String {
+pub(crate) fn name_of(path: &Path) -> String {
     if path == "-" { "standard input".into() } else { path.display().to_string() }
 }
 
 /// The file's name and its text.
-pub fn read(path: &Path, max_bytes: u64) -> anyhow::Result<(String, String)> {
+pub(super) fn read(path: &Path, max_bytes: u64) -> anyhow::Result<(String, String)> {
     let input: io::Result<Box<dyn Read>> = match path == "-" {
         true => Ok(Box::new(io::stdin())),
         false => File::open(path).map(|file| Box::new(file) as _),

@@ -27,7 +27,7 @@ Examples:
   tollbar lift --list
   tollbar lift --revoke edge remote_address=192.0.2.7"
 )]
-pub struct Args {
+pub(super) struct Args {
     /// The domain whose rules apply; with --revoke, it may be a lift's id instead
     #[arg(required_unless_present = "list")]
     domain: Option<String>,
@@ -54,7 +54,7 @@ pub struct Args {
     server: AdminClient,
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut session = args.server.session()?;
     if args.list {
         let list: LiftList = session.get("/api/lifts")?;

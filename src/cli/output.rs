@@ -7,7 +7,7 @@ use std::io::{self, BufWriter, ErrorKind, Write};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-pub fn print(text: impl Display) -> io::Result<()> {
+pub(crate) fn print(text: impl Display) -> io::Result<()> {
     let mut stdout = BufWriter::new(io::stdout().lock());
     match write!(stdout, "{text}").and_then(|()| stdout.flush()) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
@@ -15,16 +15,16 @@ pub fn print(text: impl Display) -> io::Result<()> {
     }
 }
 
-pub fn print_line(text: impl Display) -> io::Result<()> {
+pub(crate) fn print_line(text: impl Display) -> io::Result<()> {
     print(format_args!("{text}\n"))
 }
 
-pub fn print_json(value: &impl serde::Serialize) -> io::Result<()> {
+pub(crate) fn print_json(value: &impl serde::Serialize) -> io::Result<()> {
     print_line(serde_json::to_string_pretty(value)?)
 }
 
 /// What a command with `--json` prints.
-pub fn print_either(
+pub(crate) fn print_either(
     as_json: bool,
     value: &impl serde::Serialize,
     text: impl Display,
@@ -33,12 +33,12 @@ pub fn print_either(
 }
 
 /// A line on standard error. If that fails, there is nowhere left to say so.
-pub fn complain(text: impl Display) {
+pub(crate) fn complain(text: impl Display) {
     let _ = writeln!(io::stderr(), "{text}");
 }
 
 /// Drawn on standard error, if that is a terminal.
-pub fn progress(length: Option<u64>, template: &str) -> anyhow::Result<ProgressBar> {
+pub(super) fn progress(length: Option<u64>, template: &str) -> anyhow::Result<ProgressBar> {
     let bar = length.map_or_else(ProgressBar::no_length, ProgressBar::new);
     Ok(bar
         .with_style(ProgressStyle::with_template(template)?)

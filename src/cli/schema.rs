@@ -9,7 +9,7 @@ use super::output;
 Save the output, and name it on the first line of the file:
   tollbar schema > rules.schema.json
   # yaml-language-server: $schema=rules.schema.json")]
-pub struct Args {
+pub(super) struct Args {
     /// Which kind of file to describe
     #[arg(value_enum, default_value = "rules")]
     kind: Kind,
@@ -23,7 +23,7 @@ enum Kind {
     Test,
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
     output::print_json(&match args.kind {
         Kind::Rules => crate::rules::schema(),
         Kind::Test => crate::tools::test::schema(),

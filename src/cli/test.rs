@@ -21,7 +21,7 @@ Exits with 0 if every test passes, and 1 if not. `tollbar schema test` describes
         - { send: remote_address=192.0.2.1, times: 3, expect: { ok: 2, refused_by: per-address } }
         - { wait: 30m }
         - { send: remote_address=192.0.2.1, expect: { ok: 1 } }")]
-pub struct Args {
+pub(super) struct Args {
     /// Files of test cases; - is standard input
     #[arg(required = true, value_name = "CASES")]
     cases: Vec<PathBuf>,
@@ -32,7 +32,7 @@ pub struct Args {
     reading: RuleReading,
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let piped = args.cases.iter().chain(&args.rules).filter(|path| *path == "-");
     ensure!(piped.count() <= 1, "standard input can be read only once");
     let mut limiter = Offline::new(args.reading.load(&args.rules)?)?;

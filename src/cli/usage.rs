@@ -37,7 +37,7 @@ It charges nothing, and the read token is enough. Secrets are masked in what it 
 Examples:
   tollbar usage saas plan=pro,org=acme,api_key=k1
   tollbar usage saas --file customers.txt --csv > usage.csv")]
-pub struct Args {
+pub(super) struct Args {
     /// The domain whose rules apply
     domain: String,
     /// A whole descriptor: key=value[,key=value]; write \, for a comma and \xNN for any byte
@@ -56,7 +56,7 @@ pub struct Args {
     server: AdminClient,
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let (place, numbered) = match &args.file {
         Some(path) => read(path)?,
         None => ("descriptor".into(), (1..).zip(args.descriptors).collect()),

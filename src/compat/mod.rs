@@ -1,5 +1,5 @@
 //! All that exists only to stand in for envoyproxy/ratelimit, called "upstream" in this folder.
 
-pub mod pages;
-pub mod stats;
+pub(crate) mod pages;
+pub(crate) mod stats;
 pub mod variables;

@@ -17,7 +17,7 @@ use crate::rules::{Policy, RuleSet};
 use crate::server::http::long_text::{PLAIN, PROMETHEUS, respond};
 use crate::telemetry::Exposition;
 
-pub fn routes(limiter: Arc<Limiter>, sanitize_dots: bool) -> Router {
+pub(crate) fn routes(limiter: Arc<Limiter>, sanitize_dots: bool) -> Router {
     let for_stats = limiter.clone();
     Router::new()
         .route("/rlconfig", get(move || rlconfig(limiter, sanitize_dots)))
@@ -25,7 +25,7 @@ pub fn routes(limiter: Arc<Limiter>, sanitize_dots: bool) -> Router {
 }
 
 /// Our own metrics are here too, because Envoy Gateway has only this port scraped.
-pub fn prometheus_routes(
+pub(crate) fn prometheus_routes(
     limiter: Arc<Limiter>,
     path: String,
     mapper: Mapper,

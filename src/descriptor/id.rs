@@ -7,7 +7,7 @@ use crate::algorithm::{Algorithm, Kind, Limit};
 
 /// What stands for an entry's value in a bucket's identity. The numbers are part of stored keys.
 #[derive(Clone, Copy, Debug)]
-pub enum Part {
+pub(crate) enum Part {
     Value = 0,
     /// The pattern that the value matched, where all of its matches share a bucket.
     Pattern = 1,
@@ -109,7 +109,7 @@ impl NameTag {
 }
 
 /// Length-prefixes every piece, because no separator byte is safe.
-pub struct IdBuilder {
+pub(crate) struct IdBuilder {
     /// Most descriptors fit here, and hashing them at one go is twice as fast as a stream.
     start: [u8; 192],
     length: usize,
@@ -118,14 +118,14 @@ pub struct IdBuilder {
 
 impl IdBuilder {
     #[inline]
-    pub fn new(domain: &[u8]) -> Self {
+    pub(crate) fn new(domain: &[u8]) -> Self {
         let mut builder = Self { start: [0; _], length: 0, overflow: None };
         builder.piece(domain);
         builder
     }
 
     #[inline]
-    pub fn push(&mut self, key: &[u8], part: Part, text: &[u8]) {
+    pub(crate) fn push(&mut self, key: &[u8], part: Part, text: &[u8]) {
         self.piece(key);
         self.append(&[part as u8]);
         self.piece(text);
@@ -155,7 +155,7 @@ impl IdBuilder {
     }
 
     #[inline]
-    pub fn finish(&self) -> DescriptorId {
+    pub(crate) fn finish(&self) -> DescriptorId {
         let hash = self
             .overflow
             .as_ref()

@@ -8,7 +8,8 @@ pub mod text;
 
 use bytes::Bytes;
 
-pub use id::{BucketId, DescriptorId, IdBuilder, LeaseId, NameTag, Part};
+pub use id::{BucketId, DescriptorId, LeaseId};
+pub(crate) use id::{IdBuilder, NameTag, Part};
 
 /// Keys and values are arbitrary bytes: Envoy passes on whatever a client sent.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]

@@ -37,7 +37,7 @@ const SECRET_LAST_WORDS: [&str; 5] = ["auth", "otp", "pwd", "session", "sid"];
 const MASK_DIGITS: usize = 8;
 
 /// Valid UTF-8 of at most 1 KB, with invalid bytes and control characters as `\xNN`.
-pub fn escaped(bytes: &[u8]) -> String {
+pub(crate) fn escaped(bytes: &[u8]) -> String {
     let mut text = String::new();
     for chunk in bytes[..bytes.len().min(MAX_ECHO + 3)].utf8_chunks() {
         for character in chunk.valid().chars() {
@@ -56,7 +56,7 @@ pub fn escaped(bytes: &[u8]) -> String {
 }
 
 /// Whether values under `key` are likely to be credentials: `api_key`, `X-Auth-Token`, and so on.
-pub fn names_a_secret(key: &[u8]) -> bool {
+pub(crate) fn names_a_secret(key: &[u8]) -> bool {
     let letters: String = (key.iter().take(MAX_ECHO))
         .filter(|byte| byte.is_ascii_alphanumeric())
         .map(|byte| char::from(byte.to_ascii_lowercase()))
@@ -71,19 +71,19 @@ pub fn mask(value: &[u8]) -> String {
     format!("#{}", &blake3::hash(value).to_hex()[..MASK_DIGITS])
 }
 
-pub fn is_a_mask(value: &[u8]) -> bool {
+pub(crate) fn is_a_mask(value: &[u8]) -> bool {
     let hash = value.strip_prefix(b"#").unwrap_or_default();
     hash.len() == MASK_DIGITS && hash.iter().all(u8::is_ascii_hexdigit)
 }
 
 /// Whether a value is shown as its [`mask`].
-pub fn hides(key: &[u8], value: &[u8], is_secret_key: bool) -> bool {
+pub(crate) fn hides(key: &[u8], value: &[u8], is_secret_key: bool) -> bool {
     // Envoy Gateway repeats a route's name as key and value, and that name may hold any word.
     is_secret_key && !value.is_empty() && key != value
 }
 
 /// A value for metrics and logs: its [`mask`] under a secret key, else [`escaped`].
-pub fn masked_if(key: &[u8], value: &[u8], is_secret_key: bool) -> String {
+pub(crate) fn masked_if(key: &[u8], value: &[u8], is_secret_key: bool) -> String {
     if hides(key, value, is_secret_key) { mask(value) } else { escaped(value) }
 }
 
@@ -93,7 +93,7 @@ pub fn masked(key: &[u8], value: &[u8]) -> String {
 }
 
 /// Control characters, spaces other than the plain one, and zero-width and direction marks.
-pub fn is_invisible(character: char) -> bool {
+pub(crate) fn is_invisible(character: char) -> bool {
     // After a letter, an accent is not escaped.
     character.is_control()
         || (!character.is_ascii() && format!("a{character}").escape_debug().count() > 2)
@@ -101,7 +101,7 @@ pub fn is_invisible(character: char) -> bool {
 
 /// Whether a reader sees `character` for what it is, so that no client can pass for another. An
 /// accent or a vowel sign needs a letter to stand on.
-pub fn is_legible(character: char, follows_a_letter: bool) -> bool {
+pub(crate) fn is_legible(character: char, follows_a_letter: bool) -> bool {
     // Unicode counts these among the accents, though they draw nothing.
     let is_blank_mark = matches!(
         character,
@@ -112,12 +112,12 @@ pub fn is_legible(character: char, follows_a_letter: bool) -> bool {
 }
 
 /// `key=value,key=value` with [`masked`] values.
-pub fn masked_entries(entries: &[Entry]) -> String {
+pub(crate) fn masked_entries(entries: &[Entry]) -> String {
     joined(entries, |entry| masked(&entry.key, &entry.value))
 }
 
 /// `key=value,key=value` with secrets shown.
-pub fn escaped_entries(entries: &[Entry]) -> String {
+pub(crate) fn escaped_entries(entries: &[Entry]) -> String {
     joined(entries, |entry| escaped(&entry.value))
 }
 
@@ -127,7 +127,7 @@ fn joined(entries: &[Entry], value: impl Fn(&Entry) -> String) -> String {
 }
 
 /// A name that is safe inside a quoted header parameter: Envoy copies it there unchecked.
-pub fn header_safe(name: &str) -> Cow<'_, str> {
+pub(crate) fn header_safe(name: &str) -> Cow<'_, str> {
     let is_unsafe =
         |character: char| !(' '..='~').contains(&character) || "\"\\".contains(character);
     if name.contains(is_unsafe) { name.replace(is_unsafe, "_").into() } else { name.into() }

@@ -107,7 +107,7 @@ impl Active {
     }
 
     /// Sums a count that is kept by [`tag`](Self::tag) for each domain and rule that has any.
-    pub fn sum_by_name(&self, count: impl Fn(u16) -> u64) -> HashMap<(&str, &str), u64> {
+    pub(crate) fn sum_by_name(&self, count: impl Fn(u16) -> u64) -> HashMap<(&str, &str), u64> {
         let mut sums = HashMap::new();
         for (rule, limits) in (0..).zip(&self.by_rule) {
             for (limit, series) in (0..).zip(limits) {
@@ -121,13 +121,13 @@ impl Active {
 
     /// The series for a limit that a request brings. It is that of the rule that it stands in for,
     /// if that has one.
-    pub fn series_of_override(&self, domain: &Domain, replaced: Option<&Rule>) -> SeriesId {
+    pub(crate) fn series_of_override(&self, domain: &Domain, replaced: Option<&Rule>) -> SeriesId {
         let counted = replaced.filter(|rule| !self.by_rule[rule.index].is_empty());
         let rule = counted.map_or(self.rules.rules().len() + domain.index, |rule| rule.index);
         SeriesId { rule: rule as u32, limit: 0 }
     }
 
-    pub fn series_of_blocks(&self, domain: &Domain) -> SeriesId {
+    pub(crate) fn series_of_blocks(&self, domain: &Domain) -> SeriesId {
         SeriesId { rule: (self.rules.rules().len() + domain.index) as u32, limit: 1 }
     }
 
@@ -136,13 +136,13 @@ impl Active {
         self.rules.rules().get(id.rule as usize)?.limits().get(id.limit as usize)
     }
 
-    pub fn count_unmatched(&self, domain: usize) {
+    pub(crate) fn count_unmatched(&self, domain: usize) {
         self.unmatched[domain].add(1);
     }
 
     /// The series that names this descriptor's values, if the rule asks for one and there is room.
     #[inline]
-    pub fn detailed_series(&self, rule: &Rule, entries: &[Entry]) -> Option<Arc<Series>> {
+    pub(crate) fn detailed_series(&self, rule: &Rule, entries: &[Entry]) -> Option<Arc<Series>> {
         let path: Arc<str> =
             self.rules.detailed_path(rule, entries).filter(|path| **path != *rule.path)?.into();
         let name = SeriesName { domain: rule.domain.clone(), rule: path.clone(), path };
@@ -159,7 +159,7 @@ impl Active {
         })
     }
 
-    pub fn all_series(&self) -> Vec<Arc<Series>> {
+    pub(crate) fn all_series(&self) -> Vec<Arc<Series>> {
         let configured = self.distinct.iter().filter(|series| {
             ![OVERRIDE, BLOCK].contains(&&*series.name.path) || !series.is_unused()
         });

@@ -7,7 +7,7 @@ use crate::rules::{RuleLimit, Spelling};
 
 /// A release concerns only limits on requests in flight, and a refund only the others.
 #[inline]
-pub fn concerns(request: &Request, descriptor: &Descriptor, configured: &RuleLimit) -> bool {
+pub(crate) fn concerns(request: &Request, descriptor: &Descriptor, configured: &RuleLimit) -> bool {
     match configured.limit.algorithm {
         Algorithm::Concurrent => request.is_release() || !descriptor.refund,
         _ => !request.is_release(),
@@ -16,7 +16,7 @@ pub fn concerns(request: &Request, descriptor: &Descriptor, configured: &RuleLim
 
 /// A required charge, which starts no block.
 #[inline(always)]
-pub fn charge(
+pub(super) fn charge(
     request: &Request,
     descriptor: &Descriptor,
     configured: &RuleLimit,

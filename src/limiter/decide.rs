@@ -12,7 +12,7 @@ use crate::telemetry::series::Ruling;
 
 /// `all_shadow` is `--shadow`.
 #[inline]
-pub fn decision(
+pub(super) fn decision(
     active: &Active,
     plan: &mut Plan,
     settlement: &Settlement,

@@ -12,7 +12,7 @@ use crate::telemetry::series::Ruling;
 
 /// `wait` is `None` for a block with no end.
 #[cold]
-pub fn block(plan: &mut Plan, matched: &mut Match, series: SeriesId, wait: Option<Micros>) {
+pub(super) fn block(plan: &mut Plan, matched: &mut Match, series: SeriesId, wait: Option<Micros>) {
     let nothing = RuleLimit::of_override(Limit::new(Algorithm::FixedWindow, 0, Period::MAX));
     let info = ChargeInfo::new(series, &nothing, matched.id, Ruling::OverLimit);
     add(
@@ -25,7 +25,7 @@ pub fn block(plan: &mut Plan, matched: &mut Match, series: SeriesId, wait: Optio
 
 /// `blamed` is the first rule that the descriptor might have matched.
 #[cold]
-pub fn too_costly(plan: &mut Plan, matched: &mut Match, blamed: &Rule, is_lifted: bool) {
+pub(super) fn too_costly(plan: &mut Plan, matched: &mut Match, blamed: &Rule, is_lifted: bool) {
     let at = blamed.limits().iter().position(|limit| !limit.shadow).unwrap_or(0);
     let (configured, if_over) =
         (&blamed.limits()[at], if is_lifted { Ruling::Lifted } else { Ruling::OverLimit });
@@ -46,7 +46,7 @@ fn add(plan: &mut Plan, matched: &mut Match, configured: &RuleLimit, info: Charg
 
 /// A store knows only that these charges never fit, and not when a block ends.
 #[inline]
-pub fn fill_in_waits(plan: &Plan, settlement: &mut Settlement) {
+pub(crate) fn fill_in_waits(plan: &Plan, settlement: &mut Settlement) {
     if !plan.has_denials {
         return;
     }

@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use crate::descriptor::BucketId;
 
 #[derive(Debug)]
-pub struct Holds {
+pub(super) struct Holds {
     most: usize,
     held: Mutex<Held>,
 }
@@ -28,23 +28,23 @@ pub struct Permit {
 }
 
 impl Holds {
-    pub fn new(most: usize) -> Arc<Self> {
+    pub(super) fn new(most: usize) -> Arc<Self> {
         Arc::new(Self { most, held: Mutex::default() })
     }
 
-    pub fn count(&self) -> usize {
+    pub(super) fn count(&self) -> usize {
         self.held.lock().calls
     }
 
     /// A bucket may hold another call only while it holds fewer than the places still free. So one
     /// busy bucket gets half, three get a quarter each, and there is always room left for a newcomer
     /// until very many are busy.
-    pub fn reserve(self: &Arc<Self>, buckets: SmallVec<[BucketId; 1]>) -> Option<Permit> {
+    pub(crate) fn reserve(self: &Arc<Self>, buckets: SmallVec<[BucketId; 1]>) -> Option<Permit> {
         self.reserve_up_to(usize::MAX, buckets)
     }
 
     /// The same, where each of the buckets may hold only `most_each`.
-    pub fn reserve_up_to(
+    pub(crate) fn reserve_up_to(
         self: &Arc<Self>,
         most_each: usize,
         buckets: SmallVec<[BucketId; 1]>,

@@ -46,14 +46,14 @@ pub struct BucketUsage {
 
 impl BucketUsage {
     /// Whether this limit's block refuses the client now.
-    pub fn is_blocking(&self) -> bool {
+    pub(crate) fn is_blocking(&self) -> bool {
         self.is_enforced && self.blocked_for > 0
     }
 }
 
 impl Limiter {
     /// The identity under which a descriptor is limited and lifted; `None` if no limit applies.
-    pub fn identify(
+    pub(crate) fn identify(
         &self,
         domain: &[u8],
         descriptor: &Descriptor,
@@ -63,7 +63,7 @@ impl Limiter {
     }
 
     /// The settings in force that bear on a descriptor, or on the client that its entries name.
-    pub fn settings_for(
+    pub(crate) fn settings_for(
         &self,
         domain: &[u8],
         descriptor: &Descriptor,
@@ -88,7 +88,7 @@ impl Limiter {
     }
 
     /// The same from this replica's own counts, for the limits that go by those in an outage.
-    pub async fn inspect_alone(
+    pub(crate) async fn inspect_alone(
         &self,
         domain: &[u8],
         descriptor: &Descriptor,

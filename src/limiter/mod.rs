@@ -38,7 +38,7 @@ use crate::store::{self, Settling, Store};
 use crate::telemetry::metrics::Metrics;
 use crate::telemetry::series::Series;
 use crate::telemetry::{Exposition, by_rule, labels};
-pub use active::Active;
+pub(crate) use active::Active;
 use clients::{Clients, SettingKind};
 use holds::Holds;
 pub use inspect::BucketUsage;
@@ -47,9 +47,8 @@ use plan::Plan;
 use planner::Planner;
 use recent::Recent;
 use record::Recorder;
-pub use request::{
-    Applied, Decision, Descriptor, Error, LeaseCall, MAX_DESCRIPTORS, Override, Request, Status,
-};
+pub(crate) use request::{Applied, MAX_DESCRIPTORS};
+pub use request::{Decision, Descriptor, Error, LeaseCall, Override, Request, Status};
 
 pub struct Limiter {
     options: Options,
@@ -103,7 +102,7 @@ impl Limiter {
     }
 
     /// The same with this one's rules and their counters, but none of its buckets.
-    pub fn offline_copy(&self, clock: Arc<Clock>) -> Self {
+    pub(crate) fn offline_copy(&self, clock: Arc<Clock>) -> Self {
         let limiter = Self::offline(RuleSet::default(), clock);
         limiter.active.store(self.active());
         limiter
@@ -129,7 +128,7 @@ impl Limiter {
         &self.clients
     }
 
-    pub fn held_calls(&self) -> usize {
+    pub(crate) fn held_calls(&self) -> usize {
         self.holds.count()
     }
 
@@ -144,7 +143,7 @@ impl Limiter {
         self.active.load().as_ref().map_or(&no_rules, |active| &active.rules).mask(domain, entries)
     }
 
-    pub fn all_series(&self) -> Vec<Arc<Series>> {
+    pub(crate) fn all_series(&self) -> Vec<Arc<Series>> {
         self.active().map(|active| active.all_series()).unwrap_or_default()
     }
 
@@ -159,7 +158,7 @@ impl Limiter {
     }
 
     /// Notes that newer rules were refused. The old ones stay in force.
-    pub fn note_reload_error(&self, report: String) {
+    pub(crate) fn note_reload_error(&self, report: String) {
         *self.reload_error.lock() = Some(report);
         self.metrics.reloads.failed.add(1);
     }
@@ -191,7 +190,11 @@ impl Limiter {
     /// Charges a request. `meanwhile` is for other work that the caller has, which costs nothing
     /// while the buckets come from memory.
     #[inline]
-    pub fn begin(&self, request: &Request, meanwhile: impl FnOnce()) -> Result<Deciding, Error> {
+    pub(crate) fn begin(
+        &self,
+        request: &Request,
+        meanwhile: impl FnOnce(),
+    ) -> Result<Deciding, Error> {
         let loaded = self.active.load();
         let active = request.validate().and(loaded.as_ref().ok_or(Error::NoRules));
         let active = active.inspect_err(|&error| self.recorder().error(error))?;

@@ -13,7 +13,7 @@ use crate::telemetry::series::Reason;
 
 /// A held answer must reach the caller before its timeout, or Envoy lets the request through.
 /// The margin is a tenth of the timeout, within these bounds.
-pub const HOLD_MARGIN: RangeInclusive<Micros> = 5 * MILLISECOND..=100 * MILLISECOND;
+pub(crate) const HOLD_MARGIN: RangeInclusive<Micros> = 5 * MILLISECOND..=100 * MILLISECOND;
 
 #[inline]
 fn takes_a_slot(charge: &Charge) -> bool {
@@ -24,7 +24,7 @@ fn takes_a_slot(charge: &Charge) -> bool {
 
 /// Keeps held calls within the caller's `timeout` and `--max-held`.
 #[inline]
-pub fn bound_holds(plan: &mut Plan, holds: &Arc<Holds>, timeout: Option<Micros>) {
+pub(crate) fn bound_holds(plan: &mut Plan, holds: &Arc<Holds>, timeout: Option<Micros>) {
     if !plan.has_leaky_buckets {
         return;
     }
@@ -60,7 +60,7 @@ pub fn bound_holds(plan: &mut Plan, holds: &Arc<Holds>, timeout: Option<Micros>)
 
 /// The latest slot among the leaky buckets that delay an admitted request in this way, if any do.
 #[inline]
-pub fn latest_slot(plan: &Plan, settlement: &Settlement, pacing: Pacing) -> Option<Micros> {
+pub(crate) fn latest_slot(plan: &Plan, settlement: &Settlement, pacing: Pacing) -> Option<Micros> {
     if !plan.has_leaky_buckets {
         return None;
     }

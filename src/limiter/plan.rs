@@ -16,7 +16,7 @@ use crate::store::Charges;
 use crate::telemetry::series::{Reason, Ruling};
 
 #[derive(Default)]
-pub struct Plan {
+pub(super) struct Plan {
     /// `None` if the domain has no rules.
     pub domain: Option<usize>,
     pub charges: Charges,
@@ -34,7 +34,7 @@ pub struct Plan {
 
 impl Plan {
     /// For this many descriptors with one limit each.
-    pub fn reserve(&mut self, descriptors: usize) {
+    pub(crate) fn reserve(&mut self, descriptors: usize) {
         self.charges.reserve(descriptors);
         self.infos.reserve_exact(descriptors);
         self.matches.reserve_exact(descriptors);
@@ -42,7 +42,7 @@ impl Plan {
 }
 
 /// What applies to one descriptor.
-pub struct Match {
+pub(super) struct Match {
     /// `None` also where an override stands in for the whole rule.
     pub rule: Option<usize>,
     /// For a descriptor with limits.
@@ -54,12 +54,12 @@ pub struct Match {
 }
 
 impl Match {
-    pub fn unmatched() -> Self {
+    pub(super) fn unmatched() -> Self {
         Self { rule: None, id: DescriptorId([0; 16]), charges: 0..0, hits: 0 }
     }
 }
 
-pub struct ChargeInfo {
+pub(super) struct ChargeInfo {
     pub series: SeriesId,
     /// Whom this limit counts: the descriptor, or just its entries that the limit is `per`.
     pub client: DescriptorId,
@@ -76,7 +76,7 @@ pub struct ChargeInfo {
 
 /// Why a descriptor is refused whatever its buckets hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Denial {
+pub(super) enum Denial {
     TooCostly,
     /// For this much longer, or with no end.
     Blocked(Option<Micros>),
@@ -84,7 +84,7 @@ pub enum Denial {
 
 impl ChargeInfo {
     #[inline]
-    pub fn new(
+    pub(super) fn new(
         series: SeriesId,
         configured: &RuleLimit,
         client: DescriptorId,
@@ -104,7 +104,7 @@ impl ChargeInfo {
 
     /// `all_shadow` is `--shadow`.
     #[inline]
-    pub fn ruling(&self, outcome: &Outcome, all_shadow: bool) -> Ruling {
+    pub(crate) fn ruling(&self, outcome: &Outcome, all_shadow: bool) -> Ruling {
         match (outcome.shortfall, self.if_over) {
             (None, _) => Ruling::Ok,
             (_, Ruling::OverLimit) if all_shadow => Ruling::Shadow,
@@ -113,7 +113,7 @@ impl ChargeInfo {
     }
 
     #[inline]
-    pub fn reason(&self, outcome: &Outcome) -> Option<Reason> {
+    pub(super) fn reason(&self, outcome: &Outcome) -> Option<Reason> {
         Some(match outcome.shortfall? {
             _ if self.denial == Some(Denial::TooCostly) => Reason::TooCostly,
             _ if self.denial.is_some() => Reason::Blocked,
@@ -129,7 +129,7 @@ impl ChargeInfo {
 
 /// Orders one descriptor's limits: the longest refusal is the greatest, and then the least room.
 #[inline]
-pub fn severity(outcomes: &[Outcome], at: usize) -> impl Ord + use<> {
+pub(crate) fn severity(outcomes: &[Outcome], at: usize) -> impl Ord + use<> {
     let outcome = &outcomes[at];
     (
         outcome.shortfall.map(|_| outcome.wait.unwrap_or(u64::MAX)),

@@ -18,7 +18,7 @@ use crate::store::Terms;
 use crate::store::memory::Table;
 use crate::telemetry::series::Ruling;
 
-pub struct Planner<'a> {
+pub(super) struct Planner<'a> {
     pub options: &'a Options,
     pub clients: &'a Clients,
     /// Only to prefetch from.
@@ -49,7 +49,7 @@ impl<'a> Matched<'a> {
 impl<'a> Planner<'a> {
     /// Fills an empty plan in place, because moving one copies a kilobyte.
     #[inline]
-    pub fn fill(&self, plan: &mut Plan) {
+    pub(super) fn fill(&self, plan: &mut Plan) {
         plan.is_release = self.request.is_release();
         let Some(domain) = self.active.rules.domain(&self.request.domain) else {
             plan.matches.extend(self.request.descriptors.iter().map(|_| Match::unmatched()));

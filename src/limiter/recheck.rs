@@ -19,7 +19,7 @@ const PAUSES: [u64; 4] = [2, 4, 8, 16];
 
 /// Whether only places are lacking, and nothing was recorded that a second try would record again.
 #[inline]
-pub fn could_help(request: &Request, plan: &Plan, settlement: &Settlement) -> bool {
+pub(crate) fn could_help(request: &Request, plan: &Plan, settlement: &Settlement) -> bool {
     !settlement.admitted
         && matches!(request.lease, Some(LeaseCall::Acquire(_)))
         && plan.charges.list.iter().zip(&settlement.outcomes).all(|(charge, outcome)| {

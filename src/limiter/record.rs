@@ -15,7 +15,7 @@ use crate::runtime::clock::Clock;
 use crate::telemetry::metrics::Metrics;
 use crate::telemetry::series::{Reason, Ruling, Series};
 
-pub struct Recorder<'a> {
+pub(super) struct Recorder<'a> {
     pub options: &'a Options,
     pub metrics: &'a Metrics,
     pub recent: &'a Recent,
@@ -23,7 +23,7 @@ pub struct Recorder<'a> {
 }
 
 impl Recorder<'_> {
-    pub fn error(&self, error: Error) {
+    pub(super) fn error(&self, error: Error) {
         let errors = &self.metrics.errors;
         let counter = match error {
             Error::NoRules => &errors.no_rules,
@@ -34,7 +34,7 @@ impl Recorder<'_> {
     }
 
     #[inline]
-    pub fn request(
+    pub(super) fn request(
         &self,
         active: &Active,
         request: &Request,

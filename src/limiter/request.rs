@@ -7,7 +7,7 @@ use crate::algorithm::{Algorithm, Limit, Micros, Period};
 use crate::descriptor::{Entry, LeaseId};
 use crate::telemetry::series::{Reason, Ruling, Series};
 
-pub const MAX_DESCRIPTORS: usize = 1_024;
+pub(crate) const MAX_DESCRIPTORS: usize = 1_024;
 
 #[derive(Clone, Debug, Default)]
 pub struct Request {
@@ -29,13 +29,13 @@ pub enum LeaseCall {
 }
 
 impl LeaseCall {
-    pub const ACQUIRE_HEADER: &str = "x-tollbar-acquire";
-    pub const RELEASE_HEADER: &str = "x-tollbar-release";
+    pub(crate) const ACQUIRE_HEADER: &str = "x-tollbar-acquire";
+    pub(crate) const RELEASE_HEADER: &str = "x-tollbar-release";
 }
 
 impl Request {
     #[inline]
-    pub fn is_release(&self) -> bool {
+    pub(crate) fn is_release(&self) -> bool {
         matches!(self.lease, Some(LeaseCall::Release(_)))
     }
 
@@ -163,7 +163,7 @@ pub enum Status {
 }
 
 impl Status {
-    pub fn applied(&self) -> Option<&Applied> {
+    pub(crate) fn applied(&self) -> Option<&Applied> {
         match self {
             Self::Limited(applied) => Some(applied),
             _ => None,

@@ -70,7 +70,7 @@ pub enum Endpoint {
 
 impl Endpoint {
     /// Whether other hosts can connect.
-    pub fn is_reachable(&self) -> bool {
+    pub(crate) fn is_reachable(&self) -> bool {
         matches!(self, Self::Tcp(address) if !address.ip().to_canonical().is_loopback())
     }
 }

@@ -10,7 +10,7 @@ use tonic::transport::{Channel, Endpoint};
 
 use super::Address;
 
-pub async fn connect(address: &Address) -> io::Result<Either<TcpStream, UnixStream>> {
+pub(crate) async fn connect(address: &Address) -> io::Result<Either<TcpStream, UnixStream>> {
     match address {
         Address::Unix(path) => UnixStream::connect(path).await.map(Either::Right),
         Address::Tcp { host, port } => {
@@ -21,7 +21,7 @@ pub async fn connect(address: &Address) -> io::Result<Either<TcpStream, UnixStre
 }
 
 /// The channel gets this one connection, and does not make another when it closes.
-pub async fn channel_over(
+pub(crate) async fn channel_over(
     stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
     endpoint: Endpoint,
 ) -> Result<Channel, tonic::transport::Error> {

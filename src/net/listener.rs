@@ -21,16 +21,16 @@ const KEEPALIVE: Duration = Duration::from_secs(60);
 #[cfg(target_os = "linux")]
 const MAX_UNSENT: u32 = 256 << 10;
 
-pub type Stream = Either<TcpStream, UnixStream>;
+pub(crate) type Stream = Either<TcpStream, UnixStream>;
 
 /// A connection that belongs to no runtime yet.
-pub struct Accepted {
+pub(crate) struct Accepted {
     stream: Either<std::net::TcpStream, std::os::unix::net::UnixStream>,
     /// `None` on a unix socket.
     pub caller: Option<IpAddr>,
 }
 
-pub struct Listener {
+pub(crate) struct Listener {
     pub name: &'static str,
     socket: Either<TcpListener, UnixListener>,
     /// With the port that the system chose, if it was 0.
@@ -38,7 +38,7 @@ pub struct Listener {
 }
 
 impl Listener {
-    pub fn bind(name: &'static str, endpoint: &Endpoint) -> anyhow::Result<Self> {
+    pub(crate) fn bind(name: &'static str, endpoint: &Endpoint) -> anyhow::Result<Self> {
         let bind = || {
             let socket = match endpoint {
                 Endpoint::Tcp(address) => bind_tcp(*address)?,
@@ -57,7 +57,7 @@ impl Listener {
         bind().with_context(|| format!("cannot listen for {name} on {endpoint}"))
     }
 
-    pub async fn accept(&self) -> io::Result<Accepted> {
+    pub(crate) async fn accept(&self) -> io::Result<Accepted> {
         Ok(match &self.socket {
             Either::Left(tcp) => {
                 let (stream, address) = tcp.accept().await?;
@@ -75,7 +75,7 @@ impl Listener {
 
 impl Accepted {
     /// Call it on the worker, because a stream belongs to the runtime that registers it.
-    pub fn into_stream(self) -> io::Result<Stream> {
+    pub(crate) fn into_stream(self) -> io::Result<Stream> {
         match self.stream {
             Either::Left(tcp) => {
                 tcp.set_nodelay(true)?;

@@ -1,8 +1,9 @@
 //! Addresses, sockets and TLS.
 
 mod address;
-pub mod dial;
-pub mod listener;
+pub(crate) mod dial;
+pub(crate) mod listener;
 pub mod tls;
 
-pub use address::{Address, Endpoint};
+pub(crate) use address::Address;
+pub use address::Endpoint;

@@ -8,7 +8,7 @@ use super::spec::Placed;
 use crate::algorithm::{MILLISECOND, Micros, SECOND, Unit};
 
 /// Far enough to mean never, and near enough to add to any instant.
-pub const MAX_DURATION: Duration = Duration::from_secs(100 * 365 * 86_400);
+pub(crate) const MAX_DURATION: Duration = Duration::from_secs(100 * 365 * 86_400);
 
 /// Each unit's short forms. Its full name and any plural work too.
 const UNITS: [(Unit, &[&str]); 8] = [
@@ -31,7 +31,7 @@ const EXPECTED: &str = "expected a duration such as 250ms, 5s or 1h 30m";
 
 /// Reads numbers with the units that rates have, in any letter case. A month is 30.44 days and a
 /// year 365.25, so that whatever [`humantime::format_duration`] writes reads back the same.
-pub fn parse(text: &str) -> Result<Duration, String> {
+pub(crate) fn parse(text: &str) -> Result<Duration, String> {
     let duration = humantime::parse_duration(&respelt(text)?).map_err(|_| EXPECTED)?;
     Ok(duration.min(MAX_DURATION))
 }
@@ -113,7 +113,7 @@ pub(super) fn parse_unit(word: &str) -> Result<Unit, String> {
 }
 
 /// `250ms`, `1.5s` or `1h 5m`: to the millisecond, and from a minute up the two largest units.
-pub fn in_words(span: Micros) -> String {
+pub(crate) fn in_words(span: Micros) -> String {
     let grain = if span < 60 * SECOND { MILLISECOND } else { SECOND };
     let rounded = Duration::from_micros(span.saturating_add(grain / 2) / grain * grain);
     if (1..60).contains(&rounded.as_secs()) {
@@ -123,7 +123,7 @@ pub fn in_words(span: Micros) -> String {
 }
 
 /// `1h 30m 10s` or `366d`: as a rule would have it, and never rounded.
-pub fn exactly(span: Micros) -> String {
+pub(crate) fn exactly(span: Micros) -> String {
     const DAY: Micros = 86_400 * SECOND;
     // humantime's months and years are not whole days.
     let below_a_day = humantime::format_duration(Duration::from_micros(span % DAY));
@@ -135,12 +135,12 @@ pub fn exactly(span: Micros) -> String {
 }
 
 /// A wait as it is shown: whole seconds from one second up, and never too short.
-pub fn rounded_up(wait: Micros) -> Micros {
+pub(crate) fn rounded_up(wait: Micros) -> Micros {
     wait.next_multiple_of(if wait < SECOND { MILLISECOND } else { SECOND })
 }
 
 /// `3s ago`: in whole seconds, and at least one.
-pub fn ago(span: Micros) -> String {
+pub(crate) fn ago(span: Micros) -> String {
     format!("{} ago", in_words(span.max(1).next_multiple_of(SECOND)))
 }
 

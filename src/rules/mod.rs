@@ -12,7 +12,7 @@ mod census;
 mod compile;
 mod concurrent;
 mod diagnostics;
-pub mod durations;
+pub(crate) mod durations;
 mod levels;
 mod patterns;
 mod per;
@@ -26,24 +26,28 @@ mod selector;
 mod set;
 mod shown;
 mod siblings;
-pub mod spec;
+pub(crate) mod spec;
 mod surprises;
 mod trace;
 mod yaml;
 
 pub use budget::{Found, MatchBudget};
 pub use census::Census;
-pub use compile::{Compiler, Parent};
-pub use concurrent::{DEFAULT_LEASE, MAX_CONCURRENT, MAX_LEASE};
-pub use diagnostics::{Diagnostic, Diagnostics, Location, Severity};
-pub use per::Per;
-pub use problems::suggestion;
+pub(crate) use compile::{Compiler, Parent};
+pub(crate) use concurrent::{DEFAULT_LEASE, MAX_CONCURRENT, MAX_LEASE};
+pub use diagnostics::Diagnostics;
+pub(crate) use diagnostics::{Diagnostic, Location, Severity};
+pub(crate) use per::Per;
+pub(crate) use problems::suggestion;
 pub use rate::parse_rate;
-pub use rule::{OnStoreFailure, Origin, Pacing, Policy, Rule, RuleLimit, Spelling};
+pub use rule::{OnStoreFailure, Pacing, Policy, Rule, Spelling};
+pub(crate) use rule::{Origin, RuleLimit};
 pub use selector::MatchKind;
 pub use set::{Domain, RuleSet};
-pub use trace::{Ending, Step, Trace};
-pub use yaml::{load, load_as_compat, schema};
+pub use trace::Ending;
+pub(crate) use trace::Trace;
+pub(crate) use yaml::schema;
+pub use yaml::{load, load_as_compat};
 
 use crate::algorithm::Algorithm;
 
@@ -51,11 +55,11 @@ use crate::algorithm::Algorithm;
 pub const DEMO: &str = include_str!("demo.yaml");
 
 /// The size of all rule files together, or of one xDS snapshot.
-pub const MAX_BYTES: usize = 64 << 20;
+pub(crate) const MAX_BYTES: usize = 64 << 20;
 /// In all domains, nested ones included.
-pub const MAX_RULES: usize = 1_000_000;
+pub(crate) const MAX_RULES: usize = 1_000_000;
 /// How deep `descriptors` may nest.
-pub const MAX_DEPTH: usize = 32;
+pub(crate) const MAX_DEPTH: usize = 32;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Options {

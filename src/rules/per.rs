@@ -76,7 +76,7 @@ pub(super) struct Lineage<'a> {
 }
 
 impl<'a> Lineage<'a> {
-    pub fn new(domain: &str, levels: impl Iterator<Item = &'a Selector>) -> Self {
+    pub(super) fn new(domain: &str, levels: impl Iterator<Item = &'a Selector>) -> Self {
         let (mut keys, mut id) = (Vec::new(), IdBuilder::new(domain.as_bytes()));
         for level in levels {
             keys.push(&*level.key);
@@ -85,7 +85,7 @@ impl<'a> Lineage<'a> {
         Self { keys, rule: id.finish() }
     }
 
-    pub fn per(
+    pub(super) fn per(
         &self,
         written: &[Placed<&str>],
         name: Option<&str>,

@@ -72,7 +72,7 @@ fn group_of(rule: &Rule) -> (&str, Option<usize>, &str) {
 }
 
 impl PerIndex {
-    pub fn new(set: &RuleSet) -> Self {
+    pub(super) fn new(set: &RuleSet) -> Self {
         let mut index = Self::default();
         let named: HashSet<_> = set.limits_with_per().flat_map(|(.., per)| &per.keys).collect();
         let mut rivals = HashMap::<_, u64>::default();

@@ -11,9 +11,9 @@ use super::{Options, Policy, RuleLimit, Spelling, blocks, concurrent};
 use crate::algorithm::{Algorithm, Calendar, Limit, MAX_COUNT, Period, Unit};
 
 /// Each limit costs every call a bucket.
-pub const MAX_LIMITS: usize = 32;
+pub(crate) const MAX_LIMITS: usize = 32;
 /// Every refusal carries the message.
-pub const MAX_MESSAGE_BYTES: usize = 4_096;
+pub(crate) const MAX_MESSAGE_BYTES: usize = 4_096;
 
 /// `lineage` is needed only if some limit has `per`.
 pub(super) fn compile(

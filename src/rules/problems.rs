@@ -10,7 +10,7 @@ const MAX_KEPT: usize = 100;
 /// Comparing names is quadratic, and a longer one is no typing mistake.
 const MAX_COMPARED: usize = 256;
 
-pub struct Problem {
+pub(super) struct Problem {
     pub severity: Severity,
     pub message: String,
     pub place: Place,
@@ -21,7 +21,7 @@ pub struct Problem {
 }
 
 #[derive(Default)]
-pub struct Problems {
+pub(super) struct Problems {
     pub kept: Vec<Problem>,
     pub errors: usize,
     pub warnings: usize,
@@ -29,15 +29,15 @@ pub struct Problems {
 }
 
 impl Problems {
-    pub fn error(&mut self, place: Place, message: impl Into<String>) {
+    pub(super) fn error(&mut self, place: Place, message: impl Into<String>) {
         self.add(Severity::Error, place, None, message.into());
     }
 
-    pub fn warning(&mut self, place: Place, message: impl Into<String>) {
+    pub(super) fn warning(&mut self, place: Place, message: impl Into<String>) {
         self.add(Severity::Warning, place, None, message.into());
     }
 
-    pub fn clash(&mut self, place: Place, first: Place, message: impl Into<String>) {
+    pub(crate) fn clash(&mut self, place: Place, first: Place, message: impl Into<String>) {
         self.add(Severity::Error, place, Some(first), message.into());
     }
 
@@ -61,20 +61,20 @@ impl Problems {
 }
 
 /// From 0 for nothing in common to 1 for equal, ignoring letter case.
-pub fn similarity(one: &str, other: &str) -> f64 {
+pub(crate) fn similarity(one: &str, other: &str) -> f64 {
     let [one, other] =
         [one, other].map(|text| text[..text.floor_char_boundary(MAX_COMPARED)].to_lowercase());
     strsim::jaro_winkler(&one, &other)
 }
 
 /// The first of the candidates with the highest score.
-pub fn best<T>(candidates: impl Iterator<Item = T>, score: impl Fn(&T) -> f64) -> Option<T> {
+pub(crate) fn best<T>(candidates: impl Iterator<Item = T>, score: impl Fn(&T) -> f64) -> Option<T> {
     let scored = candidates.map(|candidate| (score(&candidate), candidate));
     scored.min_by(|one, other| other.0.total_cmp(&one.0)).map(|(_, candidate)| candidate)
 }
 
 /// The valid name nearest to `written`, or all of them if none is near.
-pub fn suggestion(written: &str, valid: &[&str]) -> String {
+pub(crate) fn suggestion(written: &str, valid: &[&str]) -> String {
     // One slip in a name as short as `key` leaves little similarity.
     let is_near = |name: &&&str| {
         similarity(written, name) > 0.75

@@ -55,12 +55,12 @@ pub(super) struct Spellings {
 }
 
 impl Spellings {
-    pub fn of(limits: &[RuleLimit]) -> Self {
+    pub(super) fn of(limits: &[RuleLimit]) -> Self {
         let uses = |spelling| limits.iter().any(|limit| limit.spelling == spelling);
         Self { rate: uses(Spelling::Rate), compat: uses(Spelling::Upstream) }
     }
 
-    pub fn include(&mut self, other: Self) {
+    pub(crate) fn include(&mut self, other: Self) {
         self.rate |= other.rate;
         self.compat |= other.compat;
     }
@@ -122,7 +122,7 @@ pub struct RuleLimit {
 
 impl RuleLimit {
     /// A limit that a request brings with it.
-    pub fn of_override(limit: Limit) -> Self {
+    pub(crate) fn of_override(limit: Limit) -> Self {
         Self {
             limit,
             name: None,

@@ -25,7 +25,7 @@ pub enum MatchKind {
     AnyValue = 4,
 }
 
-pub struct Selector {
+pub(super) struct Selector {
     pub key: Box<str>,
     pub kind: MatchKind,
     /// The value or pattern. Subnets are sorted and joined by commas, so their order is no part of
@@ -39,7 +39,7 @@ pub struct Selector {
 }
 
 impl Selector {
-    pub fn new(spec: &RuleSpec, problems: &mut Problems) -> Self {
+    pub(super) fn new(spec: &RuleSpec, problems: &mut Problems) -> Self {
         let cidr = spec.cidr.as_ref();
         let (kind, text) = match (spec.value, spec.regex, cidr) {
             (_, _, Some(cidr)) => (MatchKind::Cidr, subnets(cidr, problems).into()),
@@ -65,13 +65,13 @@ impl Selector {
         }
     }
 
-    pub fn reads_addresses(&self) -> bool {
+    pub(crate) fn reads_addresses(&self) -> bool {
         self.kind == MatchKind::Cidr || self.ip_prefix.is_some()
     }
 
     /// Whether a bucket's identity can hold something other than the value as it was sent.
     /// `uses_rate` tells whether the rule that matched in the end has a limit with `rate`.
-    pub fn groups_values(&self, uses_rate: bool) -> bool {
+    pub(crate) fn groups_values(&self, uses_rate: bool) -> bool {
         self.shared || self.ip_prefix.is_some() || self.implied_prefix(uses_rate).is_some()
     }
 
@@ -84,14 +84,14 @@ impl Selector {
     }
 
     /// What the rule matches, as it is written in an identity.
-    pub fn pattern(&self) -> SmallVec<[u8; 128]> {
+    pub(super) fn pattern(&self) -> SmallVec<[u8; 128]> {
         let mut pattern = SmallVec::from_slice(&[self.kind as u8]);
         pattern.extend_from_slice(self.text.as_bytes());
         pattern
     }
 
     /// Adds what stands for `entry` in a bucket's identity.
-    pub fn identify(&self, entry: &Entry, uses_rate: bool, id: &mut IdBuilder) {
+    pub(crate) fn identify(&self, entry: &Entry, uses_rate: bool, id: &mut IdBuilder) {
         if self.shared {
             return id.push(&entry.key, Part::Pattern, &self.pattern());
         }
@@ -127,7 +127,7 @@ impl fmt::Debug for Selector {
 }
 
 /// `key_value`, or `key` alone, with a secret masked.
-pub fn path_segment(key: &str, value: &[u8], secret: Option<bool>) -> String {
+pub(crate) fn path_segment(key: &str, value: &[u8], secret: Option<bool>) -> String {
     let mut segment = text::escaped(key.as_bytes());
     if !value.is_empty() {
         segment.push('_');

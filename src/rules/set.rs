@@ -66,7 +66,7 @@ impl RuleSet {
     }
 
     /// The rule that a request with only this descriptor would get.
-    pub fn rule_for(&self, domain: &[u8], entries: &[Entry]) -> Option<&Rule> {
+    pub(crate) fn rule_for(&self, domain: &[u8], entries: &[Entry]) -> Option<&Rule> {
         match self.find_within(self.domain(domain)?, entries, &mut MatchBudget::default()) {
             Found::Rule(rule) => Some(rule),
             Found::NoRule | Found::TooCostly(_) => None,

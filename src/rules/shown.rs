@@ -25,7 +25,7 @@ impl RuleSet {
 
     /// Like [`mask`](Self::mask), for entries that may hold masks already. The mask of a mask would
     /// look like another client's.
-    pub fn mask_once(&self, domain: &[u8], entries: &[Entry]) -> Pairs {
+    pub(crate) fn mask_once(&self, domain: &[u8], entries: &[Entry]) -> Pairs {
         let mut shown = self.mask(domain, entries);
         for (shown, given) in shown.0.iter_mut().zip(entries) {
             if text::is_a_mask(&given.value) {

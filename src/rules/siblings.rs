@@ -16,7 +16,7 @@ const MAX_JOINED_KEY: usize = 256;
 
 /// Rules are named by their index in the rule set.
 #[derive(Debug, Default)]
-pub struct Siblings(HashMap<Box<[u8]>, RulesOfKey>);
+pub(super) struct Siblings(HashMap<Box<[u8]>, RulesOfKey>);
 
 #[derive(Default)]
 struct RulesOfKey {
@@ -40,7 +40,7 @@ struct PatternRules {
 }
 
 /// The budget ran out while this rule was still possible.
-pub struct TooCostly(pub usize);
+pub(super) struct TooCostly(pub usize);
 
 impl RulesOfKey {
     fn new(members: &[&Rule], compiler: &mut PatternCompiler) -> Self {
@@ -91,7 +91,7 @@ impl std::fmt::Debug for RulesOfKey {
 
 impl Siblings {
     /// Indexes `members`, which are in file order and distinct.
-    pub fn new<'a>(
+    pub(super) fn new<'a>(
         members: impl Iterator<Item = &'a Rule> + Clone,
         compiler: &mut PatternCompiler,
     ) -> Self {
@@ -125,7 +125,7 @@ impl Siblings {
     }
 
     /// Notes that `enforced` is `member`, or is reached from it by the keys of this digest.
-    pub fn note_stake(&mut self, member: &Rule, digest: u64, enforced: usize) {
+    pub(crate) fn note_stake(&mut self, member: &Rule, digest: u64, enforced: usize) {
         if member.selector.kind != MatchKind::Exact
             && let Some(rules) = self.0.get_mut(member.selector.key.as_bytes())
             && let Some(patterns) = &mut rules.patterns
@@ -135,7 +135,7 @@ impl Siblings {
     }
 
     /// Each rule whose pattern is never the first to match, with the rule that hides it.
-    pub fn hidden(&self) -> impl Iterator<Item = (usize, usize)> {
+    pub(super) fn hidden(&self) -> impl Iterator<Item = (usize, usize)> {
         self.0.values().filter_map(|rules| rules.patterns.as_deref()).flat_map(|patterns| {
             let hidden = patterns.index.hidden.iter();
             hidden.map(|hidden| (patterns.rules[hidden.pattern], patterns.rules[hidden.by]))
@@ -145,7 +145,7 @@ impl Siblings {
     /// The exact value, else the first pattern that matches, else the bare key.
     /// `rest` are the entries that follow this one.
     #[inline]
-    pub fn find(
+    pub(super) fn find(
         &self,
         entry: &Entry,
         rest: &[Entry],

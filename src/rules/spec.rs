@@ -5,7 +5,7 @@ use crate::algorithm::Algorithm;
 
 /// Where something was written.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Place {
+pub(crate) struct Place {
     /// The index of the file or resource.
     pub(super) source: u32,
     /// From 1, or 0 in a source that has no text.
@@ -16,7 +16,7 @@ pub struct Place {
 }
 
 impl Place {
-    pub fn holds<T>(self, value: T) -> Placed<T> {
+    pub(crate) fn holds<T>(self, value: T) -> Placed<T> {
         Placed { value, place: self }
     }
 
@@ -26,14 +26,14 @@ impl Place {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Placed<T> {
+pub(crate) struct Placed<T> {
     pub value: T,
     pub place: Place,
 }
 
 /// One item of `descriptors`, without those nested in it.
 #[derive(Default)]
-pub struct RuleSpec<'a> {
+pub(crate) struct RuleSpec<'a> {
     pub place: Place,
     /// The source could not read what this rule matches, and has reported why.
     pub unreadable: bool,
@@ -58,14 +58,14 @@ pub(super) fn place<T>(field: Option<Placed<T>>) -> Option<Place> {
 }
 
 #[derive(Clone, Copy)]
-pub struct IpPrefixSpec {
+pub(crate) struct IpPrefixSpec {
     pub v4: Option<Placed<u64>>,
     pub v6: Option<Placed<u64>>,
 }
 
 /// A `rate_limit`, or one item of a list of them.
 #[derive(Default)]
-pub struct LimitSpec<'a> {
+pub(crate) struct LimitSpec<'a> {
     pub place: Place,
     /// The source could not read some field, and has reported why.
     pub unreadable: bool,

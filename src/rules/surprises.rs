@@ -15,7 +15,7 @@ static REGEX_SYNTAX: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(marks).expect("it is a valid regex")
 });
 
-pub fn report(spec: &RuleSpec, problems: &mut Problems) {
+pub(super) fn report(spec: &RuleSpec, problems: &mut Problems) {
     report_invisible("key", spec.place.holds(spec.key), problems);
     if let Some(regex) = spec.regex.filter(|regex| !regex.value.contains("(?x")) {
         report_invisible("regex", regex, problems);
@@ -43,7 +43,7 @@ pub fn report(spec: &RuleSpec, problems: &mut Problems) {
 }
 
 /// Such characters come with text that was pasted from a web page or a document.
-pub fn report_invisible(field: &str, written: Placed<&str>, problems: &mut Problems) {
+pub(crate) fn report_invisible(field: &str, written: Placed<&str>, problems: &mut Problems) {
     let Placed { value, place } = written;
     if let Some(character) = value.chars().find(|character| text::is_invisible(*character)) {
         let code = u32::from(character);

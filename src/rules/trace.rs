@@ -43,7 +43,7 @@ pub enum Ending<'a> {
 
 impl<'a> Ending<'a> {
     /// Where no rule applies, the one that was most likely meant.
-    pub fn nearest_rule(&self) -> Option<&'a Rule> {
+    pub(crate) fn nearest_rule(&self) -> Option<&'a Rule> {
         match *self {
             Self::TooShort { nearest } | Self::TooLong { nearest } => Some(nearest),
             Self::NoRule { nearest } => nearest,
@@ -66,7 +66,7 @@ impl<'a> Ending<'a> {
 impl RuleSet {
     /// The first rule nested in `rule`, if a descriptor that ends at `rule` is too short.
     #[inline]
-    pub fn continuation(&self, rule: &Rule) -> Option<&Rule> {
+    pub(crate) fn continuation(&self, rule: &Rule) -> Option<&Rule> {
         let next = self.rules.get(rule.index + 1)?;
         (matches!(rule.policy, Policy::Exempt) && next.parent == Some(rule.index)).then_some(next)
     }

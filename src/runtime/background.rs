@@ -11,13 +11,15 @@ type Job = Box<dyn FnOnce() + Send>;
 const NICENESS: i32 = 10;
 
 /// Lowers this thread's priority, where threads have priorities of their own.
-pub fn let_calls_go_first() {
+pub(crate) fn let_calls_go_first() {
     #[cfg(target_os = "linux")]
     let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), NICENESS);
 }
 
 /// Jobs run one at a time, so many scrapes at once take no more memory than one.
-pub async fn run<Output: Send + 'static>(job: impl FnOnce() -> Output + Send + 'static) -> Output {
+pub(crate) async fn run<Output: Send + 'static>(
+    job: impl FnOnce() -> Output + Send + 'static,
+) -> Output {
     static QUEUE: LazyLock<mpsc::Sender<Job>> = LazyLock::new(|| {
         let (queue, jobs) = mpsc::channel::<Job>();
         let work = move || {

@@ -35,7 +35,7 @@ impl Clock {
         Self { started: None, base: time.into(), wall_ahead: 0.into() }
     }
 
-    pub fn is_manual(&self) -> bool {
+    pub(crate) fn is_manual(&self) -> bool {
         self.started.is_none()
     }
 

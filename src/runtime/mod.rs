@@ -1,6 +1,6 @@
 //! Threads, time and memory.
 
 pub mod allocator;
-pub mod background;
+pub(crate) mod background;
 pub mod clock;
 pub mod workers;

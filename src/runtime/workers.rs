@@ -14,7 +14,7 @@ thread_local! {
 
 /// Of the worker that this thread is, or 0 on any other thread.
 #[inline]
-pub fn current_number() -> usize {
+pub(crate) fn current_number() -> usize {
     NUMBER.get()
 }
 
@@ -55,7 +55,7 @@ impl Workers {
     }
 
     /// In the order of their numbers.
-    pub fn runtimes(&self) -> Vec<Handle> {
+    pub(crate) fn runtimes(&self) -> Vec<Handle> {
         self.0.clone()
     }
 
@@ -84,7 +84,7 @@ impl Balancer {
 
 impl Load {
     #[inline]
-    pub fn note_call(&mut self, is_decision: bool) {
+    pub(crate) fn note_call(&mut self, is_decision: bool) {
         match (self.has_decisions, is_decision) {
             (None, false) => _ = self.worker.idle.fetch_add(1, Relaxed),
             (Some(false), true) => _ = self.worker.idle.fetch_sub(1, Relaxed),

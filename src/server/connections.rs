@@ -31,7 +31,7 @@ const EVICTED: &str =
     "closed a connection whose unfinished requests or unread answers held too much memory";
 
 /// What all connections of the process share.
-pub struct Connections {
+pub(crate) struct Connections {
     pub metrics: Arc<Metrics>,
     /// Fires when the listeners are to close and connections are to finish.
     pub closing: CancellationToken,
@@ -43,7 +43,7 @@ pub struct Connections {
 }
 
 impl Connections {
-    pub fn new(metrics: Arc<Metrics>) -> Arc<Self> {
+    pub(crate) fn new(metrics: Arc<Metrics>) -> Arc<Self> {
         Arc::new(Self {
             metrics,
             closing: CancellationToken::new(),
@@ -55,7 +55,7 @@ impl Connections {
     }
 
     /// Writes the sums of the problems that got no line of their own.
-    pub fn sum_up_log(&self) {
+    pub(crate) fn sum_up_log(&self) {
         self.problems.sum_up();
     }
 
@@ -65,7 +65,7 @@ impl Connections {
 }
 
 /// One accepted connection. A call in progress holds a clone, which marks it as busy.
-pub struct Peer {
+pub(crate) struct Peer {
     pub all: Arc<Connections>,
     pub account: Account,
     listener: &'static str,
@@ -76,13 +76,13 @@ pub struct Peer {
 }
 
 impl Peer {
-    pub fn note_call(&self) {
+    pub(crate) fn note_call(&self) {
         self.last_call.store(self.opened.elapsed().as_millis() as u64 + 1, Relaxed);
     }
 
     /// A flood of one `message` is summed up.
     #[cold]
-    pub fn warn(&self, message: &'static str, error: Option<&anyhow::Error>) {
+    pub(crate) fn warn(&self, message: &'static str, error: Option<&anyhow::Error>) {
         // An error may quote what the caller sent.
         let error = error.map(|error| escaped(error.to_string().as_bytes()));
         self.all.log(Problem { message, listener: self.listener, caller: self.caller, error });
@@ -107,7 +107,7 @@ impl Peer {
 
 impl Connections {
     /// Serves each connection on a worker, until `closing` fires.
-    pub fn serve<Served>(
+    pub(crate) fn serve<Served>(
         self: &Arc<Self>,
         listener: Listener,
         balancer: Balancer,

@@ -1,6 +1,6 @@
 //! The listeners, and the protocols spoken on them.
 
-pub mod connections;
+pub(crate) mod connections;
 pub mod grpc;
 pub mod http;
 pub mod memory;

@@ -3,7 +3,7 @@
 use http::HeaderMap;
 use opentelemetry::KeyValue;
 use opentelemetry::trace::{Span as _, Status};
-pub use opentelemetry_sdk::trace::Span;
+pub(crate) use opentelemetry_sdk::trace::Span;
 
 use crate::descriptor::text::escaped;
 use crate::limiter::{Applied, Decision, Error, Request};
@@ -12,7 +12,7 @@ use crate::telemetry::traces::Tracer;
 const NAME: &str = "envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit";
 
 /// `None` for a call that is not sampled.
-pub fn start(tracer: &Tracer, request: &Request, headers: &HeaderMap) -> Option<Box<Span>> {
+pub(super) fn start(tracer: &Tracer, request: &Request, headers: &HeaderMap) -> Option<Box<Span>> {
     let mut span = Some(tracer.server_span(NAME, headers)).filter(Span::is_recording)?;
     span.set_attributes([
         KeyValue::new("ratelimit.domain", escaped(&request.domain)),
@@ -21,7 +21,7 @@ pub fn start(tracer: &Tracer, request: &Request, headers: &HeaderMap) -> Option<
     Some(Box::new(span))
 }
 
-pub fn describe(span: &mut Span, decision: &Result<Decision, Error>) {
+pub(super) fn describe(span: &mut Span, decision: &Result<Decision, Error>) {
     let decision = match decision {
         Ok(decision) => decision,
         Err(error) => return span.set_status(Status::error(error.to_string())),

@@ -22,17 +22,18 @@ use crate::limiter::Options;
 use crate::net::Endpoint;
 use crate::rules::durations;
 use crate::store::Options as StoreOptions;
-pub use admin::AdminSettings;
-pub use answers::AnswerSettings;
-pub use log::LogSettings;
-pub use rules::{RuleReading, RuleSettings};
-pub use stats::StatsSettings;
-pub use store::StoreSettings;
-pub use tls::TlsSettings;
-pub use traces::TraceSettings;
-pub use values::{Secret, algorithm};
+pub(crate) use admin::AdminSettings;
+pub(crate) use answers::AnswerSettings;
+pub(crate) use log::LogSettings;
+pub(crate) use rules::{RuleReading, RuleSettings};
+pub(crate) use stats::StatsSettings;
+pub(crate) use store::StoreSettings;
+pub(crate) use tls::TlsSettings;
+pub(crate) use traces::TraceSettings;
+pub(crate) use values::Secret;
+pub use values::algorithm;
 use values::{positive_duration, ratio};
-pub use xds::XdsSettings;
+pub(crate) use xds::XdsSettings;
 
 #[derive(Debug, Args)]
 pub struct Settings {
@@ -68,7 +69,7 @@ fn unread_variables() -> Vec<String> {
 }
 
 /// Gives every flag its `TOLLBAR_*` variable, and lets a switch be set as people write booleans.
-pub fn with_variables(command: clap::Command) -> clap::Command {
+pub(crate) fn with_variables(command: clap::Command) -> clap::Command {
     command.mut_args(|flag| {
         let variable = variable_of(flag.get_long().unwrap_or_default());
         let flag = flag.env(variable).hide_env_values(true);
@@ -171,15 +172,15 @@ impl Settings {
     }
 
     /// The demo rules match no real traffic, so a server that has them by mistake limits nothing.
-    pub fn falls_back_to_demo_rules(&self) -> bool {
+    pub(crate) fn falls_back_to_demo_rules(&self) -> bool {
         self.rules.paths.is_empty() && self.xds.xds_server.is_none() && !self.rules.demo
     }
 
-    pub fn store_options(&self) -> StoreOptions {
+    pub(crate) fn store_options(&self) -> StoreOptions {
         StoreOptions { max_keys: self.limits.max_keys as usize, replicas: self.limits.replicas }
     }
 
-    pub fn limiter_options(&self) -> Options {
+    pub(crate) fn limiter_options(&self) -> Options {
         let limits = &self.limits;
         Options {
             max_held: limits.max_held,

@@ -44,7 +44,7 @@ pub struct StatsSettings {
 }
 
 impl StatsSettings {
-    pub fn prometheus_mapper(&self) -> Mapper {
+    pub(crate) fn prometheus_mapper(&self) -> Mapper {
         let timer_scale = if self.prometheus_milliseconds { 1.0 } else { 0.001 };
         self.prometheus_mapper.clone().unwrap_or_else(|| Mapper::standard(timer_scale))
     }

@@ -29,7 +29,7 @@ pub struct TlsSettings {
 
 impl TlsSettings {
     /// `/json` can spend and refund any bucket, so it would be a way round client certificates.
-    pub fn allows_json(&self) -> bool {
+    pub(crate) fn allows_json(&self) -> bool {
         self.tls_client_ca.is_none() || self.open_json
     }
 

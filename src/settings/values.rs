@@ -16,7 +16,7 @@ use crate::rules::durations;
 pub struct Secret(String);
 
 impl Secret {
-    pub fn expose(&self) -> &str {
+    pub(crate) fn expose(&self) -> &str {
         &self.0
     }
 
@@ -45,24 +45,24 @@ impl std::fmt::Debug for Secret {
     }
 }
 
-pub fn positive_duration(text: &str) -> Result<Duration, String> {
+pub(crate) fn positive_duration(text: &str) -> Result<Duration, String> {
     Some(durations::parse(text)?)
         .filter(|duration| !duration.is_zero())
         .ok_or_else(|| "expected more than 0".into())
 }
 
-pub fn ratio(text: &str) -> Result<f64, &'static str> {
+pub(super) fn ratio(text: &str) -> Result<f64, &'static str> {
     text.parse()
         .ok()
         .filter(|ratio| (0.0..=1.0).contains(ratio))
         .ok_or("expected a number from 0 to 1")
 }
 
-pub fn host_and_port(text: &str) -> anyhow::Result<String> {
+pub(crate) fn host_and_port(text: &str) -> anyhow::Result<String> {
     Ok(Address::tcp(text, None).ok().context("expected HOST:PORT")?.to_string())
 }
 
-pub fn header_name(text: &str) -> Result<String, http::header::InvalidHeaderName> {
+pub(super) fn header_name(text: &str) -> Result<String, http::header::InvalidHeaderName> {
     http::HeaderName::try_from(text).map(|_| text.to_owned())
 }
 
@@ -71,7 +71,7 @@ pub fn algorithm() -> impl TypedValueParser<Value = Algorithm> {
 }
 
 /// Reads a closed set by its names, which keeps clap out of the pure modules.
-pub fn one_of<Choice: Copy + Send + Sync + 'static, const COUNT: usize>(
+pub(crate) fn one_of<Choice: Copy + Send + Sync + 'static, const COUNT: usize>(
     choices: [Choice; COUNT],
     name: fn(Choice) -> &'static str,
 ) -> impl TypedValueParser<Value = Choice> {

@@ -7,7 +7,7 @@ use crate::descriptor::{BucketId, LeaseId};
 use crate::rules::OnStoreFailure;
 
 /// One for each of [`Charges::keys`]. A key that is named twice has its state at the first index.
-pub type States = SmallVec<[Option<State>; 2]>;
+pub(crate) type States = SmallVec<[Option<State>; 2]>;
 
 /// What a store must know about a charge's limit, beyond its numbers.
 #[derive(Clone, Copy, Debug, Default)]
@@ -41,7 +41,7 @@ impl Charges {
         charges
     }
 
-    pub fn reserve(&mut self, charges: usize) {
+    pub(crate) fn reserve(&mut self, charges: usize) {
         self.list.reserve_exact(charges);
         self.keys.reserve_exact(charges);
         self.terms.reserve_exact(charges);
@@ -92,7 +92,7 @@ impl Charges {
     }
 
     /// Blocks that have begun still hold.
-    pub fn start_no_blocks(&mut self) {
+    pub(crate) fn start_no_blocks(&mut self) {
         for charge in &mut self.list {
             if let Extra::Blocks { may_start, .. } = &mut charge.extra {
                 *may_start = false;
@@ -102,7 +102,7 @@ impl Charges {
 
     /// Leaves this process one in `replicas` parts of each limit.
     #[inline]
-    pub fn divide_among(&mut self, replicas: u32) {
+    pub(crate) fn divide_among(&mut self, replicas: u32) {
         self.list.iter_mut().for_each(|charge| charge.limit.replicas = replicas);
     }
 }

@@ -7,7 +7,7 @@ const BATCH_BOUNDS: &[f64] = &[1.0, 2.0, 4.0, 8.0, 16.0, 32.0, 64.0, 128.0];
 
 /// Why the store did not decide a call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Miss {
+pub(crate) enum Miss {
     Timeout,
     Connection,
     Reply,
@@ -15,7 +15,8 @@ pub enum Miss {
 }
 
 impl Miss {
-    pub const ALL: [Self; 4] = [Self::Timeout, Self::Connection, Self::Reply, Self::Overload];
+    pub(crate) const ALL: [Self; 4] =
+        [Self::Timeout, Self::Connection, Self::Reply, Self::Overload];
 
     const fn name(self) -> &'static str {
         match self {

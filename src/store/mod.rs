@@ -17,12 +17,12 @@ use tokio::runtime::Handle;
 use crate::algorithm::{Micros, Now, Settlement};
 use crate::runtime::clock::Clock;
 use crate::telemetry::Exposition;
-pub use charges::{Charges, States, Terms};
+pub(crate) use charges::{Charges, States, Terms};
 use journal::Journal;
 use memory::Table;
-pub use note::Note;
+pub(crate) use note::Note;
 use redis::{Redis, STORE_TIMEOUT, Target};
-pub use shared::Pending;
+pub(crate) use shared::Pending;
 use shared::Shared;
 
 #[derive(Clone, Copy, Debug)]
@@ -143,7 +143,7 @@ impl Store {
     /// one, each charge follows its [`Terms`], and the store is later corrected to what the caller
     /// was told. Afterwards each charge's `limit` says which share of it was enforced.
     #[inline]
-    pub fn settle(&self, charges: &mut Charges, timeout: Option<Micros>) -> Settling {
+    pub(crate) fn settle(&self, charges: &mut Charges, timeout: Option<Micros>) -> Settling {
         match &self.backend {
             Backend::Memory { replicas } => {
                 charges.divide_among(*replicas);
@@ -168,7 +168,10 @@ impl Store {
     }
 
     /// Like [`read`](Self::read), but as this replica counts while a shared store is away.
-    pub async fn read_alone(&self, charges: &mut Charges) -> Result<(States, Now), Unavailable> {
+    pub(crate) async fn read_alone(
+        &self,
+        charges: &mut Charges,
+    ) -> Result<(States, Now), Unavailable> {
         match self.shared_backend() {
             Some(shared) => Ok((shared.read_alone(charges), self.clock.now())),
             None => self.read(charges).await,
@@ -197,7 +200,7 @@ impl Store {
     }
 
     /// Call once, after the last request.
-    pub async fn close(&self) {
+    pub(crate) async fn close(&self) {
         if let Some(shared) = self.shared_backend() {
             shared.close().await;
         }
@@ -219,7 +222,7 @@ impl Store {
     }
 
     /// Whether a shared store has never worked, and refused in a way that waiting cannot cure.
-    pub fn is_misconfigured(&self) -> bool {
+    pub(crate) fn is_misconfigured(&self) -> bool {
         self.shared_backend().is_some_and(|shared| shared.faults().is_misconfigured())
     }
 
@@ -228,7 +231,7 @@ impl Store {
         self.shared_backend().map_or(0, |shared| shared.metrics().missed_calls())
     }
 
-    pub fn write_metrics(&self, page: &mut Exposition) {
+    pub(crate) fn write_metrics(&self, page: &mut Exposition) {
         self.table.write_metrics(page);
         self.shared_backend().inspect(|shared| shared.write_metrics(page));
     }

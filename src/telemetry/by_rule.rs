@@ -12,11 +12,11 @@ use super::{Exposition, labels};
 const MAX_IDLE_SERIES: usize = 1_000;
 
 /// The series that an exporter shows.
-pub fn shown(all: &[Arc<Series>]) -> impl Iterator<Item = &Series> {
+pub(crate) fn shown(all: &[Arc<Series>]) -> impl Iterator<Item = &Series> {
     all.iter().map(Arc::as_ref).filter(|series| all.len() <= MAX_IDLE_SERIES || !series.is_unused())
 }
 
-pub fn write(all: &[Arc<Series>], page: &mut Exposition) {
+pub(crate) fn write(all: &[Arc<Series>], page: &mut Exposition) {
     // Rules with the same name add up in one series.
     let mut by_name = HashMap::<_, SmallVec<[&Series; 1]>>::default();
     for series in shown(all) {

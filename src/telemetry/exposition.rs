@@ -22,7 +22,7 @@ pub struct Family<'a> {
     heading: Option<(&'a str, &'a str)>,
 }
 
-pub fn labels<'a>(pairs: impl IntoIterator<Item = (&'a str, &'a str)>) -> LabelSet {
+pub(crate) fn labels<'a>(pairs: impl IntoIterator<Item = (&'a str, &'a str)>) -> LabelSet {
     // The exporter takes a backslash for an escape that is already made, and would merge or drop it.
     let label =
         |(name, value): (&str, &str)| Label::new(name.to_owned(), value.replace('\\', r"\\"));
@@ -35,7 +35,7 @@ impl Exposition {
         Family { text: &mut self.0, name, heading: Some(("counter", help)) }
     }
 
-    pub fn gauge<'a>(&'a mut self, name: &'a str, help: &'a str) -> Family<'a> {
+    pub(crate) fn gauge<'a>(&'a mut self, name: &'a str, help: &'a str) -> Family<'a> {
         Family { text: &mut self.0, name, heading: Some(("gauge", help)) }
     }
 

@@ -7,7 +7,7 @@ use metrics::CounterFn;
 use metrics::atomics::AtomicU64;
 
 /// In seconds. 0.02 is Envoy's default timeout.
-pub const LATENCY_BOUNDS: &[f64] = &[
+pub(crate) const LATENCY_BOUNDS: &[f64] = &[
     0.000_002, 0.000_01, 0.000_05, 0.000_1, 0.000_25, 0.000_5, 0.001, 0.002_5, 0.005, 0.01, 0.02,
     0.05, 0.25, 1.0,
 ];

@@ -3,14 +3,14 @@
 //! Everything is counted in a [`Counter`] or a [`Histogram`], and every Prometheus page is written
 //! by an [`Exposition`].
 
-pub mod by_rule;
+pub(crate) mod by_rule;
 mod exposition;
 mod instruments;
-pub mod logs;
-pub mod metrics;
+pub(crate) mod logs;
+pub(crate) mod metrics;
 pub(crate) mod process;
-pub mod series;
-pub mod traces;
+pub(crate) mod series;
+pub(crate) mod traces;
 
-pub use exposition::{Exposition, labels};
-pub use instruments::{Counter, Histogram, LATENCY_BOUNDS};
+pub(crate) use exposition::{Exposition, labels};
+pub(crate) use instruments::{Counter, Histogram, LATENCY_BOUNDS};

@@ -9,7 +9,7 @@ use rustix::process::{Resource, getrlimit};
 use super::Exposition;
 
 #[derive(Clone, Copy)]
-pub struct Usage {
+pub(crate) struct Usage {
     pub cpu: Duration,
     pub resident_bytes: u64,
     pub virtual_bytes: u64,
@@ -18,7 +18,7 @@ pub struct Usage {
 }
 
 /// `process` is a name in `/proc`. `None` once the process has gone, and on other systems.
-pub fn usage_of(process: impl Display) -> Option<Usage> {
+pub(crate) fn usage_of(process: impl Display) -> Option<Usage> {
     let stat = fs::read_to_string(format!("/proc/{process}/stat")).ok()?;
     // Fields are numbered as in proc_pid_stat(5). The second, the name, may hold spaces.
     let after_name = stat.rsplit_once(')')?.1;

@@ -22,7 +22,8 @@ impl Ruling {
     pub const ALL: [Self; 5] =
         [Self::Ok, Self::OverLimit, Self::Shadow, Self::Lifted, Self::Report];
     /// A lift covers descriptors, and never a whole request.
-    pub const OF_REQUESTS: [Self; 4] = [Self::Ok, Self::OverLimit, Self::Shadow, Self::Report];
+    pub(crate) const OF_REQUESTS: [Self; 4] =
+        [Self::Ok, Self::OverLimit, Self::Shadow, Self::Report];
 
     pub const fn name(self) -> &'static str {
         match self {

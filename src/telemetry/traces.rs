@@ -24,7 +24,7 @@ use tokio::runtime::Handle;
 use crate::net::tls::{self, Identity};
 
 /// Where a collector takes spans over HTTP.
-pub const TRACES_PATH: &str = "/v1/traces";
+pub(crate) const TRACES_PATH: &str = "/v1/traces";
 const EXPORT_TIMEOUT: Duration = Duration::from_secs(10);
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -79,7 +79,7 @@ impl Tracer {
     }
 
     /// A child of the span that `traceparent` names, if any. It ends when dropped.
-    pub fn server_span(&self, name: &'static str, headers: &HeaderMap) -> Span {
+    pub(crate) fn server_span(&self, name: &'static str, headers: &HeaderMap) -> Span {
         let parent = self.propagator.extract(&HeaderExtractor(headers));
         SpanBuilder::from_name(name)
             .with_kind(SpanKind::Server)
@@ -87,7 +87,7 @@ impl Tracer {
     }
 
     /// Sends the spans that are still queued.
-    pub async fn close(self) {
+    pub(crate) async fn close(self) {
         // This runtime must keep driving the connections meanwhile.
         let flush = move || self.provider.shutdown_with_timeout(FLUSH_TIMEOUT);
         if let Ok(Err(error)) = tokio::task::spawn_blocking(flush).await {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::algorithm::Micros;
 
-pub struct Agenda<T> {
+pub(super) struct Agenda<T> {
     /// By time, then in the order of adding.
     items: BTreeMap<(Micros, u64), T>,
     added: u64,
@@ -17,13 +17,13 @@ impl<T> Default for Agenda<T> {
 }
 
 impl<T> Agenda<T> {
-    pub fn add(&mut self, time: Micros, item: T) {
+    pub(super) fn add(&mut self, time: Micros, item: T) {
         self.added += 1;
         self.items.insert((time, self.added), item);
     }
 
     /// The earliest item and its time, unless that is after `now`.
-    pub fn pop_due(&mut self, now: Micros) -> Option<(Micros, T)> {
+    pub(crate) fn pop_due(&mut self, now: Micros) -> Option<(Micros, T)> {
         let first = self.items.first_entry().filter(|first| first.key().0 <= now)?;
         Some((first.key().0, first.remove()))
     }

@@ -12,9 +12,9 @@ use crate::rules::RuleSet;
 use crate::runtime::clock::Clock;
 
 /// Monday 2024-01-01, when windows of a minute, day, week, month and year all began.
-pub const ORIGIN: Micros = 1_704_067_200 * SECOND;
+pub(crate) const ORIGIN: Micros = 1_704_067_200 * SECOND;
 /// The year 2200. The limiter's arithmetic needs room above the clock.
-pub const MAX_TIME: Micros = 7_258_118_400 * SECOND;
+pub(crate) const MAX_TIME: Micros = 7_258_118_400 * SECOND;
 
 pub struct Offline {
     limiter: Limiter,
@@ -74,7 +74,7 @@ impl Offline {
 }
 
 /// `wanted` if the rules have it. It may be left out if they have only one domain.
-pub fn choose_domain(rules: &RuleSet, wanted: Option<&str>) -> Result<String, String> {
+pub(crate) fn choose_domain(rules: &RuleSet, wanted: Option<&str>) -> Result<String, String> {
     let known: Vec<&str> = rules.domains().iter().map(|domain| &*domain.name).collect();
     match (wanted, &known[..]) {
         (Some(domain), _) if known.contains(&domain) => Ok(domain.to_owned()),

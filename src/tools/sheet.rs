@@ -14,7 +14,7 @@ use crate::descriptor::text::escaped;
 use crate::limiter::clients::MAX_SETTINGS;
 
 /// Each is a field of a change in the admin API. The first two are required.
-pub const COLUMNS: [&str; 15] = [
+pub(crate) const COLUMNS: [&str; 15] = [
     "domain",
     "descriptor",
     "limit",

@@ -5,7 +5,7 @@ use crate::descriptor::text::escaped_entries;
 use crate::rules::{Ending, RuleSet};
 
 /// Names the nearest rule. `None` if a rule matches, even one without limits.
-pub fn why_unmatched(rules: &RuleSet, domain: &[u8], entries: &[Entry]) -> Option<String> {
+pub(crate) fn why_unmatched(rules: &RuleSet, domain: &[u8], entries: &[Entry]) -> Option<String> {
     let (problem, nearest) = match rules.trace(domain, entries).ending {
         Ending::Matched(_) => return None,
         Ending::TooShort { nearest } => ("has too few entries", Some(nearest)),

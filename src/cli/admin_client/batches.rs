@@ -14,7 +14,7 @@ pub(super) struct BadItem {
 }
 
 /// Splits a list into parts that each fit in one call. `size` is an item's length in JSON.
-pub fn split<Item>(
+pub(crate) fn split<Item>(
     mut items: &[Item],
     most: usize,
     size: impl Fn(&Item) -> usize,
@@ -31,7 +31,7 @@ pub fn split<Item>(
 }
 
 /// Says where the item that the server refused came from, if it refused one of `batch`.
-pub fn locate<Item>(
+pub(crate) fn locate<Item>(
     error: anyhow::Error,
     batch: &[Item],
     place: impl Fn(&Item) -> String,

@@ -1,6 +1,6 @@
 //! The flags that say where a server's admin API is, and the calls to it.
 
-pub mod batches;
+pub(crate) mod batches;
 mod session;
 
 use std::net::{Ipv4Addr, Ipv6Addr};
@@ -11,11 +11,11 @@ use http::HeaderValue;
 
 use crate::net::Endpoint;
 use crate::settings::Secret;
-pub use session::{OutcomeUnknown, Session};
+pub(crate) use session::{OutcomeUnknown, Session};
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Server")]
-pub struct AdminClient {
+pub(super) struct AdminClient {
     /// The server's admin listener: HOST:PORT or unix:PATH
     #[arg(long, value_name = "ADDR", env = "TOLLBAR_ADMIN", default_value = "127.0.0.1:6070")]
     admin: String,
@@ -28,7 +28,7 @@ pub struct AdminClient {
 }
 
 impl AdminClient {
-    pub fn session(&self) -> anyhow::Result<Session> {
+    pub(super) fn session(&self) -> anyhow::Result<Session> {
         Session::new(self.admin.clone(), self.endpoint()?, self.authorization()?)
     }
 

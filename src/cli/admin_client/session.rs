@@ -26,7 +26,7 @@ const MAX_REPLY: usize = 64 << 20;
 const MAX_IDLE: Duration = Duration::from_secs(2);
 
 /// Any number of calls, over one connection.
-pub struct Session {
+pub(crate) struct Session {
     /// The address as it was given, for messages.
     admin: String,
     endpoint: Endpoint,
@@ -45,7 +45,7 @@ struct Warned {
 
 #[derive(Debug, thiserror::Error)]
 #[error("the outcome is unknown: {0}, so the change may still take effect; repeating it is safe")]
-pub struct OutcomeUnknown(String);
+pub(crate) struct OutcomeUnknown(String);
 
 impl Session {
     pub(super) fn new(
@@ -57,12 +57,12 @@ impl Session {
         Ok(Self { admin, endpoint, authorization, connection: None, runtime, has_warned: false })
     }
 
-    pub fn get<Answer: DeserializeOwned>(&mut self, path: &str) -> anyhow::Result<Answer> {
+    pub(crate) fn get<Answer: DeserializeOwned>(&mut self, path: &str) -> anyhow::Result<Answer> {
         self.call(Method::GET, path, Vec::new(), false)
     }
 
     /// For a call that changes nothing.
-    pub fn post<Answer: DeserializeOwned>(
+    pub(crate) fn post<Answer: DeserializeOwned>(
         &mut self,
         path: &str,
         body: &impl Serialize,
@@ -71,7 +71,7 @@ impl Session {
     }
 
     /// It fails with [`OutcomeUnknown`] if the change was sent and not confirmed.
-    pub fn change<Answer: DeserializeOwned>(
+    pub(crate) fn change<Answer: DeserializeOwned>(
         &mut self,
         path: &str,
         body: &impl Serialize,

@@ -28,7 +28,7 @@ The file's first line names its columns:
   saas,org=acme,monthly,5000000/month
 
 It may also have concurrent, burst, timezone, starts_on, for, until and reason, and whatever `export` writes.")]
-pub struct Args {
+pub(crate) struct Args {
     /// A CSV file; - is standard input
     file: PathBuf,
     /// Also remove what earlier imports made and this file does not have
@@ -79,7 +79,7 @@ struct Import {
     shown: Vec<String>,
 }
 
-pub fn run(args: &Args) -> anyhow::Result<()> {
+pub(super) fn run(args: &Args) -> anyhow::Result<()> {
     let (name, text) = input::read(&args.file, MAX_FILE)?;
     let Sheet { rows, ignored } = sheet::read(&text).context(name.clone())?;
     drop(text);

@@ -15,7 +15,7 @@ use crate::limiter::clients::SettingKind;
 use crate::tools::sheet::{self, COLUMNS};
 
 #[derive(Debug, clap::Subcommand)]
-pub enum Command {
+pub(super) enum Command {
     /// Show the lifts, blocks, set limits and grants in force
     List {
         #[command(flatten)]
@@ -40,7 +40,7 @@ pub enum Command {
 }
 
 #[derive(Debug, clap::Args)]
-pub struct Selection {
+pub(super) struct Selection {
     /// Only this domain's
     domain: Option<String>,
     /// Only those that bear on this key=value[,key=value]
@@ -50,7 +50,7 @@ pub struct Selection {
 }
 
 #[derive(Debug, clap::Args)]
-pub struct Filter {
+pub(super) struct Filter {
     /// Only this kind
     #[arg(long, value_parser = SettingKind::ALL.map(SettingKind::name))]
     kind: Option<String>,
@@ -66,7 +66,7 @@ pub struct Filter {
 #[command(override_usage = "\
 tollbar clients remove [OPTIONS] ID...
        tollbar clients remove [OPTIONS] DOMAIN DESCRIPTOR")]
-pub struct RemoveArgs {
+pub(super) struct RemoveArgs {
     /// Ids from `tollbar clients list`, or a domain and a descriptor
     #[arg(required = true, value_name = "WHICH")]
     which: Vec<String>,
@@ -82,7 +82,7 @@ pub struct RemoveArgs {
     server: AdminClient,
 }
 
-pub fn run(command: Command) -> anyhow::Result<ExitCode> {
+pub(super) fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::List { selection, json, server } => list(&server, selection.query(), json)?,
         Command::Remove(args) => remove(args)?,

@@ -8,7 +8,7 @@ use crate::server::http::admin::listing::Page;
 use crate::server::http::admin::setting_summary::SettingSummary;
 
 /// Visits each page of the settings that `query` finds. There is always at least one page.
-pub fn each(
+pub(super) fn each(
     session: &mut Session,
     mut query: Value,
     mut visit: impl FnMut(Vec<SettingSummary>) -> anyhow::Result<()>,
@@ -22,7 +22,7 @@ pub fn each(
 }
 
 /// Visits those that were in force.
-pub fn remove(
+pub(super) fn remove(
     session: &mut Session,
     ids: &[String],
     mut visit: impl FnMut(Vec<SettingSummary>),

@@ -25,7 +25,7 @@ Examples:
   tollbar explain --rules rules/ edge plan=free,path=/search plan=pro
   tollbar explain --recent
   tollbar explain --json edge user=42 | jq '.[0].rule.limits'")]
-pub struct Args {
+pub(super) struct Args {
     /// The domain whose rules apply
     #[arg(required_unless_present = "recent")]
     domain: Option<String>,
@@ -47,7 +47,7 @@ pub struct Args {
     server: AdminClient,
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
     if let Some(search) = &args.recent {
         recent::print(&mut args.server.session()?, search, args.json)?;
         return Ok(ExitCode::SUCCESS);

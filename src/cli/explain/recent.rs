@@ -9,7 +9,7 @@ use crate::rules::durations::ago;
 use crate::server::http::admin::refused::{ClientSummary, Lists};
 use crate::server::http::admin::unmatched::{ShapeSummary, Shapes};
 
-pub fn print(session: &mut Session, search: &str, as_json: bool) -> anyhow::Result<()> {
+pub(crate) fn print(session: &mut Session, search: &str, as_json: bool) -> anyhow::Result<()> {
     let refused: Lists = session.post("/api/refused", &json!({ "search": search }))?;
     let unmatched: Shapes = session.get("/api/unmatched")?;
     let clients = |title, listed: &[ClientSummary], matching: usize| {

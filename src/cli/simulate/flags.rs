@@ -31,7 +31,7 @@ Examples:
 #[command(group = ArgGroup::new("traffic").required(true).args(["input", "pattern"]))]
 #[command(group = ArgGroup::new("limits").required(true).multiple(true).args(["rules", "rate", "suggest"]))]
 #[command(group = ArgGroup::new("domains").args(["rules", "suggest"]))]
-pub struct Flags {
+pub(crate) struct Flags {
     /// An access log of Envoy, Istio, nginx or Apache, JSON Lines, or CSV with a header, gzipped
     /// or not; - is standard input
     #[arg(value_name = "FILE")]

@@ -19,9 +19,9 @@ use crate::tools::simulate::{self, Mapping, Options, Pattern, Picture, Rows, Sce
 use flags::Flags;
 
 /// Boxed, to keep the enum of subcommands small.
-pub type Args = Box<Flags>;
+pub(super) type Args = Box<Flags>;
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut mapping = args.mapping()?;
     let options = Options {
         reorder: args.reorder,

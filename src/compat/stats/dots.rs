@@ -6,7 +6,7 @@ use crate::rules::RuleSet;
 
 /// A path does not say which of its dots came from a key or a value, so this asks the rules.
 #[derive(Default)]
-pub struct Paths<'a> {
+pub(crate) struct Paths<'a> {
     /// By domain and path.
     of_rules: HashMap<(&'a str, &'a str), String>,
     /// For each nested rule, its domain and the first word of the key at each level down to it.
@@ -14,7 +14,7 @@ pub struct Paths<'a> {
 }
 
 impl<'a> Paths<'a> {
-    pub fn of(rules: &'a RuleSet) -> Self {
+    pub(crate) fn of(rules: &'a RuleSet) -> Self {
         let (mut paths, all) = (Self::default(), rules.rules());
         for rule in all {
             let upward = std::iter::successors(Some(rule), |rule| Some(&all[rule.parent?]));
@@ -33,7 +33,7 @@ impl<'a> Paths<'a> {
     }
 
     /// In a path with a request's values, a level starts where the key of a nested rule follows a dot.
-    pub fn without_inner_dots(&self, domain: &str, path: &str) -> String {
+    pub(crate) fn without_inner_dots(&self, domain: &str, path: &str) -> String {
         if let Some(known) = self.of_rules.get(&(domain, path)) {
             return known.clone();
         }

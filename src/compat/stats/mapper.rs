@@ -76,7 +76,7 @@ impl Mapper {
     }
 
     /// Gives the names and labels that upstream has without a mapping file.
-    pub fn standard(timer_scale: f64) -> Self {
+    pub(crate) fn standard(timer_scale: f64) -> Self {
         let mapping = |pattern: &str, name: &str, labels: &[&str]| Written {
             pattern: format!("^{pattern}$"),
             match_type: Some(MatchType::Regex),

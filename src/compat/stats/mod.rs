@@ -1,9 +1,9 @@
 //! Our counters under upstream's names. Calls pay nothing for this: names are made when read.
 
 pub(super) mod dots;
-pub mod mapper;
-pub mod prometheus;
-pub mod statsd;
+pub(crate) mod mapper;
+pub(crate) mod prometheus;
+pub(crate) mod statsd;
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
@@ -19,10 +19,10 @@ const RESPONSE_TIME: &str = "ratelimit_server.ShouldRateLimit.response_time";
 const RULES: &str = "ratelimit.service.rate_limit";
 
 /// Totals since the start, by dotted name.
-pub type Counters = BTreeMap<String, u64>;
+pub(crate) type Counters = BTreeMap<String, u64>;
 
 /// `sanitize_dots` keeps each key and value in one segment of a name.
-pub fn counters(limiter: &Limiter, sanitize_dots: bool) -> Counters {
+pub(crate) fn counters(limiter: &Limiter, sanitize_dots: bool) -> Counters {
     let metrics = limiter.metrics();
     let errors = &metrics.errors;
     let service_errors = errors.invalid_request.get() + errors.no_rules.get();

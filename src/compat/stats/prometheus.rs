@@ -14,7 +14,12 @@ const HELP: &str = "As envoyproxy/ratelimit reports it.";
 const MILLISECONDS: f64 = 1_000.0;
 
 /// It takes a while with many rules, so keep it off the workers.
-pub fn write(mapper: &Mapper, limiter: &Limiter, sanitize_dots: bool, page: &mut Exposition) {
+pub(crate) fn write(
+    mapper: &Mapper,
+    limiter: &Limiter,
+    sanitize_dots: bool,
+    page: &mut Exposition,
+) {
     let map = |stat: &str, kind| {
         let mut mapped = mapper.map(stat, kind).filter(|mapped| !mapped.name.is_empty())?;
         // Prometheus takes an empty label for a missing one, and would see the series twice.

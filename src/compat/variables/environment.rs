@@ -9,34 +9,34 @@ use anyhow::{Context, anyhow};
 use regex::Regex;
 
 /// The `TOLLBAR_*` variable that stands for a flag.
-pub fn variable_of(flag: &str) -> String {
+pub(crate) fn variable_of(flag: &str) -> String {
     format!("TOLLBAR_{}", flag.to_uppercase().replace('-', "_"))
 }
 
-pub struct Environment {
+pub(super) struct Environment {
     values: BTreeMap<OsString, OsString>,
     read: RefCell<HashSet<String>>,
 }
 
 /// It has no `Debug`, because the value may be a password.
-pub struct Variable {
+pub(super) struct Variable {
     pub name: String,
     pub value: String,
     pub is_set: bool,
 }
 
 /// The name in `NAME` or `NAME=default`.
-pub fn name(declared: &str) -> &str {
+pub(super) fn name(declared: &str) -> &str {
     declared.split_once('=').map_or(declared, |(name, _)| name)
 }
 
 impl Environment {
-    pub fn new(values: impl IntoIterator<Item = (OsString, OsString)>) -> Self {
+    pub(super) fn new(values: impl IntoIterator<Item = (OsString, OsString)>) -> Self {
         Self { values: values.into_iter().collect(), read: RefCell::default() }
     }
 
     /// Takes `NAME` or `NAME=default`. A variable that is set but empty does not get its default.
-    pub fn get(&self, declared: &str) -> anyhow::Result<Variable> {
+    pub(super) fn get(&self, declared: &str) -> anyhow::Result<Variable> {
         let (name, default) = declared.split_once('=').unwrap_or((declared, ""));
         self.read.borrow_mut().insert(name.to_owned());
         let value = self.values.get(OsStr::new(name));
@@ -46,36 +46,36 @@ impl Environment {
     }
 
     /// Of every variable that is set, in order.
-    pub fn names(&self) -> impl Iterator<Item = &str> {
+    pub(super) fn names(&self) -> impl Iterator<Item = &str> {
         self.values.keys().filter_map(|name| name.to_str())
     }
 
-    pub fn has(&self, name: &str) -> bool {
+    pub(super) fn has(&self, name: &str) -> bool {
         self.values.contains_key(OsStr::new(name))
     }
 
     /// Whether the flag's own `TOLLBAR_*` variable is set.
-    pub fn overrides(&self, flag: &str) -> bool {
+    pub(crate) fn overrides(&self, flag: &str) -> bool {
         self.has(&variable_of(flag))
     }
 
-    pub fn is_unused(&self, name: &str) -> bool {
+    pub(super) fn is_unused(&self, name: &str) -> bool {
         self.has(name) && !self.read.borrow().contains(name)
     }
 }
 
 impl Variable {
     /// It quotes the value, so it is not for secrets.
-    pub fn invalid(&self, expected: &str) -> anyhow::Error {
+    pub(super) fn invalid(&self, expected: &str) -> anyhow::Error {
         anyhow!("invalid value '{}' for {}: expected {expected}", self.value, self.name)
     }
 
-    pub fn text(&self) -> Option<String> {
+    pub(super) fn text(&self) -> Option<String> {
         Some(self.value.clone()).filter(|value| !value.is_empty())
     }
 
     /// Unset and without a default, it is false.
-    pub fn is_true(&self) -> anyhow::Result<bool> {
+    pub(crate) fn is_true(&self) -> anyhow::Result<bool> {
         match self.value.as_str() {
             "1" | "t" | "T" | "true" | "True" | "TRUE" => Ok(true),
             "0" | "f" | "F" | "false" | "False" | "FALSE" => Ok(false),
@@ -84,12 +84,12 @@ impl Variable {
         }
     }
 
-    pub fn port(&self) -> anyhow::Result<u16> {
+    pub(super) fn port(&self) -> anyhow::Result<u16> {
         self.value.parse().map_err(|_| self.invalid("a port number"))
     }
 
     /// Such as `0`, `150us`, `1.5h` or `1h30m`.
-    pub fn duration(&self) -> anyhow::Result<Duration> {
+    pub(super) fn duration(&self) -> anyhow::Result<Duration> {
         let part = Regex::new(r"^([0-9]*\.?[0-9]*)(ns|us|µs|μs|ms|s|m|h)")?;
         let invalid = || self.invalid("a duration such as 250ms, 1.5s or 1h30m");
         let mut rest = self.value.strip_prefix('+').unwrap_or(&self.value);

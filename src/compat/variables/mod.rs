@@ -13,12 +13,12 @@ use anyhow::Context;
 use regex::{Captures, Regex};
 
 use environment::Environment;
-pub use environment::variable_of;
+pub(crate) use environment::variable_of;
 pub use table::{IGNORED, MAPPINGS};
 use unread::Reader;
 
 /// The name under which the binary stands in for upstream's.
-pub const PROGRAM: &str = "ratelimit";
+pub(crate) const PROGRAM: &str = "ratelimit";
 
 pub struct Translation {
     /// Each reads `--flag=value`, or `--switch`. They hold secrets.
@@ -97,7 +97,7 @@ fn notices(environment: &Environment) -> anyhow::Result<Vec<String>> {
 
 impl Translation {
     /// `message` with the variables that the user set in place of each flag.
-    pub fn in_own_words(&self, message: &str) -> String {
+    pub(crate) fn in_own_words(&self, message: &str) -> String {
         let flags =
             Regex::new(r"\B--([a-z][a-z-]*[a-z])(?: <[A-Z:]+>)?").expect("the pattern is valid");
         let variables = |flag: &Captures| {

@@ -8,45 +8,45 @@ use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode
 use super::convert::Value;
 use super::environment::{Environment, Variable};
 
-pub const URL: &str = "REDIS_URL=/var/run/nutcracker/ratelimit.sock";
-pub const TYPE: &str = "REDIS_TYPE=SINGLE";
-pub const SOCKET_TYPE: &str = "REDIS_SOCKET_TYPE=unix";
-pub const TLS: &str = "REDIS_TLS";
-pub const AUTH: &str = "REDIS_AUTH";
-pub const AUTH_FILE: &str = "REDIS_AUTH_FILE";
-pub const SENTINEL_AUTH: &str = "REDIS_SENTINEL_AUTH";
+pub(crate) const URL: &str = "REDIS_URL=/var/run/nutcracker/ratelimit.sock";
+pub(crate) const TYPE: &str = "REDIS_TYPE=SINGLE";
+pub(crate) const SOCKET_TYPE: &str = "REDIS_SOCKET_TYPE=unix";
+pub(super) const TLS: &str = "REDIS_TLS";
+pub(super) const AUTH: &str = "REDIS_AUTH";
+pub(crate) const AUTH_FILE: &str = "REDIS_AUTH_FILE";
+pub(crate) const SENTINEL_AUTH: &str = "REDIS_SENTINEL_AUTH";
 
 /// The store logs in only with a password, and Redis takes any from a user who needs none.
 const ANY_PASSWORD: &str = "nopass";
 
-pub fn store(_: &[Variable], environment: &Environment) -> Value {
+pub(super) fn store(_: &[Variable], environment: &Environment) -> Value {
     Ok(Some(Servers::read(environment)?.store_url))
 }
 
-pub fn uses_tls(environment: &Environment) -> Result<bool> {
+pub(crate) fn uses_tls(environment: &Environment) -> Result<bool> {
     Ok(Servers::read(environment)?.uses_tls)
 }
 
-pub fn store_user(_: &[Variable], environment: &Environment) -> Value {
+pub(crate) fn store_user(_: &[Variable], environment: &Environment) -> Value {
     Ok(store_login(environment)?.user)
 }
 
-pub fn store_password(_: &[Variable], environment: &Environment) -> Value {
+pub(crate) fn store_password(_: &[Variable], environment: &Environment) -> Value {
     let is_in_file = store_password_file(&[], environment)?.is_some();
     Ok(store_login(environment)?.into_password().filter(|_| !is_in_file))
 }
 
 /// A file that also names a user is not one for `--store-password-file`.
-pub fn store_password_file(_: &[Variable], environment: &Environment) -> Value {
+pub(crate) fn store_password_file(_: &[Variable], environment: &Environment) -> Value {
     let has_only_password = auth_file(environment)?.is_some_and(|text| !text.contains(':'));
     Ok(environment.get(AUTH_FILE)?.text().filter(|_| has_only_password))
 }
 
-pub fn sentinel_user(_: &[Variable], environment: &Environment) -> Value {
+pub(crate) fn sentinel_user(_: &[Variable], environment: &Environment) -> Value {
     Ok(sentinel_login(environment)?.user)
 }
 
-pub fn sentinel_password(_: &[Variable], environment: &Environment) -> Value {
+pub(crate) fn sentinel_password(_: &[Variable], environment: &Environment) -> Value {
     Ok(sentinel_login(environment)?.into_password())
 }
 

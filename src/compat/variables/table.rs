@@ -114,7 +114,7 @@ pub const MAPPINGS: &[Mapping] = &[
 ];
 
 /// These choose which of the mappings apply.
-pub const SELECTORS: &[&str] = &[
+pub(crate) const SELECTORS: &[&str] = &[
     SERVER_TLS,
     CONFIG_TYPE,
     BACKEND_TYPE,
@@ -160,9 +160,9 @@ pub const IGNORED: &[&str] = &[
 const SERVER_TLS: &str = "GRPC_SERVER_USE_TLS";
 const CONFIG_TYPE: &str = "CONFIG_TYPE=FILE";
 const XDS_TLS: &str = "CONFIG_GRPC_XDS_SERVER_USE_TLS";
-pub const BACKEND_TYPE: &str = "BACKEND_TYPE";
+pub(super) const BACKEND_TYPE: &str = "BACKEND_TYPE";
 const REDIS_AWS_IAM_AUTH: &str = "REDIS_AWS_IAM_AUTH";
-pub const REDIS_PERSECOND: &str = "REDIS_PERSECOND";
+pub(super) const REDIS_PERSECOND: &str = "REDIS_PERSECOND";
 const DISABLE_STATS: &str = "DISABLE_STATS";
 const USE_PROMETHEUS: &str = "USE_PROMETHEUS";
 const USE_STATSD: &str = "USE_STATSD=true";
@@ -198,7 +198,7 @@ fn uses_xds_tls(environment: &Environment) -> Result<bool> {
 }
 
 /// `TOLLBAR_STORE` may name another server, which must not be sent this one's password.
-pub fn uses_redis(environment: &Environment) -> Result<bool> {
+pub(crate) fn uses_redis(environment: &Environment) -> Result<bool> {
     if environment.overrides("store") {
         return Ok(false);
     }

@@ -44,13 +44,17 @@ const MIN_LENGTH_FOR_TYPO: usize = 8;
 
 /// The name that the program runs under.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Reader {
+pub(super) enum Reader {
     Tollbar,
     Ratelimit,
 }
 
 /// They never quote a value, which may be a password.
-pub fn warnings(environment: &Environment, serve: &clap::Command, reader: Reader) -> Vec<String> {
+pub(super) fn warnings(
+    environment: &Environment,
+    serve: &clap::Command,
+    reader: Reader,
+) -> Vec<String> {
     let flags = serve.get_arguments().filter_map(clap::Arg::get_long);
     let (own, upstream): (BTreeSet<_>, _) = (flags.map(variable_of).collect(), variables());
     // Under our own name, the variable to suggest is the one that stands for upstream's.

@@ -10,13 +10,13 @@ use crate::rules::{RuleLimit, RuleSet, suggestion};
 
 /// A limit, with the identity under which it counts the client.
 #[derive(Clone, Copy)]
-pub struct Candidate<'a> {
+pub(super) struct Candidate<'a> {
     pub client: DescriptorId,
     pub limit: &'a RuleLimit,
 }
 
 /// The limits that a change could be for.
-pub struct Candidates<'a> {
+pub(super) struct Candidates<'a> {
     rules: &'a RuleSet,
     change: &'a Change,
     /// The identity of the change's entries, if they are a whole descriptor that has limits.
@@ -26,7 +26,7 @@ pub struct Candidates<'a> {
 
 impl<'a> Candidates<'a> {
     /// The limits of the rule that the entries match, and those that are counted `per` the entries.
-    pub fn of(rules: &'a RuleSet, change: &'a Change) -> Self {
+    pub(super) fn of(rules: &'a RuleSet, change: &'a Change) -> Self {
         let (domain, entries) = (change.domain.as_bytes(), &change.entries);
         let candidate =
             |client, limit| Candidate { client: change.client.unwrap_or(client), limit };
@@ -42,12 +42,12 @@ impl<'a> Candidates<'a> {
     }
 
     /// Whom a lift or a block is for. It fails if no limit applies.
-    pub fn client(&self) -> Result<DescriptorId, ClientError> {
+    pub(super) fn client(&self) -> Result<DescriptorId, ClientError> {
         self.limited_client().ok_or_else(|| self.no_limit())
     }
 
     /// The same, for a client that no limit need apply to.
-    pub fn any_client(&self) -> DescriptorId {
+    pub(crate) fn any_client(&self) -> DescriptorId {
         let (domain, entries) = (self.change.domain.as_bytes(), &self.change.entries);
         self.limited_client().unwrap_or_else(|| match self.rules.rule_for(domain, entries) {
             Some(rule) => self.rules.identity(rule, entries),
@@ -66,7 +66,7 @@ impl<'a> Candidates<'a> {
     }
 
     /// Keeps the limits with this name, or all if none is given. It fails if that leaves none.
-    pub fn named(mut self, name: Option<&str>) -> Result<Self, ClientError> {
+    pub(super) fn named(mut self, name: Option<&str>) -> Result<Self, ClientError> {
         if self.limits.is_empty() {
             return Err(self.no_limit());
         }
@@ -87,7 +87,7 @@ impl<'a> Candidates<'a> {
     }
 
     /// The one limit that has this algorithm.
-    pub fn with_algorithm(
+    pub(crate) fn with_algorithm(
         &self,
         algorithm: Algorithm,
         if_none: &str,
@@ -96,7 +96,11 @@ impl<'a> Candidates<'a> {
     }
 
     /// The one limit whose place a rate of `count` for each `period` can take.
-    pub fn with_period(&self, count: u64, period: Period) -> Result<Candidate<'a>, ClientError> {
+    pub(crate) fn with_period(
+        &self,
+        count: u64,
+        period: Period,
+    ) -> Result<Candidate<'a>, ClientError> {
         let period_of = |it: &RuleLimit| {
             (it.limit.algorithm != Algorithm::Concurrent).then_some(it.limit.period)
         };
@@ -130,7 +134,7 @@ impl<'a> Candidates<'a> {
     }
 }
 
-pub fn require_domain(rules: &RuleSet, domain: &str) -> Result<(), ClientError> {
+pub(crate) fn require_domain(rules: &RuleSet, domain: &str) -> Result<(), ClientError> {
     let domain = domain.as_bytes();
     rules.domain(domain).map(drop).ok_or_else(|| {
         let hint = rules.trace(domain, &[]).ending.hint();
@@ -139,7 +143,11 @@ pub fn require_domain(rules: &RuleSet, domain: &str) -> Result<(), ClientError> 
 }
 
 /// A mask would name some other client, and the call would seem to work.
-pub fn refuse_a_mask(rules: &RuleSet, domain: &str, entries: &[Entry]) -> Result<(), ClientError> {
+pub(crate) fn refuse_a_mask(
+    rules: &RuleSet,
+    domain: &str,
+    entries: &[Entry],
+) -> Result<(), ClientError> {
     match rules.holds_a_mask(domain.as_bytes(), entries) {
         true => Err(invalid("this is the mask of a secret; give the value itself")),
         false => Ok(()),

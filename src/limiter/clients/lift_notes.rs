@@ -25,7 +25,7 @@ struct Text {
 }
 
 /// The change to the list that goes with a setting, if that is a lift.
-pub fn note(setting: &Setting, now: Micros) -> Option<Note> {
+pub(super) fn note(setting: &Setting, now: Micros) -> Option<Note> {
     setting.id.is_of_lift().then(|| {
         let Labels { domain, descriptor, reason, .. } = setting.labels();
         let [domain, descriptor, reason] = [domain, descriptor, reason].map(Into::into);
@@ -37,7 +37,7 @@ pub fn note(setting: &Setting, now: Micros) -> Option<Note> {
 }
 
 /// The settings to write for the journal and the list to agree.
-pub fn changes(list: &[Note], table: &Table, now: Micros) -> Vec<Setting> {
+pub(super) fn changes(list: &[Note], table: &Table, now: Micros) -> Vec<Setting> {
     let mut changes = Vec::new();
     let mut unlisted = table.lifts();
     for Note { name, left, text } in list {

@@ -25,16 +25,17 @@ use crate::descriptor::DescriptorId;
 use crate::store::Store;
 use crate::store::journal::JournalError;
 pub use change::{Change, Wanted};
-pub use choice::{refuse_a_mask, require_domain};
-pub use setting::{Effect, FOREVER, Labels, Setting, SettingId, SettingKind};
+pub(crate) use choice::{refuse_a_mask, require_domain};
+pub(crate) use setting::{Effect, FOREVER, Labels, SettingId};
+pub use setting::{Setting, SettingKind};
 use sync::Reader;
 use table::Table;
-pub use terms::ClientTerms;
+pub(crate) use terms::ClientTerms;
 
 /// Replicas of earlier versions read the whole list of lifts each second.
 const MAX_LIFTS: usize = 1_000;
 /// About a gigabyte in each replica.
-pub const MAX_SETTINGS: usize = 5_000_000;
+pub(crate) const MAX_SETTINGS: usize = 5_000_000;
 /// Each decision for a client reads all of its settings, with those that have lately ended.
 const MAX_GRANTS_PER_CLIENT: usize = 1_000;
 
@@ -107,7 +108,7 @@ impl Clients {
 
     /// Whether any setting could bear on a decision.
     #[inline]
-    pub fn has_any(&self) -> bool {
+    pub(crate) fn has_any(&self) -> bool {
         SettingKind::ALL.into_iter().any(|kind| self.count(kind) > 0)
     }
 
@@ -117,7 +118,7 @@ impl Clients {
     }
 
     #[inline]
-    pub fn terms(&self, client: DescriptorId) -> ClientTerms {
+    pub(crate) fn terms(&self, client: DescriptorId) -> ClientTerms {
         let mut terms = ClientTerms::default();
         self.table.visit(client, |setting| {
             if setting.until == FOREVER || self.now() < setting.until {
@@ -161,7 +162,7 @@ impl Clients {
 
     /// What [`set`](Self::set) would do, as far as this replica knows. It fails if the new settings
     /// would not fit on top of those `added` by the earlier calls of a dry run.
-    pub fn differences(
+    pub(crate) fn differences(
         &self,
         settings: &[Setting],
         mut added: Added,

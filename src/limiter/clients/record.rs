@@ -50,7 +50,7 @@ struct Record {
 }
 
 /// `ahead` is how far the journal's clock is ahead of the steady one.
-pub fn encode(settings: &[Setting], ahead: i64) -> Vec<u8> {
+pub(super) fn encode(settings: &[Setting], ahead: i64) -> Vec<u8> {
     let record = |setting: &Setting| {
         let Labels { domain, descriptor, limit, period, grant, reason } = setting.labels();
         let mut record = Record {
@@ -82,7 +82,7 @@ pub fn encode(settings: &[Setting], ahead: i64) -> Vec<u8> {
     Chunk { version: VERSION, records: settings.iter().map(record).collect() }.encode_to_vec()
 }
 
-pub fn decode(chunk: &[u8], ahead: i64) -> anyhow::Result<Vec<Setting>> {
+pub(super) fn decode(chunk: &[u8], ahead: i64) -> anyhow::Result<Vec<Setting>> {
     let Chunk { version, records } = Chunk::decode(chunk)?;
     ensure!(
         version == VERSION,

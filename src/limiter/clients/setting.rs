@@ -8,7 +8,7 @@ use crate::algorithm::{Algorithm, Calendar, Limit, Micros};
 use crate::descriptor::DescriptorId;
 use crate::rules::RuleLimit;
 
-pub const FOREVER: Micros = Micros::MAX;
+pub(crate) const FOREVER: Micros = Micros::MAX;
 /// Stands for the period in the labels of a limit on requests in flight. It is stored.
 pub(super) const IN_FLIGHT: &str = "in flight";
 
@@ -115,7 +115,7 @@ impl Setting {
     }
 
     #[inline]
-    pub fn is_in_force(&self, now: Micros) -> bool {
+    pub(crate) fn is_in_force(&self, now: Micros) -> bool {
         self.effect.is_some() && now < self.until
     }
 
@@ -179,11 +179,11 @@ impl SettingId {
         }
     }
 
-    pub fn of_lift(client: DescriptorId) -> Self {
+    pub(crate) fn of_lift(client: DescriptorId) -> Self {
         Self { client, which: 0 }
     }
 
-    pub fn is_of_lift(self) -> bool {
+    pub(crate) fn is_of_lift(self) -> bool {
         self.which == 0
     }
 }

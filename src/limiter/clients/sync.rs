@@ -15,7 +15,7 @@ const SPARE_RECORDS: usize = 10_000;
 /// Replicas take their chance in one of this many readings, so that they rarely do it together.
 const REWRITE_ONE_IN: u32 = 8;
 
-pub struct Reader {
+pub(super) struct Reader {
     position: Position,
     /// How far the journal's clock is ahead of the steady one.
     ahead: i64,

@@ -19,7 +19,7 @@ const REMEMBER_ENDED_FOR: Micros = 86_400 * SECOND;
 /// By the first half of the client's id, which takes less memory than the whole.
 type Shard = HashMap<u64, Box<[Setting]>>;
 
-pub struct Table {
+pub(super) struct Table {
     shards: Box<[RwLock<Shard>]>,
     /// Indexed by a kind's number. Index 0 counts those that have ended.
     counts: [AtomicUsize; SettingKind::ALL.len() + 1],
@@ -51,7 +51,7 @@ fn due_at(setting: &Setting) -> Option<(Micros, SettingId)> {
 impl Table {
     /// `None` counts those that have ended.
     #[inline]
-    pub fn count(&self, kind: Option<SettingKind>) -> usize {
+    pub(super) fn count(&self, kind: Option<SettingKind>) -> usize {
         self.counter(kind).load(Relaxed)
     }
 
@@ -61,12 +61,12 @@ impl Table {
     }
 
     /// Those that have ended included.
-    pub fn total(&self) -> usize {
+    pub(super) fn total(&self) -> usize {
         self.counts.iter().map(|count| count.load(Relaxed)).sum()
     }
 
     #[inline]
-    pub fn visit(&self, client: DescriptorId, mut visit: impl FnMut(&Setting)) {
+    pub(super) fn visit(&self, client: DescriptorId, mut visit: impl FnMut(&Setting)) {
         let (shard, half) = locate(client);
         let shard = self.shards[shard].read();
         let settings = shard.get(&half).into_iter().flatten();
@@ -74,13 +74,13 @@ impl Table {
     }
 
     /// One client's settings, with those that have ended.
-    pub fn count_of(&self, client: DescriptorId) -> usize {
+    pub(crate) fn count_of(&self, client: DescriptorId) -> usize {
         let mut count = 0;
         self.visit(client, |_| count += 1);
         count
     }
 
-    pub fn get(&self, id: SettingId) -> Option<Setting> {
+    pub(super) fn get(&self, id: SettingId) -> Option<Setting> {
         let (shard, half) = locate(id.client);
         let shard = self.shards[shard].read();
         shard.get(&half)?.iter().find(|setting| setting.id == id).cloned()
@@ -89,7 +89,7 @@ impl Table {
     /// Keeps the newer of `new` and the setting with its id.
     ///
     /// It returns `None` if `new` is not newer, and otherwise whatever `new` replaced.
-    pub fn merge(&self, new: Setting) -> Option<Option<Setting>> {
+    pub(crate) fn merge(&self, new: Setting) -> Option<Option<Setting>> {
         let (shard, half) = locate(new.id.client);
         if let Some(settings) = self.shards[shard].write().get_mut(&half)
             && let Some(old) =
@@ -128,14 +128,14 @@ impl Table {
     }
 
     /// Ends one setting that has run out, or forgets one that ended long ago, and returns it.
-    pub fn expire_one(&self, now: Micros) -> Option<Setting> {
+    pub(crate) fn expire_one(&self, now: Micros) -> Option<Setting> {
         let (_, id) = self.due.lock().first().copied().filter(|&(time, _)| time <= now)?;
         let setting = self.get(id)?;
         self.replace(id, setting.effect.map(|_| setting.ended(setting.until)))
     }
 
     /// The settings that pass `test`, in order of their ids, from after `after`.
-    pub fn scan<'a>(
+    pub(super) fn scan<'a>(
         &'a self,
         after: Option<SettingId>,
         test: impl Fn(&Setting) -> bool + 'a,
@@ -153,7 +153,7 @@ impl Table {
     }
 
     /// Lifts are few, and are compared with the store's at each reading, so they have a list.
-    pub fn lifts(&self) -> Vec<Setting> {
+    pub(super) fn lifts(&self) -> Vec<Setting> {
         let lifted = self.lifted.lock().clone();
         lifted.into_iter().filter_map(|client| self.get(SettingId::of_lift(client))).collect()
     }

@@ -7,7 +7,7 @@ use crate::algorithm::{Limit, MAX_COUNT, Micros};
 use crate::rules::RuleLimit;
 
 #[derive(Default)]
-pub struct ClientTerms {
+pub(crate) struct ClientTerms {
     pub is_lifted: bool,
     /// On the steady clock.
     pub blocked_until: Option<Micros>,
@@ -25,14 +25,14 @@ impl ClientTerms {
         }
     }
 
-    pub fn sets(&self, configured: &RuleLimit) -> bool {
+    pub(crate) fn sets(&self, configured: &RuleLimit) -> bool {
         let key = LimitKey::of(configured);
         self.of_limits.iter().any(|effect| matches!(effect, Effect::Limit { of, .. } if *of == key))
     }
 
     /// Changes `limit`, which is `configured` with any override from the request.
     #[inline]
-    pub fn adjust(&self, configured: &RuleLimit, limit: &mut Limit) {
+    pub(crate) fn adjust(&self, configured: &RuleLimit, limit: &mut Limit) {
         if self.of_limits.is_empty() {
             return;
         }

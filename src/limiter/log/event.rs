@@ -30,7 +30,7 @@ impl Event {
 pub struct Events(u8);
 
 impl Events {
-    pub const NONE: Self = Self(0);
+    pub(crate) const NONE: Self = Self(0);
 
     pub fn of(events: &[Event]) -> Self {
         Self(events.iter().fold(0, |bits, &event| bits | 1 << event as u8))

@@ -11,7 +11,7 @@ use crate::telemetry::logs::{AT_ANY_LEVEL, Line};
 
 const MAX_DESCRIPTOR_BYTES: usize = 1_024;
 
-pub struct DecisionLine {
+pub(super) struct DecisionLine {
     pub event: Event,
     pub domain: Option<String>,
     pub descriptor: Option<String>,
@@ -22,7 +22,7 @@ pub struct DecisionLine {
 
 /// What differs from one call to the next.
 #[derive(Clone, Copy, Default)]
-pub struct Details {
+pub(super) struct Details {
     pub limit: Option<Limit>,
     pub cost: Option<u64>,
     pub wait: Option<Micros>,
@@ -54,7 +54,7 @@ impl Line for DecisionLine {
 }
 
 /// A descriptor as people type it, with secrets masked and a long one cut.
-pub fn shown(rules: &RuleSet, domain: &[u8], entries: &[Entry]) -> String {
+pub(super) fn shown(rules: &RuleSet, domain: &[u8], entries: &[Entry]) -> String {
     // With a misspelt domain, no rule says which values are secrets.
     let hidden =
         |Entry { key, value }: &Entry| Entry::new(key.clone(), text::masked_if(key, value, true));

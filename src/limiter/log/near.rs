@@ -14,13 +14,13 @@ use crate::descriptor::BucketId;
 const MAX_QUIET_BUCKETS: usize = 100_000;
 
 #[derive(Default)]
-pub struct Crossings {
+pub(super) struct Crossings {
     /// The key holds the bucket's room, because a larger limit has its own threshold to cross.
     quiet_until: DashMap<(BucketId, u64), Micros, RandomState>,
 }
 
 impl Crossings {
-    pub fn is_new(
+    pub(crate) fn is_new(
         &self,
         bucket: BucketId,
         charge: &Charge,
@@ -54,7 +54,7 @@ impl Crossings {
         has_crossed && self.quiet_until.insert(key, fresh_at).is_none_or(|until| until <= now)
     }
 
-    pub fn forget_fresh(&self, now: Micros) {
+    pub(crate) fn forget_fresh(&self, now: Micros) {
         self.quiet_until.retain(|_, until| now < *until);
     }
 }

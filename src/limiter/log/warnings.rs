@@ -7,7 +7,7 @@ use crate::rules::durations::in_words;
 use crate::telemetry::series::Series;
 
 #[cold]
-pub fn short_timeout(series: &Series, limit: &Limit, timeout: Micros) {
+pub(crate) fn short_timeout(series: &Series, limit: &Limit, timeout: Micros) {
     series.timeout_warning.call_once(|| {
         let slots = u128::from(limit.in_whole_limit(limit.own_size()));
         let queue = slots * u128::from(limit.period.length()) / u128::from(limit.count.max(1));
@@ -24,7 +24,7 @@ pub fn short_timeout(series: &Series, limit: &Limit, timeout: Micros) {
 }
 
 #[cold]
-pub fn missing_id(series: &Series, limit: &Limit) {
+pub(crate) fn missing_id(series: &Series, limit: &Limit) {
     series.missing_id_warning.call_once(|| {
         tracing::warn!(
             domain = &*series.name.domain,

@@ -28,7 +28,7 @@ pub struct Seen<Key, Item> {
     bytes: usize,
 }
 
-pub struct Group<Key, Item>(Vec<Seen<Key, Item>>);
+pub(super) struct Group<Key, Item>(Vec<Seen<Key, Item>>);
 
 pub struct Frequent<Key, Item> {
     groups: Box<[Mutex<Group<Key, Item>>]>,

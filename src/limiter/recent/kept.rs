@@ -47,7 +47,7 @@ fn size_of_entries(entries: &[Entry]) -> usize {
 }
 
 /// As much of a descriptor as a list shows.
-pub fn start_of(entries: &[Entry]) -> Pairs {
+pub(crate) fn start_of(entries: &[Entry]) -> Pairs {
     let mut budget = MAX_START_BYTES;
     let mut start = |bytes: &[u8]| {
         let kept = bytes.len().min(budget);

@@ -7,9 +7,11 @@ mod kept;
 mod refused;
 mod unmatched;
 
-pub use kept::{Kept, start_of};
-pub use refused::{MostRefused, Refusal, RefusedClient};
-pub use unmatched::{Unmatched, UnmatchedShape};
+pub(crate) use kept::start_of;
+pub use refused::RefusedClient;
+pub(crate) use refused::{MostRefused, Refusal};
+pub use unmatched::Unmatched;
+pub(crate) use unmatched::UnmatchedShape;
 
 #[derive(Default)]
 pub struct Recent {

@@ -14,7 +14,7 @@ use crate::telemetry::series::{Reason, Series};
 /// Envoy takes 60 KB of headers by default, so nearly any client is kept whole.
 const MAX_WHOLE_BYTES: usize = 64 << 10;
 
-pub type MostRefused = Frequent<DescriptorId, Client>;
+pub(crate) type MostRefused = Frequent<DescriptorId, Client>;
 pub type RefusedClient = Seen<DescriptorId, Client>;
 
 #[derive(Clone, Debug)]

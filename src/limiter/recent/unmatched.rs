@@ -12,7 +12,7 @@ const MAX_DOMAIN_BYTES: usize = 1_024;
 const MAX_WHOLE_BYTES: usize = 4 << 10;
 
 /// Its key is a hash of the shape.
-pub type UnmatchedShape = Seen<u64, Example>;
+pub(crate) type UnmatchedShape = Seen<u64, Example>;
 
 #[derive(Clone, Debug)]
 pub struct Example {

@@ -7,7 +7,7 @@ use crate::algorithm::Algorithm;
 use crate::limiter::BucketUsage;
 use crate::rules::OnStoreFailure::Local;
 
-pub struct Account<'a> {
+pub(crate) struct Account<'a> {
     pub world: &'a World,
     pub client: &'a Client,
     pub faults: &'a [Fault],
@@ -18,12 +18,12 @@ pub struct Account<'a> {
 }
 
 impl Account<'_> {
-    pub fn sum(&self, units: impl Fn(&Call) -> u64, test: impl Fn(&Call) -> bool) -> u64 {
+    pub(crate) fn sum(&self, units: impl Fn(&Call) -> u64, test: impl Fn(&Call) -> bool) -> u64 {
         self.calls.iter().filter(|call| test(call)).map(|call| units(call)).sum()
     }
 
     /// The store has lost all that it had at this time.
-    pub fn last_emptied(&self, by: u64) -> u64 {
+    pub(crate) fn last_emptied(&self, by: u64) -> u64 {
         let restarts = self.faults.iter().filter(|fault| fault.trouble == Trouble::RestartsEmpty);
         restarts.map(|fault| fault.during.start).rfind(|&time| time <= by).unwrap_or(0)
     }
@@ -34,22 +34,22 @@ impl Account<'_> {
         call.is_alone || self.world.shards > 1 && call.clients.len() > 1 && !is_admitted(call)
     }
 
-    pub fn is_given_back(&self, call: &Call) -> bool {
+    pub(crate) fn is_given_back(&self, call: &Call) -> bool {
         self.may_need_correction(call) && !is_admitted(call)
     }
 
     /// Whether a connection broke before the reply to the call, or to its correction.
-    pub fn is_in_doubt(&self, call: &Call) -> bool {
+    pub(crate) fn is_in_doubt(&self, call: &Call) -> bool {
         self.may_need_correction(call) && self.last_losses[call.replica] >= Some(call.sent)
     }
 
     /// Only `local` keeps count without the store.
-    pub fn is_counted(&self, call: &Call) -> bool {
+    pub(crate) fn is_counted(&self, call: &Call) -> bool {
         !call.is_alone || self.client.policy == Local
     }
 
     /// The least that the store had admitted when it last answered this call's replica.
-    pub fn known_before(&self, last: &Call) -> u64 {
+    pub(crate) fn known_before(&self, last: &Call) -> u64 {
         let heard = self.calls.iter().rfind(|call| {
             call.replica == last.replica
                 && is_admitted_by_store(call)
@@ -63,19 +63,19 @@ impl Account<'_> {
 
     /// The most room that calls sent by `time` can have freed. Once the store has lost a cost, giving
     /// that back frees another's room.
-    pub fn freed(&self, time: u64) -> u64 {
+    pub(crate) fn freed(&self, time: u64) -> u64 {
         let emptied = self.last_emptied(time);
         self.sum(refund, |call| call.sent <= time)
             + self.sum(cost, |call| call.sent <= emptied && self.is_given_back(call))
     }
 
     /// A leaky bucket's queue counts the slots ahead of a call, and not the call's own.
-    pub fn overhang(&self) -> u64 {
+    pub(crate) fn overhang(&self) -> u64 {
         if self.client.algorithm == Algorithm::LeakyBucket { MAX_COST } else { 0 }
     }
 }
 
-pub fn cost(call: &Call) -> u64 {
+pub(crate) fn cost(call: &Call) -> u64 {
     match call.ask {
         Ask::Take(cost) | Ask::Report(cost) => cost,
         Ask::Acquire(_) => 1,
@@ -83,14 +83,14 @@ pub fn cost(call: &Call) -> u64 {
     }
 }
 
-pub fn refund(call: &Call) -> u64 {
+pub(crate) fn refund(call: &Call) -> u64 {
     if let Ask::Refund(cost) = call.ask { cost } else { 0 }
 }
 
-pub fn is_admitted(call: &Call) -> bool {
+pub(crate) fn is_admitted(call: &Call) -> bool {
     matches!(call.told, Told::Admitted | Told::Overdrawn)
 }
 
-pub fn is_admitted_by_store(call: &Call) -> bool {
+pub(crate) fn is_admitted_by_store(call: &Call) -> bool {
     is_admitted(call) && !call.is_alone && cost(call) > 0
 }

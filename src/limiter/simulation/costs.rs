@@ -10,7 +10,7 @@ use crate::algorithm::{Algorithm, MILLISECOND};
 use crate::rules::OnStoreFailure::Local;
 
 /// In no span of time does the store admit more than the limit and what refills meanwhile.
-pub fn store_is_exact(account: &Account) -> Result<()> {
+pub(crate) fn store_is_exact(account: &Account) -> Result<()> {
     let limit = account.stored.limit;
     let period = limit.period.length() / MILLISECOND;
     let admitted = || account.calls.iter().filter(|call| is_admitted_by_store(call));
@@ -40,7 +40,7 @@ pub fn store_is_exact(account: &Account) -> Result<()> {
 
 /// Under `local`, a replica admits no more than was left when it last heard from the store, and in an
 /// outage only its share of that.
-pub fn no_second_allowance(account: &Account) -> Result<()> {
+pub(crate) fn no_second_allowance(account: &Account) -> Result<()> {
     let is_local =
         |call: &Call| account.client.policy == Local && call.is_alone && is_admitted(call);
     for last in account.calls.iter().filter(|call| is_local(call) && cost(call) > 0) {
@@ -72,7 +72,7 @@ pub fn no_second_allowance(account: &Account) -> Result<()> {
 }
 
 /// Refused calls end up costing nothing, no call is charged twice, and refunds arrive.
-pub fn only_told_costs_count(account: &Account) -> Result<()> {
+pub(crate) fn only_told_costs_count(account: &Account) -> Result<()> {
     let may_count = |call: &Call| {
         let is_report = call.is_alone && matches!(call.ask, Ask::Report(_));
         is_admitted(call) || is_report || account.is_in_doubt(call)
@@ -92,7 +92,7 @@ pub fn only_told_costs_count(account: &Account) -> Result<()> {
 }
 
 /// The store learns of all that was admitted without it.
-pub fn told_costs_count(account: &Account) -> Result<()> {
+pub(crate) fn told_costs_count(account: &Account) -> Result<()> {
     let emptied = account.last_emptied(u64::MAX);
     let charged = account.sum(cost, |call| {
         let is_kept = emptied < call.sent && !account.is_in_doubt(call);

@@ -8,10 +8,10 @@ use super::TROUBLED;
 use super::world::{World, pass};
 use crate::store::redis::mock::Condition;
 
-pub const MAX_ROUND_TRIP: u64 = 60;
+pub(crate) const MAX_ROUND_TRIP: u64 = 60;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Trouble {
+pub(crate) enum Trouble {
     /// It lasts until the next one. Above 15 ms, most replies are late.
     RoundTrip(u64),
     LosesScripts,
@@ -23,7 +23,7 @@ pub enum Trouble {
 }
 
 #[derive(Debug)]
-pub struct Fault {
+pub(crate) struct Fault {
     pub trouble: Trouble,
     /// Those that it affects.
     pub replicas: Range<usize>,
@@ -31,13 +31,13 @@ pub struct Fault {
 }
 
 impl Fault {
-    pub fn is_outage(&self) -> bool {
+    pub(crate) fn is_outage(&self) -> bool {
         !matches!(self.trouble, Trouble::RoundTrip(_) | Trouble::LosesScripts)
     }
 }
 
 /// All is well again when it returns.
-pub async fn inflict(world: &World, mut random: Rng) -> Vec<Fault> {
+pub(crate) async fn inflict(world: &World, mut random: Rng) -> Vec<Fault> {
     use Trouble::*;
     // Each kind of trouble excuses something, so most runs leave some kinds out.
     let mut kinds = vec![RoundTrip(0), LosesScripts, Stalls, Disconnects, Restarts, RestartsEmpty];
@@ -92,7 +92,7 @@ pub async fn inflict(world: &World, mut random: Rng) -> Vec<Fault> {
 }
 
 /// Short times are as likely as long ones.
-pub fn some_time(random: &mut Rng, longest: u64) -> u64 {
+pub(crate) fn some_time(random: &mut Rng, longest: u64) -> u64 {
     let bound = longest >> random.choice([0, 0, 2, 5]).unwrap();
     random.u64(1..=bound)
 }

@@ -12,7 +12,7 @@ use crate::limiter::clients::{Change, ClientError, SettingId, SettingKind, Wante
 
 /// One attempt that may have changed something. Each begins after the last has ended.
 #[derive(Debug)]
-pub struct Attempt {
+pub(crate) struct Attempt {
     kind: SettingKind,
     /// When it began, which is also in its reason and its amount. `None` removes the setting.
     version: Option<u64>,
@@ -26,7 +26,7 @@ fn managed(world: &World) -> &Client {
     world.clients.iter().find(|client| client.habit == Habit::IsManaged).unwrap()
 }
 
-pub async fn work(world: &World, mut random: Rng) -> Vec<Attempt> {
+pub(crate) async fn work(world: &World, mut random: Rng) -> Vec<Attempt> {
     let (mut attempts, mut ids) = (Vec::new(), [None; SettingKind::ALL.len()]);
     while world.now() < TROUBLED.end {
         pass(some_time(&mut random, 1_000)).await;
@@ -78,7 +78,7 @@ async fn set(
 }
 
 /// Returns the promises that are broken.
-pub async fn check(world: &World, attempts: &[Attempt]) -> Vec<String> {
+pub(crate) async fn check(world: &World, attempts: &[Attempt]) -> Vec<String> {
     // It knows only what the store has.
     let newcomer = Replica::start(&world.store, &world.clients, &mut Rng::with_seed(0));
     newcomer.limiter.clients().upkeep().await;

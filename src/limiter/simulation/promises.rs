@@ -10,7 +10,7 @@ use super::world::{DOMAIN, Habit, Replica, World};
 use crate::rules::OnStoreFailure::{Allow, Deny, Error, Local};
 
 /// Returns those that are broken.
-pub async fn check(world: &World, faults: &[Fault], calls: &[Call]) -> Vec<String> {
+pub(crate) async fn check(world: &World, faults: &[Fault], calls: &[Call]) -> Vec<String> {
     let mut results: Vec<_> = calls.iter().map(|call| follows_its_policy(world, call)).collect();
     results.extend(world.replicas.iter().map(script_agrees_with_rust));
     for client in &world.clients {

@@ -16,13 +16,13 @@ use crate::descriptor::LeaseId;
 use crate::limiter::{Descriptor, LeaseCall, Request};
 use crate::telemetry::series::Reason;
 
-pub const TIMEOUT: u64 = 20;
-pub const MAX_COST: u64 = 3;
+pub(crate) const TIMEOUT: u64 = 20;
+pub(crate) const MAX_COST: u64 = 3;
 /// Each is up to three requests of one client, close together.
 const BURSTS: usize = 110;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ask {
+pub(crate) enum Ask {
     Take(u64),
     Refund(u64),
     Look,
@@ -33,7 +33,7 @@ pub enum Ask {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Told {
+pub(crate) enum Told {
     Admitted,
     /// A report that did not fit, and is recorded all the same.
     Overdrawn,
@@ -43,7 +43,7 @@ pub enum Told {
 }
 
 #[derive(Clone, Debug)]
-pub struct Call {
+pub(crate) struct Call {
     /// One for each descriptor.
     pub clients: Vec<usize>,
     pub replica: usize,
@@ -56,7 +56,7 @@ pub struct Call {
 }
 
 /// The calls, in the order of their answers.
-pub async fn send(world: &World, mut random: Rng) -> Vec<Call> {
+pub(crate) async fn send(world: &World, mut random: Rng) -> Vec<Call> {
     let traffic = Traffic { world, calls: RefCell::default() };
     let requests = FuturesUnordered::new();
     for _ in 0..BURSTS {

@@ -14,20 +14,20 @@ use crate::runtime::clock::Clock;
 use crate::store::redis::mock::{Mock, Route};
 use crate::store::{self, Store};
 
-pub const DOMAIN: &str = "simulation";
+pub(crate) const DOMAIN: &str = "simulation";
 /// Of each limit that lasts a day.
-pub const COUNT: u64 = 36;
+pub(crate) const COUNT: u64 = 36;
 /// No window of a day ends near it, and nor does a slice of one.
 const START: Micros = 1_800_000_000 * SECOND;
 
-pub async fn pass(milliseconds: u64) {
+pub(crate) async fn pass(milliseconds: u64) {
     sleep(Duration::from_millis(milliseconds)).await;
 }
 
 /// How a client is limited, and what it does. Most limits last a day, so that every unit can be
 /// accounted for at the end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Habit {
+pub(crate) enum Habit {
     Takes,
     /// It gives back the cost of some admitted calls.
     Refunds,
@@ -43,7 +43,7 @@ pub enum Habit {
 
 /// It has a rule of its own, with one limit.
 #[derive(Clone, Copy, Debug)]
-pub struct Client {
+pub(crate) struct Client {
     pub number: usize,
     pub habit: Habit,
     pub algorithm: Algorithm,
@@ -77,19 +77,19 @@ impl Client {
         format!("{{key: c{number}, rate_limit: {{{limit}{pacing}, on_store_failure: {policy}}}}}")
     }
 
-    pub fn descriptor(&self) -> Descriptor {
+    pub(crate) fn descriptor(&self) -> Descriptor {
         vec![Entry::new(format!("c{}", self.number), "a")].into()
     }
 }
 
-pub struct Replica {
+pub(crate) struct Replica {
     pub limiter: Arc<Limiter>,
     pub route: Arc<Route>,
 }
 
 impl Replica {
     /// Its clock is up to a minute ahead of the store's.
-    pub fn start(store: &Arc<Mock>, clients: &[Client], random: &mut Rng) -> Self {
+    pub(crate) fn start(store: &Arc<Mock>, clients: &[Client], random: &mut Rng) -> Self {
         let clock = Arc::new(Clock::system_from(START + random.u64(..60 * SECOND)));
         let (route, options) = (store.route(), store::Options { max_keys: 1_000, replicas: None });
         route.set_round_trip(2);
@@ -121,12 +121,12 @@ impl Replica {
     }
 
     /// As the store has it.
-    pub async fn usage(&self, client: &Client) -> BucketUsage {
+    pub(crate) async fn usage(&self, client: &Client) -> BucketUsage {
         self.limiter.inspect(DOMAIN.as_bytes(), &client.descriptor()).await.unwrap().remove(0)
     }
 }
 
-pub struct World {
+pub(crate) struct World {
     pub store: Arc<Mock>,
     pub shards: u8,
     pub replicas: Vec<Replica>,
@@ -135,7 +135,7 @@ pub struct World {
 }
 
 impl World {
-    pub fn start(random: &mut Rng) -> Self {
+    pub(crate) fn start(random: &mut Rng) -> Self {
         use Habit::*;
         let habits =
             [Takes, Takes, Refunds, LooksAndReports, Refills, Offends, HoldsPlaces, IsManaged];
@@ -147,7 +147,7 @@ impl World {
         Self { replicas: replicas.collect(), store, shards, clients, began: Instant::now() }
     }
 
-    pub fn now(&self) -> u64 {
+    pub(crate) fn now(&self) -> u64 {
         self.time_of(Instant::now())
     }
 
@@ -156,7 +156,7 @@ impl World {
     }
 
     /// For each replica, when it last sent something about this bucket whose reply was lost.
-    pub fn last_losses(&self, bucket: BucketId) -> Vec<Option<u64>> {
+    pub(crate) fn last_losses(&self, bucket: BucketId) -> Vec<Option<u64>> {
         let last = |replica: &Replica| Some(self.time_of(replica.route.last_loss(bucket)?));
         self.replicas.iter().map(last).collect()
     }

@@ -25,7 +25,7 @@ use super::{certificates, provider};
 struct Version1;
 
 #[derive(Debug)]
-pub struct Trust {
+pub(super) struct Trust {
     authorities: Arc<RootCertStore>,
     /// The certificates of the CA file.
     listed: Vec<CertificateDer<'static>>,
@@ -34,7 +34,7 @@ pub struct Trust {
 
 impl Trust {
     /// Without `ca` it trusts the system's authorities.
-    pub fn load(ca: Option<&Path>) -> anyhow::Result<Self> {
+    pub(super) fn load(ca: Option<&Path>) -> anyhow::Result<Self> {
         let (mut authorities, mut listed) = (RootCertStore::empty(), Vec::new());
         if let Some(path) = ca {
             listed = certificates(path)?;
@@ -47,11 +47,11 @@ impl Trust {
         Ok(Self { authorities: authorities.into(), listed, algorithms })
     }
 
-    pub fn of_servers(self, any_host_name: bool) -> Arc<dyn ServerCertVerifier> {
+    pub(crate) fn of_servers(self, any_host_name: bool) -> Arc<dyn ServerCertVerifier> {
         Arc::new(Servers { trust: self, any_host_name })
     }
 
-    pub fn of_clients(self) -> anyhow::Result<Arc<dyn ClientCertVerifier>> {
+    pub(crate) fn of_clients(self) -> anyhow::Result<Arc<dyn ClientCertVerifier>> {
         let chains =
             WebPkiClientVerifier::builder_with_provider(self.authorities.clone(), provider());
         Ok(Arc::new(Clients { chains: chains.build()?, trust: self }))
@@ -74,7 +74,7 @@ fn detail(error: &Error) -> Option<&webpki::Error> {
 }
 
 /// Says what to do about a certificate that is too old in form.
-pub fn explain(error: Error) -> Error {
+pub(super) fn explain(error: Error) -> Error {
     match detail(&error) {
         Some(webpki::Error::UnsupportedCertVersion) => OtherError(Arc::new(Version1)).into(),
         _ => error,

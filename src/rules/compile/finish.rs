@@ -15,7 +15,7 @@ use crate::rules::{Diagnostic, Diagnostics, Location, MatchKind, Origin, RuleSet
 const ENVOY_KEYS: [&str; 3] = ["generic_key", "header_match", "query_match"];
 
 impl Compiler {
-    pub fn finish(self) -> Result<RuleSet, Diagnostics> {
+    pub(crate) fn finish(self) -> Result<RuleSet, Diagnostics> {
         self.finish_quoting(|_| None)
     }
 

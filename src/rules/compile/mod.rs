@@ -24,7 +24,7 @@ const ALL_PATH_BYTES: usize = 128 << 20;
 
 /// What a rule is nested in.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Parent {
+pub(crate) struct Parent {
     pub(super) domain: usize,
     pub(super) rule: Option<usize>,
     /// 0 for a domain.
@@ -32,7 +32,7 @@ pub struct Parent {
 }
 
 #[derive(Default)]
-pub struct Compiler {
+pub(crate) struct Compiler {
     pub(super) problems: Problems,
     /// The rules are ones that envoyproxy/ratelimit has served.
     pub(super) is_compat: bool,
@@ -51,18 +51,18 @@ pub struct Compiler {
 }
 
 impl Compiler {
-    pub fn new(options: Options) -> Self {
+    pub(crate) fn new(options: Options) -> Self {
         Self { options, ..Self::default() }
     }
 
     /// Registers a file or resource, and returns the place that stands for all of it.
-    pub fn source(&mut self, name: &str) -> Place {
+    pub(crate) fn source(&mut self, name: &str) -> Place {
         self.sources.push(text::escaped(name.as_bytes()).into());
         Place { source: self.sources.len() as u32 - 1, ..Place::default() }
     }
 
     /// Reports something that the source could not turn into a spec.
-    pub fn error(&mut self, place: Place, message: impl Into<String>) {
+    pub(crate) fn error(&mut self, place: Place, message: impl Into<String>) {
         self.problems.error(place, message);
     }
 
@@ -72,7 +72,7 @@ impl Compiler {
     }
 
     /// The top level of a domain, which may have come up before.
-    pub fn domain(&mut self, name: Placed<&str>) -> Parent {
+    pub(crate) fn domain(&mut self, name: Placed<&str>) -> Parent {
         if name.value.is_empty() {
             self.error(name.place, "`domain` is missing or empty");
         }
@@ -92,7 +92,7 @@ impl Compiler {
     }
 
     /// Adds one rule. Unless it is past a limit, returns the parent for those nested in it.
-    pub fn add(&mut self, parent: Parent, spec: RuleSpec) -> Option<Parent> {
+    pub(crate) fn add(&mut self, parent: Parent, spec: RuleSpec) -> Option<Parent> {
         let index = self.compile(parent, spec);
         self.problems.current_rule = None;
         Some(Parent { rule: Some(index?), depth: parent.depth + 1, ..parent })

@@ -17,7 +17,7 @@ const STEPS_PER_SKIP: usize = 16;
 const PREFIX: usize = 3;
 const MAX_PREFIXES: usize = 64;
 
-pub struct Clues {
+pub(super) struct Clues {
     searcher: Searcher,
     /// Skips to where one of a few clues may start, with vector instructions.
     prefilter: Option<Prefilter>,
@@ -32,10 +32,10 @@ enum Searcher {
 }
 
 /// Each clue with its patterns. It is sorted, since the order of finds decides the work spent.
-pub type Filing<'a> = BTreeMap<&'a [u8], Vec<usize>>;
+pub(super) type Filing<'a> = BTreeMap<&'a [u8], Vec<usize>>;
 
 impl Clues {
-    pub fn compact(filing: Filing, any_case: bool) -> Option<Self> {
+    pub(crate) fn compact(filing: Filing, any_case: bool) -> Option<Self> {
         let mut builder = contiguous::NFA::builder();
         let nfa = builder.ascii_case_insensitive(any_case).prefilter(false).build(filing.keys());
         Some(Self {
@@ -46,7 +46,7 @@ impl Clues {
     }
 
     /// Finds clues in any letter case.
-    pub fn quick(filing: Filing) -> Option<Self> {
+    pub(super) fn quick(filing: Filing) -> Option<Self> {
         let mut builder = dfa::DFA::builder();
         let dfa = builder.ascii_case_insensitive(true).prefilter(false).build(filing.keys());
         Some(Self {
@@ -56,11 +56,11 @@ impl Clues {
         })
     }
 
-    pub fn count(&self) -> usize {
+    pub(super) fn count(&self) -> usize {
         self.filed.len()
     }
 
-    pub fn memory_usage(&self) -> usize {
+    pub(crate) fn memory_usage(&self) -> usize {
         match &self.searcher {
             Searcher::Dfa(dfa) => dfa.memory_usage(),
             Searcher::Nfa(nfa) => nfa.memory_usage(),
@@ -69,7 +69,7 @@ impl Clues {
 
     /// Calls `visit` for each find, in the order of their ends.
     #[inline]
-    pub fn search(
+    pub(super) fn search(
         &self,
         value: &[u8],
         work: &mut Work,
@@ -140,7 +140,7 @@ fn prefilter(filing: &Filing) -> Option<Prefilter> {
     Prefilter::new(MatchKind::LeftmostFirst, &Vec::from_iter(prefixes))
 }
 
-pub struct Find<'a> {
+pub(super) struct Find<'a> {
     /// Below [`Clues::count`].
     pub clue: usize,
     /// The offset in the value that follows the clue.

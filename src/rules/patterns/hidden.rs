@@ -6,17 +6,17 @@ use super::{Pattern, Patterns};
 use crate::rules::MatchKind;
 
 /// What all comparisons of one rule set may take. Past it, no more hidden patterns are found.
-pub const MAX_STEPS: usize = 20_000_000;
+pub(crate) const MAX_STEPS: usize = 20_000_000;
 /// The price of turning a wildcard into a regex.
 const STEPS_PER_COMPARISON: usize = 10_000;
 
 /// Positions in a list of patterns.
-pub struct Hidden {
+pub(crate) struct Hidden {
     pub pattern: usize,
     pub by: usize,
 }
 
-pub fn find(
+pub(super) fn find(
     list: &[Pattern],
     index: &Patterns,
     regexes: &mut RegexCompiler,

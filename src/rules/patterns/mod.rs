@@ -19,15 +19,15 @@ use hidden::Hidden;
 use regexes::{RegexCompiler, Regexes};
 use subnets::Subnets;
 use wildcards::Wildcards;
-pub use work::{OutOfWork, Work};
+pub(crate) use work::{OutOfWork, Work};
 
 #[derive(PartialEq, Eq, Hash)]
-pub struct Pattern {
+pub(super) struct Pattern {
     pub kind: MatchKind,
     pub text: Arc<str>,
 }
 
-pub struct Patterns {
+pub(super) struct Patterns {
     wildcards: Wildcards,
     subnets: Subnets,
     regexes: Regexes,
@@ -36,7 +36,7 @@ pub struct Patterns {
 
 impl Patterns {
     /// The position of the first pattern that matches.
-    pub fn first(&self, value: &[u8], work: &mut Work) -> Result<Option<usize>, OutOfWork> {
+    pub(super) fn first(&self, value: &[u8], work: &mut Work) -> Result<Option<usize>, OutOfWork> {
         let cheap = [self.wildcards.first(value, work)?, self.subnets.first(value, work)?];
         let cheap = cheap.into_iter().flatten().min();
         Ok(self.regexes.first(value, cheap.unwrap_or(usize::MAX), work)?.or(cheap))
@@ -44,7 +44,7 @@ impl Patterns {
 }
 
 /// Builds each regex and each list once, however often anchors repeat it.
-pub struct PatternCompiler {
+pub(super) struct PatternCompiler {
     pub regexes: RegexCompiler,
     lists: HashMap<Vec<Pattern>, Arc<Patterns>>,
     comparing: Work,
@@ -59,7 +59,7 @@ impl Default for PatternCompiler {
 
 impl PatternCompiler {
     /// Every regex in `list` must have passed [`RegexCompiler::add`].
-    pub fn index(&mut self, list: Vec<Pattern>) -> Arc<Patterns> {
+    pub(super) fn index(&mut self, list: Vec<Pattern>) -> Arc<Patterns> {
         let patterns = self.lists.entry(list).or_insert_with_key(|list| {
             let of_kind = |kind| -> Vec<(usize, &str)> {
                 let chosen = list.iter().enumerate().filter(|(_, pattern)| pattern.kind == kind);

@@ -8,14 +8,14 @@ use crate::rules::address::{parse_client, parse_network, widened};
 
 const STEPS_PER_LOOKUP: usize = 8;
 
-pub struct Subnets {
+pub(super) struct Subnets {
     positions: HashMap<IpNet, usize>,
     /// Ascending.
     lengths: Vec<u8>,
 }
 
 impl Subnets {
-    pub fn new(patterns: &[(usize, &str)]) -> Self {
+    pub(super) fn new(patterns: &[(usize, &str)]) -> Self {
         let mut positions = HashMap::default();
         for (position, list) in patterns {
             for subnet in list.split(',').filter_map(|text| parse_network(text.as_bytes())) {
@@ -28,7 +28,7 @@ impl Subnets {
         Self { positions, lengths }
     }
 
-    pub fn first(&self, value: &[u8], work: &mut Work) -> Result<Option<usize>, OutOfWork> {
+    pub(super) fn first(&self, value: &[u8], work: &mut Work) -> Result<Option<usize>, OutOfWork> {
         if self.lengths.is_empty() {
             return Ok(None);
         }

@@ -19,7 +19,7 @@ const BYTES_PER_STEP: usize = 16;
 /// Up to this length, a text is searched for a whole piece at once.
 const SHORT_TEXT: usize = 256;
 
-pub struct Wildcards {
+pub(super) struct Wildcards {
     list: Vec<Wildcard>,
     index: Option<Index>,
 }
@@ -41,14 +41,14 @@ struct Index {
 }
 
 impl Wildcards {
-    pub fn new(patterns: &[(usize, &str)]) -> Self {
+    pub(super) fn new(patterns: &[(usize, &str)]) -> Self {
         let list: Vec<_> =
             patterns.iter().map(|(position, text)| Wildcard::new(*position, text)).collect();
         let index = if list.len() > FEW { Index::new(&list) } else { None };
         Self { list, index }
     }
 
-    pub fn first(&self, value: &[u8], work: &mut Work) -> Result<Option<usize>, OutOfWork> {
+    pub(super) fn first(&self, value: &[u8], work: &mut Work) -> Result<Option<usize>, OutOfWork> {
         let first = match &self.index {
             Some(index) => index.first(value, &self.list, work)?,
             None => first_among(0..self.list.len(), &self.list, value, work)?,

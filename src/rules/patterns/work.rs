@@ -5,14 +5,14 @@
 
 /// The steps that are left.
 #[derive(Debug)]
-pub struct Work(pub usize);
+pub(crate) struct Work(pub usize);
 
 #[derive(Debug, PartialEq, Eq)]
-pub struct OutOfWork;
+pub(crate) struct OutOfWork;
 
 impl Work {
     #[inline]
-    pub fn spend(&mut self, steps: usize) -> Result<(), OutOfWork> {
+    pub(crate) fn spend(&mut self, steps: usize) -> Result<(), OutOfWork> {
         self.0 = self.0.checked_sub(steps).ok_or(OutOfWork)?;
         Ok(())
     }

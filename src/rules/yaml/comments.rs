@@ -7,7 +7,7 @@ use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle};
 ///
 /// Only the parser knows whether a `#` is inside a scalar, and it stops at the first such comment.
 /// So it reads a copy with a space before each suspect.
-pub fn blanked(text: &str) -> String {
+pub(crate) fn blanked(text: &str) -> String {
     let follows_a_token = |at: &usize| text[..*at].ends_with(['"', '\'', ']', '}', '[', '{', ',']);
     let suspects: Vec<_> =
         text.match_indices('#').map(|(at, _)| at).filter(follows_a_token).collect();

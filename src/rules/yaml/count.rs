@@ -4,7 +4,7 @@ use super::tree::Node;
 use crate::rules::Census;
 
 /// Counts the rules under a document or a rule.
-pub fn rules(node: Node, census: &mut Census) {
+pub(super) fn rules(node: Node, census: &mut Census) {
     for rule in items(node, "descriptors") {
         census.rules += 1;
         for limit in items(rule, "rate_limit") {

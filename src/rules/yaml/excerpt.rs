@@ -29,7 +29,7 @@ enum Secrecy {
 }
 
 #[derive(Default)]
-pub struct Quoter<'a> {
+pub(super) struct Quoter<'a> {
     sources: HashMap<u32, Source<'a>>,
     /// Those with `secret: true` in any file.
     secret_keys: OnceCell<HashSet<String>>,
@@ -45,11 +45,17 @@ struct Source<'a> {
 }
 
 impl<'a> Quoter<'a> {
-    pub fn add(&mut self, source: u32, text: Cow<'a, str>, tree: Option<Tree>, indent: usize) {
+    pub(super) fn add(
+        &mut self,
+        source: u32,
+        text: Cow<'a, str>,
+        tree: Option<Tree>,
+        indent: usize,
+    ) {
         self.sources.insert(source, Source { text, tree, indent, secrecy: OnceCell::new() });
     }
 
-    pub fn quote(&self, place: Place) -> Option<Excerpt> {
+    pub(super) fn quote(&self, place: Place) -> Option<Excerpt> {
         let trees = self.sources.values().filter_map(|source| source.tree.as_ref());
         let secret_keys =
             self.secret_keys.get_or_init(|| trees.flat_map(maps).filter_map(secret_key).collect());

@@ -4,16 +4,16 @@ use super::tree::{Node, Pair};
 use crate::descriptor::text;
 use crate::rules::problems::{Problems, suggestion};
 
-pub struct Shape {
+pub(super) struct Shape {
     /// Finishes "this field belongs in ...".
     pub what: &'static str,
     pub upstream: &'static [&'static str],
     pub ours: &'static [&'static str],
 }
 
-pub const DOCUMENT: Shape =
+pub(crate) const DOCUMENT: Shape =
     Shape { what: "the top level of a file", upstream: &["domain", "descriptors"], ours: &[] };
-pub const RULE: Shape = Shape {
+pub(crate) const RULE: Shape = Shape {
     what: "an item of `descriptors`",
     upstream: &[
         "key",
@@ -29,7 +29,7 @@ pub const RULE: Shape = Shape {
     ],
     ours: &["regex", "cidr", "ip_prefix", "secret"],
 };
-pub const LIMIT: Shape = Shape {
+pub(super) const LIMIT: Shape = Shape {
     what: "`rate_limit`",
     upstream: &["unit", "requests_per_unit", "unlimited", "name", "replaces"],
     ours: &[
@@ -51,16 +51,18 @@ pub const LIMIT: Shape = Shape {
         "forget_after",
     ],
 };
-pub const REPLACED: Shape = Shape { what: "an item of `replaces`", upstream: &["name"], ours: &[] };
-pub const IP_PREFIX: Shape = Shape { what: "`ip_prefix`", upstream: &[], ours: &["v4", "v6"] };
+pub(crate) const REPLACED: Shape =
+    Shape { what: "an item of `replaces`", upstream: &["name"], ours: &[] };
+pub(crate) const IP_PREFIX: Shape =
+    Shape { what: "`ip_prefix`", upstream: &[], ours: &["v4", "v6"] };
 
 /// The shape that a field belongs in.
-pub fn home_of(name: &str) -> Option<&'static Shape> {
+pub(crate) fn home_of(name: &str) -> Option<&'static Shape> {
     [&RULE, &LIMIT, &DOCUMENT, &IP_PREFIX].into_iter().find(|shape| shape.takes(name))
 }
 
 impl Shape {
-    pub fn names(&self) -> Vec<&'static str> {
+    pub(super) fn names(&self) -> Vec<&'static str> {
         [self.upstream, self.ours].concat()
     }
 
@@ -70,7 +72,7 @@ impl Shape {
 }
 
 /// The known fields of one mapping.
-pub struct Fields<'a> {
+pub(super) struct Fields<'a> {
     known: Vec<(&'a str, Pair<'a>)>,
     /// Some field has been reported, and may be the one that seems to be missing.
     pub has_errors: bool,
@@ -79,7 +81,7 @@ pub struct Fields<'a> {
 }
 
 impl<'a> Fields<'a> {
-    pub fn read(node: Node<'a>, shape: &Shape, problems: &mut Problems) -> Option<Self> {
+    pub(super) fn read(node: Node<'a>, shape: &Shape, problems: &mut Problems) -> Option<Self> {
         if !node.is_map() {
             let names = shape.names();
             let examples = names[..names.len().min(2)].join("` and `");
@@ -123,12 +125,12 @@ impl<'a> Fields<'a> {
     }
 
     /// A field as written, even if it is null.
-    pub fn pair(&self, name: &str) -> Option<Pair<'a>> {
+    pub(super) fn pair(&self, name: &str) -> Option<Pair<'a>> {
         self.known.iter().find(|(known, _)| *known == name).map(|(_, pair)| *pair)
     }
 
     /// A null counts as absent.
-    pub fn get(&self, name: &str) -> Option<Node<'a>> {
+    pub(super) fn get(&self, name: &str) -> Option<Node<'a>> {
         self.pair(name).map(|pair| pair.value).filter(|value| !value.is_null())
     }
 }
@@ -155,6 +157,6 @@ fn refuse(name: &str, pair: Pair, shape: &Shape, is_strict: bool, problems: &mut
 }
 
 /// A slip such as `{value:secret}` or `{value: sec,ret}` turns a value into a name with no value.
-pub fn looks_like_a_field(pair: Pair) -> bool {
+pub(crate) fn looks_like_a_field(pair: Pair) -> bool {
     !pair.value.is_null() && pair.name.text().is_some_and(|name| !name.contains([':', '=']))
 }

@@ -5,7 +5,7 @@ use super::fields::DOCUMENT;
 use super::tree::{Node, Tree};
 use crate::rules::spec::{Place, Placed};
 
-pub const TEMPLATE: &str =
+pub(crate) const TEMPLATE: &str =
     "this is a template: render it first, as in `helm template CHART | tollbar check -`";
 const HELM_VALUES: &str = "these are Helm values, not rules: render the chart, as in \
                            `helm template CHART -f VALUES | tollbar check -`";
@@ -30,7 +30,7 @@ const FEW_FIELDS: usize = 2;
 
 /// The template action that explains why a file does not parse, or why it parses as `{{` does by
 /// accident: as a mapping whose key is a mapping. Any other `{{` is just text, as in an alert.
-pub fn template(text: &str, tree: &Result<Tree, Placed<String>>) -> Option<Place> {
+pub(super) fn template(text: &str, tree: &Result<Tree, Placed<String>>) -> Option<Place> {
     let find_action = |text: &str| text.find("{{").or_else(|| text.find("{%"));
     find_action(text)?;
     let has_odd_key = |node: &Node| {
@@ -48,7 +48,7 @@ pub fn template(text: &str, tree: &Result<Tree, Placed<String>>) -> Option<Place
 }
 
 /// What a document is, if it is clearly not rules.
-pub fn document(node: Node) -> Option<&'static str> {
+pub(super) fn document(node: Node) -> Option<&'static str> {
     let is_limitador = |limit: Node| limit.field("max_value").is_some();
     if node.field("limits").unwrap_or(node).one_or_many().any(is_limitador) {
         return Some(LIMITADOR);

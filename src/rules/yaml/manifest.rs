@@ -5,7 +5,7 @@ use crate::rules::problems::similarity;
 
 /// Where the lines of a text stand in the file that holds it.
 #[derive(Clone, Copy)]
-pub enum Position {
+pub(super) enum Position {
     /// Line for line, below this many others and indented by this much.
     Block { lines_above: u32, indent: usize },
     /// In a quoted or folded scalar that starts on this line.
@@ -13,16 +13,16 @@ pub enum Position {
 }
 
 impl Position {
-    pub const WHOLE_FILE: Self = Self::Block { lines_above: 0, indent: 0 };
+    pub(crate) const WHOLE_FILE: Self = Self::Block { lines_above: 0, indent: 0 };
 
-    pub fn line(self, own_line: u32) -> u32 {
+    pub(super) fn line(self, own_line: u32) -> u32 {
         match self {
             Self::Block { lines_above, .. } => lines_above + own_line,
             Self::Scalar { line } => line,
         }
     }
 
-    pub fn indent(self) -> usize {
+    pub(super) fn indent(self) -> usize {
         match self {
             Self::Block { indent, .. } => indent,
             Self::Scalar { .. } => 0,
@@ -30,16 +30,16 @@ impl Position {
     }
 }
 
-pub fn is_object(document: Node) -> bool {
+pub(crate) fn is_object(document: Node) -> bool {
     document.field("kind").is_some() && !has_rule_fields(document)
 }
 
-pub fn has_rule_fields(document: Node) -> bool {
+pub(crate) fn has_rule_fields(document: Node) -> bool {
     ["domain", "descriptors"].iter().any(|name| document.field(name).is_some())
 }
 
 /// The files in an object's ConfigMaps that could be rules. `text` is the whole manifest.
-pub fn files(object: Node, text: &str, found: &mut Vec<(String, Position)>) {
+pub(super) fn files(object: Node, text: &str, found: &mut Vec<(String, Position)>) {
     // The items of a `ConfigMapList` do not repeat their kind.
     match object.field("kind").and_then(Node::text).unwrap_or("ConfigMap") {
         "List" | "ConfigMapList" => {
@@ -78,7 +78,7 @@ fn position(file: Node, content: &str, text: &str) -> Position {
 }
 
 /// Tells rules, even faulty ones, from the other files that ConfigMaps hold.
-pub fn holds_rules(content: &str, tree: Option<&Tree>) -> bool {
+pub(crate) fn holds_rules(content: &str, tree: Option<&Tree>) -> bool {
     let has_limits = content.contains("rate_limit");
     let Some(tree) = tree else {
         let starts_a_line = |name| content.lines().any(|line| line.trim_start().starts_with(name));

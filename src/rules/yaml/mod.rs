@@ -16,7 +16,7 @@ mod tree;
 
 use std::borrow::Cow;
 
-pub use schema::schema;
+pub(crate) use schema::schema;
 
 use super::spec::{Place, Placed};
 use super::{Census, Compiler, Diagnostics, MAX_BYTES, Options, RuleSet, SourceFile};

@@ -23,7 +23,7 @@ const USUAL_BYTES_PER_VALUE: usize = 6;
 
 /// What all files so far amount to.
 #[derive(Clone, Copy, Default)]
-pub struct Budget {
+pub(super) struct Budget {
     written: usize,
     expanded: Size,
 }
@@ -56,7 +56,7 @@ struct Builder {
     anchors: HashMap<usize, Anchor>,
 }
 
-pub fn parse(
+pub(super) fn parse(
     text: &str,
     source: u32,
     position: Position,

@@ -17,7 +17,7 @@ fn open<'a, 'p>(
     Some(Reader { fields: Fields::read(node, shape, problems)?, problems })
 }
 
-pub fn document(node: Node, compiler: &mut Compiler) {
+pub(super) fn document(node: Node, compiler: &mut Compiler) {
     let Some(node) = Some(node).filter(|node| !node.is_null()) else { return };
     let Some(mut reader) = open(node, &DOCUMENT, &mut compiler.problems) else { return };
     let (name, rules) = (reader.text("domain"), reader.list("descriptors"));

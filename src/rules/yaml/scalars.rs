@@ -9,13 +9,13 @@ use crate::rules::problems::{Problems, suggestion};
 use crate::rules::spec::{Place, Placed};
 
 /// Reads the fields of one mapping, and reports those of the wrong type.
-pub struct Reader<'a, 'p> {
+pub(super) struct Reader<'a, 'p> {
     pub fields: Fields<'a>,
     pub problems: &'p mut Problems,
 }
 
 impl<'a> Reader<'a, '_> {
-    pub fn refuse(&mut self, place: Place, message: String) {
+    pub(super) fn refuse(&mut self, place: Place, message: String) {
         self.fields.has_errors = true;
         self.problems.error(place, message);
     }
@@ -35,20 +35,20 @@ impl<'a> Reader<'a, '_> {
     }
 
     /// Empty text counts as absent.
-    pub fn text(&mut self, name: &str) -> Option<Placed<&'a str>> {
+    pub(super) fn text(&mut self, name: &str) -> Option<Placed<&'a str>> {
         let expected = "text: put it in quotes if it starts with `[` or `{`";
         self.scalar(name, expected, Some).filter(|text| !text.value.is_empty())
     }
 
-    pub fn flag(&mut self, name: &str) -> Option<Placed<bool>> {
+    pub(super) fn flag(&mut self, name: &str) -> Option<Placed<bool>> {
         self.scalar(name, "true or false", boolean)
     }
 
-    pub fn is_set(&mut self, name: &str) -> bool {
+    pub(crate) fn is_set(&mut self, name: &str) -> bool {
         self.flag(name).is_some_and(|flag| flag.value)
     }
 
-    pub fn number(&mut self, name: &str) -> Option<Placed<u64>> {
+    pub(super) fn number(&mut self, name: &str) -> Option<Placed<u64>> {
         let expected = "a whole number, such as 0, 1000 or 1_000";
         let Placed { value: (number, text), place } =
             self.scalar(name, expected, |text| Some((whole_number(text)?, text)))?;
@@ -60,7 +60,7 @@ impl<'a> Reader<'a, '_> {
     }
 
     /// One of `choices` by name, in any letter case and with `-` or a space for `_`.
-    pub fn choice<T: Copy, const N: usize>(
+    pub(super) fn choice<T: Copy, const N: usize>(
         &mut self,
         name: &str,
         choices: [T; N],
@@ -76,7 +76,7 @@ impl<'a> Reader<'a, '_> {
         Some(place.holds(choice?))
     }
 
-    pub fn list(&mut self, name: &str) -> impl Iterator<Item = Node<'a>> + use<'a> {
+    pub(super) fn list(&mut self, name: &str) -> impl Iterator<Item = Node<'a>> + use<'a> {
         let node = self.fields.get(name);
         if let Some(other) = node.filter(|node| !node.is_list()) {
             let message = format!("`{name}` must be a list: start each item with `- `");
@@ -85,7 +85,7 @@ impl<'a> Reader<'a, '_> {
         node.filter(|node| node.is_list()).into_iter().flat_map(Node::one_or_many)
     }
 
-    pub fn object(&mut self, name: &str) -> Option<Map<String, Value>> {
+    pub(super) fn object(&mut self, name: &str) -> Option<Map<String, Value>> {
         let node = self.fields.get(name)?;
         let Value::Object(object) = json(node, self.problems) else {
             self.problems.error(node.place(), format!("`{name}` must be a mapping"));
@@ -95,7 +95,7 @@ impl<'a> Reader<'a, '_> {
     }
 }
 
-pub fn boolean(text: &str) -> Option<bool> {
+pub(crate) fn boolean(text: &str) -> Option<bool> {
     match text.to_ascii_lowercase().as_str() {
         "true" | "yes" | "on" | "y" => Some(true),
         "false" | "no" | "off" | "n" => Some(false),

@@ -9,7 +9,7 @@ use crate::rules::spec::LimitSpec;
 use crate::rules::{MAX_CONCURRENT, OnStoreFailure, Pacing};
 
 /// Editors get the usual spellings. The loader also takes other letter cases and YAML 1.1 forms.
-pub fn schema() -> Value {
+pub(crate) fn schema() -> Value {
     json!({
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": "tollbar rules",

@@ -3,14 +3,14 @@
 use crate::rules::spec::Place;
 
 /// In file order, each collection before its contents.
-pub struct Tree {
+pub(super) struct Tree {
     pub source: u32,
     pub slots: Vec<StoredNode>,
     /// The scalars, end to end.
     pub texts: String,
 }
 
-pub struct StoredNode {
+pub(super) struct StoredNode {
     pub kind: Kind,
     pub line: u32,
     pub start: u32,
@@ -18,7 +18,7 @@ pub struct StoredNode {
 }
 
 #[derive(Clone, Copy)]
-pub enum Kind {
+pub(super) enum Kind {
     /// `from..to` is its range in [`Tree::texts`].
     Scalar {
         from: u32,
@@ -38,14 +38,14 @@ pub enum Kind {
 }
 
 #[derive(Clone, Copy)]
-pub struct Node<'a> {
+pub(super) struct Node<'a> {
     tree: &'a Tree,
     pub index: usize,
 }
 
 /// A mapping's key and value.
 #[derive(Clone, Copy)]
-pub struct Pair<'a> {
+pub(super) struct Pair<'a> {
     pub name: Node<'a>,
     pub value: Node<'a>,
     /// It comes from a `<<` key.
@@ -53,17 +53,17 @@ pub struct Pair<'a> {
 }
 
 impl StoredNode {
-    pub fn range(&self) -> std::ops::Range<usize> {
+    pub(super) fn range(&self) -> std::ops::Range<usize> {
         self.start as usize..self.end as usize
     }
 }
 
 impl Tree {
-    pub fn documents(&self) -> impl Iterator<Item = Node<'_>> {
+    pub(crate) fn documents(&self) -> impl Iterator<Item = Node<'_>> {
         self.siblings(0, self.slots.len())
     }
 
-    pub fn nodes_from(&self, first: usize) -> impl Iterator<Item = Node<'_>> {
+    pub(crate) fn nodes_from(&self, first: usize) -> impl Iterator<Item = Node<'_>> {
         (first..self.slots.len()).map(|index| Node { tree: self, index })
     }
 
@@ -81,14 +81,14 @@ impl Tree {
 
 impl<'a> Node<'a> {
     /// The node itself, or the one that this alias names.
-    pub fn resolved(self) -> Self {
+    pub(crate) fn resolved(self) -> Self {
         match self.tree.slots[self.index].kind {
             Kind::Alias { target } => Self { index: target as usize, ..self },
             _ => self,
         }
     }
 
-    pub fn is_alias(self) -> bool {
+    pub(crate) fn is_alias(self) -> bool {
         self.resolved().index != self.index
     }
 
@@ -97,7 +97,7 @@ impl<'a> Node<'a> {
     }
 
     /// A collection is marked by the first thing in it.
-    pub fn place(self) -> Place {
+    pub(super) fn place(self) -> Place {
         match self.tree.slots[self.index] {
             StoredNode { kind: Kind::List { after } | Kind::Map { after }, .. }
                 if self.index + 1 < after as usize =>
@@ -110,25 +110,25 @@ impl<'a> Node<'a> {
         }
     }
 
-    pub fn text(self) -> Option<&'a str> {
+    pub(super) fn text(self) -> Option<&'a str> {
         let Kind::Scalar { from, to, .. } = self.kind() else { return None };
         Some(&self.tree.texts[from as usize..to as usize])
     }
 
     /// The text of a scalar that is neither quoted nor tagged as a string.
-    pub fn plain_text(self) -> Option<&'a str> {
+    pub(crate) fn plain_text(self) -> Option<&'a str> {
         self.text().filter(|_| matches!(self.kind(), Kind::Scalar { plain: true, .. }))
     }
 
-    pub fn is_null(self) -> bool {
+    pub(super) fn is_null(self) -> bool {
         matches!(self.plain_text(), Some("" | "~" | "null" | "Null" | "NULL"))
     }
 
-    pub fn is_map(self) -> bool {
+    pub(crate) fn is_map(self) -> bool {
         matches!(self.kind(), Kind::Map { .. })
     }
 
-    pub fn is_list(self) -> bool {
+    pub(crate) fn is_list(self) -> bool {
         matches!(self.kind(), Kind::List { .. })
     }
 
@@ -141,20 +141,20 @@ impl<'a> Node<'a> {
     }
 
     /// A list's items, or else the node itself.
-    pub fn one_or_many(self) -> impl Iterator<Item = Node<'a>> {
+    pub(crate) fn one_or_many(self) -> impl Iterator<Item = Node<'a>> {
         let is_list = self.is_list();
         self.children().take_while(move |_| is_list).chain((!is_list).then_some(self))
     }
 
     /// The value of a mapping's field, unless it is null.
-    pub fn field(self, name: &str) -> Option<Node<'a>> {
+    pub(super) fn field(self, name: &str) -> Option<Node<'a>> {
         let pairs = self.is_map().then(|| self.pairs())?;
         let last = pairs.into_iter().rfind(|pair| pair.name.text() == Some(name))?;
         Some(last.value).filter(|value| !value.is_null())
     }
 
     /// A mapping's pairs with merge keys expanded. Of two with one name, the later counts.
-    pub fn pairs(self) -> Vec<Pair<'a>> {
+    pub(super) fn pairs(self) -> Vec<Pair<'a>> {
         let (mut merged, mut own) = (Vec::new(), Vec::new());
         let mut children = self.children();
         while let (Some(name), Some(value)) = (children.next(), children.next()) {

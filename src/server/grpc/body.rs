@@ -22,7 +22,7 @@ const BYTES_PER_HEADER: usize = 128;
 /// Reflection is the only service whose callers send a stream of messages.
 const REFLECTION_PATHS: &str = "/grpc.reflection.";
 
-pub struct Chunks {
+pub(crate) struct Chunks {
     first: Option<Bytes>,
     rest: RecvStream,
     /// Keep a clone until the call ends, as the decoded message outlives the body.
@@ -40,7 +40,7 @@ pub struct Chunks {
 
 impl Chunks {
     /// `first` was already taken from the request's body.
-    pub fn of(
+    pub(crate) fn of(
         request: http::Request<RecvStream>,
         first: Bytes,
         account: &Account,

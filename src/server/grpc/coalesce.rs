@@ -17,7 +17,11 @@ const MAX_COPIED: usize = 1_023;
 
 /// Sends `body` in frames that h2 copies, on a connection over [`Unvectored`].
 #[inline]
-pub fn send(stream: &mut SendStream<Piece>, body: Bytes, pieces: &Pieces) -> Result<(), h2::Error> {
+pub(super) fn send(
+    stream: &mut SendStream<Piece>,
+    body: Bytes,
+    pieces: &Pieces,
+) -> Result<(), h2::Error> {
     if body.len() <= MAX_COPIED {
         return stream.send_data(pieces.of(body), false);
     }
@@ -27,7 +31,7 @@ pub fn send(stream: &mut SendStream<Piece>, body: Bytes, pieces: &Pieces) -> Res
 }
 
 /// The same stream, without vectored writes.
-pub struct Unvectored<Io>(pub Io);
+pub(super) struct Unvectored<Io>(pub Io);
 
 impl<Io: AsyncRead + Unpin> AsyncRead for Unvectored<Io> {
     fn poll_read(

@@ -8,7 +8,7 @@ use crate::proto::rls::{RateLimitRequest, RateLimitResponse};
 use crate::server::messages::request;
 
 #[derive(Default)]
-pub struct Codec;
+pub(super) struct Codec;
 
 /// tonic allocates two buffers for every call, 8 KiB each by default. A typical call fits in this.
 fn buffers() -> BufferSettings {

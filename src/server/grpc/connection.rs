@@ -47,7 +47,7 @@ const PARSED_PER_BYTE: usize = 8;
 /// After GOAWAY, a connection with no open calls gets this long to acknowledge it.
 const LINGER: Duration = Duration::from_secs(1);
 
-pub struct Http2 {
+pub(crate) struct Http2 {
     pub router: Router,
     pub tls: Option<Arc<tls::Acceptor>>,
     /// Closing old connections lets a TCP balancer give new replicas their share.
@@ -57,7 +57,7 @@ pub struct Http2 {
 }
 
 impl Http2 {
-    pub async fn serve(self: Arc<Self>, stream: Socket, peer: Arc<Peer>, load: Load) {
+    pub(crate) async fn serve(self: Arc<Self>, stream: Socket, peer: Arc<Peer>, load: Load) {
         let (all, allowance) = (peer.all.clone(), stream.allowance.clone());
         let result = match &self.tls {
             None => self.speak(stream, allowance, peer, load).await,

@@ -35,10 +35,10 @@ const TLS_HANDSHAKE_RECORD: u8 = 0x16;
 
 /// The mistake that a stream's first bytes show, if they turn out not to start HTTP/2.
 #[derive(Default)]
-pub struct FirstBytes(OnceLock<Option<&'static str>>);
+pub(super) struct FirstBytes(OnceLock<Option<&'static str>>);
 
 impl FirstBytes {
-    pub fn watch<Io: AsyncRead>(&self, io: Io) -> InspectReader<Io, impl FnMut(&[u8])> {
+    pub(super) fn watch<Io: AsyncRead>(&self, io: Io) -> InspectReader<Io, impl FnMut(&[u8])> {
         InspectReader::new(io, |bytes: &[u8]| {
             let Some(&first) = bytes.first() else { return };
             self.0.get_or_init(|| match first {
@@ -50,20 +50,20 @@ impl FirstBytes {
         })
     }
 
-    pub fn have_arrived(&self) -> bool {
+    pub(crate) fn have_arrived(&self) -> bool {
         self.0.get().is_some()
     }
 
-    pub fn mistake(&self) -> Option<&'static str> {
+    pub(crate) fn mistake(&self) -> Option<&'static str> {
         *self.0.get()?
     }
 }
 
-pub fn in_path(path: &str) -> Option<&'static str> {
+pub(crate) fn in_path(path: &str) -> Option<&'static str> {
     OLD_PACKAGES.iter().any(|package| path.starts_with(package)).then_some(OLD_SERVICE)
 }
 
-pub fn in_tls_handshake(error: &anyhow::Error) -> &'static str {
+pub(crate) fn in_tls_handshake(error: &anyhow::Error) -> &'static str {
     use AlertDescription::{HandshakeFailure, IllegalParameter, ProtocolVersion};
     use CertificateError::{NotValidForName, NotValidForNameContext};
 

@@ -6,9 +6,9 @@
 mod body;
 mod coalesce;
 mod codec;
-pub mod connection;
+pub(crate) mod connection;
 mod mistakes;
-pub mod router;
+pub(crate) mod router;
 mod shortcut;
 mod unsent;
 
@@ -17,7 +17,7 @@ mod generated {
     include!(concat!(env!("OUT_DIR"), "/server/envoy.service.ratelimit.v3.rs"));
 }
 
-pub use generated::rate_limit_service_server::SERVICE_NAME;
+pub(crate) use generated::rate_limit_service_server::SERVICE_NAME;
 
 const DECISION_PATH: &str = "/envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit";
 /// How much of a call's body h2 takes in before any of it is read.

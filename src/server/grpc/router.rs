@@ -35,13 +35,13 @@ impl RateLimitService for Responder {
 }
 
 #[derive(Clone)]
-pub struct Router {
+pub(crate) struct Router {
     pub responder: Arc<Responder>,
     routes: Routes,
 }
 
 impl Router {
-    pub fn new(
+    pub(crate) fn new(
         responder: Arc<Responder>,
         health: HealthServer<impl Health>,
     ) -> anyhow::Result<Self> {
@@ -60,7 +60,7 @@ impl Router {
     }
 
     /// Any other method is UNIMPLEMENTED. An error means that the caller has gone.
-    pub async fn call(
+    pub(crate) async fn call(
         self,
         mut request: http::Request<Chunks>,
         mut respond: SendResponse<Piece>,

@@ -26,7 +26,7 @@ const GRPC_STATUS: HeaderName = HeaderName::from_static("grpc-status");
 
 /// The call's message. Otherwise, what it has read of the body, for the router to go on from.
 #[inline]
-pub fn read(body: &mut RecvStream) -> Result<RateLimitRequest, Bytes> {
+pub(super) fn read(body: &mut RecvStream) -> Result<RateLimitRequest, Bytes> {
     let mut chunks = SmallVec::<[Bytes; 4]>::new();
     let mut is_whole = false;
     while !is_whole
@@ -53,7 +53,7 @@ pub fn read(body: &mut RecvStream) -> Result<RateLimitRequest, Bytes> {
 
 /// Answers at once if it can.
 #[inline]
-pub fn call(
+pub(super) fn call(
     responder: &Arc<Responder>,
     message: RateLimitRequest,
     headers: HeaderMap,
@@ -71,7 +71,7 @@ pub fn call(
 }
 
 /// What is left to do for a call that has to wait. It ends early if the caller resets the stream.
-pub struct Waiting {
+pub(super) struct Waiting {
     responder: Arc<Responder>,
     later: Later,
     respond: SendResponse<Piece>,

@@ -11,18 +11,18 @@ use crate::server::memory::WriteTimeout;
 const BYTES_PER_PIECE: usize = 3 << 10;
 
 /// One DATA frame of an answer. h2 drops it once it is written, which is the only sign that it gives.
-pub struct Piece {
+pub(crate) struct Piece {
     bytes: Bytes,
     _counted: Pieces,
 }
 
 /// Makes one connection's pieces, and counts them by their references to it.
 #[derive(Clone, Default)]
-pub struct Pieces(Arc<()>);
+pub(crate) struct Pieces(Arc<()>);
 
 impl Pieces {
     #[inline]
-    pub fn of(&self, bytes: Bytes) -> Piece {
+    pub(crate) fn of(&self, bytes: Bytes) -> Piece {
         Piece { bytes, _counted: self.clone() }
     }
 }
@@ -45,7 +45,7 @@ impl Buf for Piece {
 }
 
 /// Watches one connection's pieces.
-pub struct Unsent {
+pub(super) struct Unsent {
     /// Calls that wait share this one reference, so that they do not count as pieces.
     pub pieces: Arc<Pieces>,
     last_count: usize,
@@ -53,13 +53,13 @@ pub struct Unsent {
 }
 
 impl Unsent {
-    pub fn new() -> Self {
+    pub(super) fn new() -> Self {
         Self { pieces: Arc::default(), last_count: 0, timeout: WriteTimeout::default() }
     }
 
     /// The memory that they take, or `None` if the caller has stopped taking them for too long.
     #[inline]
-    pub fn bytes(&mut self, context: &mut Context) -> Option<usize> {
+    pub(super) fn bytes(&mut self, context: &mut Context) -> Option<usize> {
         let count = Arc::strong_count(&self.pieces.as_ref().0) - 1;
         if count < std::mem::replace(&mut self.last_count, count) {
             self.timeout.stop();

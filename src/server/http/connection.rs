@@ -20,7 +20,7 @@ const HEADER_TIMEOUT: Duration = Duration::from_secs(75);
 /// The most that hyper buffers in each direction, and so the longest head of a request.
 const MAX_BUFFER: usize = 64 << 10;
 
-pub async fn serve(routes: Router, stream: Socket, peer: Arc<Peer>, _load: Load) {
+pub(crate) async fn serve(routes: Router, stream: Socket, peer: Arc<Peer>, _load: Load) {
     let closing = peer.all.closing.clone();
     let service = hyper::service::service_fn(move |request: http::Request<_>| {
         peer.note_call();

@@ -10,11 +10,11 @@ use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
 
 use crate::runtime::background;
 
-pub const PLAIN: &str = "text/plain; charset=utf-8";
-pub const PROMETHEUS: &str = "text/plain; version=0.0.4; charset=utf-8";
+pub(crate) const PLAIN: &str = "text/plain; charset=utf-8";
+pub(crate) const PROMETHEUS: &str = "text/plain; version=0.0.4; charset=utf-8";
 const PIECE_BYTES: usize = 64 << 10;
 
-pub async fn respond(
+pub(crate) async fn respond(
     content_type: &'static str,
     write: impl FnOnce() -> String + Send + 'static,
 ) -> Response {

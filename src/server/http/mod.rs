@@ -1,8 +1,8 @@
 //! The HTTP listeners' connections and routes.
 
 pub mod admin;
-pub mod connection;
+pub(crate) mod connection;
 pub mod json;
-pub mod long_text;
-pub mod public;
+pub(crate) mod long_text;
+pub(crate) mod public;
 mod reserved;

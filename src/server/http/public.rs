@@ -21,12 +21,12 @@ use crate::server::messages::{Responder, response};
 use crate::server::service::Decided;
 
 /// `Err` says why the process should get no traffic.
-pub type Health = Result<(), &'static str>;
+pub(crate) type Health = Result<(), &'static str>;
 
 const JSON_IS_OFF: &str = "/json is off because gRPC callers need a client certificate, and it \
                            asks for none; --open-json (TOLLBAR_OPEN_JSON=true) turns it on\n";
 
-pub fn routes(
+pub(crate) fn routes(
     responder: Arc<Responder>,
     health: watch::Receiver<Health>,
     serves_json: bool,

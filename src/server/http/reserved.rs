@@ -21,7 +21,7 @@ const BYTES_PER_CHUNK: usize = 128;
 
 /// The body fails with [`Exhausted`](crate::server::memory::Exhausted) if it outgrows the budget.
 /// Keep the reservation until the request is answered.
-pub fn request(body: Incoming, account: &Account) -> (Body, Option<Arc<Reservation>>) {
+pub(super) fn request(body: Incoming, account: &Account) -> (Body, Option<Arc<Reservation>>) {
     if body.size_hint().upper().is_some_and(|length| length <= MAX_UNCOUNTED) {
         return (Body::new(body), None);
     }
@@ -37,7 +37,7 @@ pub fn request(body: Incoming, account: &Account) -> (Body, Option<Arc<Reservati
 }
 
 /// The whole reply counts until the last of it is written.
-pub fn reply(response: Response, account: &Account) -> Response {
+pub(super) fn reply(response: Response, account: &Account) -> Response {
     let length = response.headers().get(CONTENT_LENGTH);
     let length = length.and_then(|length| length.to_str().ok()?.parse::<u64>().ok());
     let Some(length) = length.filter(|&length| length > MAX_UNCOUNTED) else { return response };

@@ -23,7 +23,7 @@ const MAX_AGE: Duration = Duration::from_secs(10);
 pub struct Exhausted;
 
 #[derive(Default)]
-pub struct Budget {
+pub(crate) struct Budget {
     ledger: Mutex<Ledger>,
     accounts_opened: AtomicU64,
 }
@@ -58,7 +58,7 @@ pub struct Reservation {
 
 impl Budget {
     /// `connection` is aborted if it has to make room for others.
-    pub fn account(self: &Arc<Self>, connection: AbortHandle) -> Account {
+    pub(crate) fn account(self: &Arc<Self>, connection: AbortHandle) -> Account {
         Account { budget: self.clone(), id: self.accounts_opened.fetch_add(1, Relaxed), connection }
     }
 }
@@ -107,7 +107,7 @@ impl Account {
 impl Reservation {
     /// For memory that is already taken. Connections are closed to make room, perhaps this one.
     #[inline]
-    pub fn resize(&self, bytes: usize) {
+    pub(crate) fn resize(&self, bytes: usize) {
         if self.bytes.load(Relaxed) != bytes {
             let mut ledger = self.account.budget.ledger.lock();
             ledger.change(&self.account, self.bytes.swap(bytes, Relaxed), bytes);
@@ -115,12 +115,12 @@ impl Reservation {
     }
 
     /// For an answer that must get out however long it is, as long as it is being read.
-    pub fn resize_for_answer(&self, bytes: usize) {
+    pub(crate) fn resize_for_answer(&self, bytes: usize) {
         self.resize(bytes.min(MAX_BYTES / 2));
     }
 
     /// For more of a request. A large one must fit in what is free; room is made for a small one.
-    pub fn try_grow(&self, more: usize) -> Result<(), Exhausted> {
+    pub(crate) fn try_grow(&self, more: usize) -> Result<(), Exhausted> {
         let mut ledger = self.account.budget.ledger.lock();
         let bytes = self.bytes.load(Relaxed);
         if bytes + more > MAX_SMALL_REQUEST && ledger.total + more > MAX_BYTES {

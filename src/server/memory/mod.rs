@@ -7,5 +7,6 @@
 mod budget;
 mod socket;
 
-pub use budget::{Account, Budget, Exhausted, Reservation};
-pub use socket::{ReadAllowance, Socket, WriteTimeout};
+pub(crate) use budget::{Account, Budget, Exhausted, Reservation};
+pub use socket::Socket;
+pub(crate) use socket::{ReadAllowance, WriteTimeout};

@@ -23,16 +23,16 @@ const UNPARSED_STEP: usize = 16 << 10;
 
 /// Runs while a peer takes none of what there is to send.
 #[derive(Default)]
-pub struct WriteTimeout(Option<Pin<Box<Sleep>>>);
+pub(crate) struct WriteTimeout(Option<Pin<Box<Sleep>>>);
 
 impl WriteTimeout {
     #[inline]
-    pub fn stop(&mut self) {
+    pub(crate) fn stop(&mut self) {
         self.0 = None;
     }
 
     /// Starts it, unless it is running.
-    pub fn has_passed(&mut self, context: &mut Context) -> bool {
+    pub(crate) fn has_passed(&mut self, context: &mut Context) -> bool {
         let timer = self.0.get_or_insert_with(|| Box::pin(sleep(WRITE_TIMEOUT)));
         timer.as_mut().poll(context).is_ready()
     }

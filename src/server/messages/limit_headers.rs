@@ -23,13 +23,13 @@ pub struct HeaderNames {
 }
 
 impl LimitHeaders {
-    pub fn for_client(&self, decision: &Decision) -> Vec<(&str, u64)> {
+    pub(crate) fn for_client(&self, decision: &Decision) -> Vec<(&str, u64)> {
         let mut headers = if self.per_unit { per_unit(decision) } else { Vec::new() };
         headers.extend(tightest(self.response.as_ref(), decision));
         headers
     }
 
-    pub fn for_application(&self, decision: &Decision) -> impl Iterator<Item = (&str, u64)> {
+    pub(crate) fn for_application(&self, decision: &Decision) -> impl Iterator<Item = (&str, u64)> {
         tightest(self.request.as_ref(), decision)
     }
 }

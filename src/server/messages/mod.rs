@@ -1,7 +1,7 @@
 //! Envoy's protobuf messages, which gRPC and `/json` both carry, to and from the service's types.
 
 mod current_limit;
-pub mod limit_headers;
+pub(crate) mod limit_headers;
 pub mod request;
 pub mod response;
 
@@ -37,7 +37,7 @@ impl Responder {
     }
 
     /// Counts a call that is turned away before it is a request.
-    pub fn count_rejected(&self, status: &Status) {
+    pub(crate) fn count_rejected(&self, status: &Status) {
         let errors = &self.service.limiter.metrics().errors;
         // Until it is decided, only the memory budget makes a call UNAVAILABLE.
         match status.code() {

@@ -17,12 +17,12 @@ use crate::proto::envoy::r#type::v3::RateLimitUnit;
 use crate::proto::rls::RateLimitRequest;
 use crate::server::memory::Exhausted;
 
-pub const MAX_MESSAGE: usize = 4 << 20;
-pub const BODY_TIMEOUT: Duration = Duration::from_secs(10);
+pub(crate) const MAX_MESSAGE: usize = 4 << 20;
+pub(crate) const BODY_TIMEOUT: Duration = Duration::from_secs(10);
 /// Every descriptor at the depth of the deepest rule.
 const MAX_ENTRIES: usize = 32 * MAX_DESCRIPTORS;
 /// A shorter message cannot take much memory to decode, whatever it holds.
-pub const COUNT_FIRST_ABOVE: usize = 16 << 10;
+pub(crate) const COUNT_FIRST_ABOVE: usize = 16 << 10;
 
 #[derive(Message)]
 struct RequestOutline {
@@ -43,11 +43,11 @@ struct DescriptorOutline {
     entries: Vec<()>,
 }
 
-pub fn too_large() -> Status {
+pub(crate) fn too_large() -> Status {
     Status::resource_exhausted("the request is larger than 4 MiB")
 }
 
-pub fn too_slow() -> Status {
+pub(crate) fn too_slow() -> Status {
     Status::deadline_exceeded("the request did not arrive within 10 s")
 }
 
@@ -82,7 +82,7 @@ fn check_counts(message: &[u8]) -> Result<(), Status> {
     within_limits(descriptors, entries.map_or(0, |outline| outline.entries.len()))
 }
 
-pub fn within_limits(descriptors: usize, entries: usize) -> Result<(), Status> {
+pub(crate) fn within_limits(descriptors: usize, entries: usize) -> Result<(), Status> {
     if descriptors > MAX_DESCRIPTORS {
         return Err(Status::invalid_argument(Error::TooManyDescriptors.to_string()));
     }

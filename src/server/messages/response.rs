@@ -49,7 +49,10 @@ pub fn write(decision: &Decision, request: &Request, options: &AnswerOptions) ->
 
 /// The headers for the client whose request was decided.
 #[inline]
-pub fn client_headers<'a>(decision: &Decision, options: &'a AnswerOptions) -> Vec<(&'a str, u64)> {
+pub(crate) fn client_headers<'a>(
+    decision: &Decision,
+    options: &'a AnswerOptions,
+) -> Vec<(&'a str, u64)> {
     let mut headers =
         options.limit_headers.as_ref().map_or_else(Vec::new, |it| it.for_client(decision));
     if let Some(wait) = decision.retry_after {

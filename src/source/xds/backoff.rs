@@ -6,19 +6,19 @@ use std::time::Duration;
 const SHORTEST: Duration = Duration::from_millis(10);
 
 #[derive(Clone, Copy)]
-pub struct Backoff {
+pub(super) struct Backoff {
     step: Duration,
     longest: Duration,
 }
 
 impl Backoff {
-    pub fn new(initial: Duration, longest: Duration) -> Self {
+    pub(super) fn new(initial: Duration, longest: Duration) -> Self {
         let longest = longest.max(SHORTEST);
         Self { step: initial.clamp(SHORTEST, longest), longest }
     }
 
     /// From half of the current step to all of it.
-    pub fn next_wait(&mut self) -> Duration {
+    pub(crate) fn next_wait(&mut self) -> Duration {
         let half = self.step / 2;
         self.step = self.step.saturating_mul(2).min(self.longest);
         half + half.mul_f64(fastrand::f64())

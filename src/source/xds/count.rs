@@ -68,7 +68,7 @@ fn walk(message: Message, mut bytes: &[u8], depth: usize, census: &mut Census) {
 }
 
 /// The next field that has a length: its number and content. It skips the other wire types.
-pub fn next_delimited_field<'a>(bytes: &mut &'a [u8]) -> Option<(usize, &'a [u8])> {
+pub(crate) fn next_delimited_field<'a>(bytes: &mut &'a [u8]) -> Option<(usize, &'a [u8])> {
     loop {
         let key = read_varint(&mut *bytes).ok()?;
         let length = match key & 7 {

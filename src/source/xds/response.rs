@@ -12,7 +12,7 @@ use crate::proto::envoy::service::discovery::v3::{DiscoveryRequest, DiscoveryRes
 
 /// Keeps one resource too many and drops the rest, so that the snapshot gets a NACK. A decoding
 /// error would end the stream instead.
-pub struct BoundedCodec;
+pub(super) struct BoundedCodec;
 
 impl Codec for BoundedCodec {
     type Encode = DiscoveryRequest;

@@ -11,9 +11,10 @@ use crate::proto::ratelimit::config::ratelimit::v3 as wire;
 use crate::rules::spec::{LimitSpec, Place, RuleSpec};
 use crate::rules::{Census, Compiler, Diagnostics, MAX_RULES, Options, Parent, RuleSet};
 
-pub const TYPE_URL: &str = "type.googleapis.com/ratelimit.config.ratelimit.v3.RateLimitConfig";
+pub(crate) const TYPE_URL: &str =
+    "type.googleapis.com/ratelimit.config.ratelimit.v3.RateLimitConfig";
 /// Enough for each rule to come in its own.
-pub const MAX_RESOURCES: usize = MAX_RULES;
+pub(crate) const MAX_RESOURCES: usize = MAX_RULES;
 
 pub fn compile(resources: &[Any], options: Options) -> Result<RuleSet, Diagnostics> {
     let mut compiler = Compiler::new(options);

@@ -35,7 +35,7 @@ const REPEATED_NACK_DELAY: Duration = Duration::from_secs(1);
 /// Far below the 4 MiB that servers accept.
 const MAX_NACK: usize = 64 << 10;
 
-pub struct Subscription {
+pub(super) struct Subscription {
     transport: Transport,
     node: Node,
     headers: MetadataMap,
@@ -52,7 +52,11 @@ struct Refused {
 }
 
 impl Subscription {
-    pub fn new(config: &Config, options: Options, sink: Arc<dyn Sink>) -> anyhow::Result<Self> {
+    pub(super) fn new(
+        config: &Config,
+        options: Options,
+        sink: Arc<dyn Sink>,
+    ) -> anyhow::Result<Self> {
         let metadata = config.node_metadata.as_deref().map(node_metadata).transpose();
         let node = Node {
             id: config.node_id.clone(),
@@ -72,7 +76,7 @@ impl Subscription {
     }
 
     /// Never returns.
-    pub async fn run(mut self) {
+    pub(super) async fn run(mut self) {
         let mut backoff = self.first_backoff;
         loop {
             let started = Instant::now();

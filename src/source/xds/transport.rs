@@ -21,13 +21,13 @@ const TCP_KEEPALIVE: TcpKeepalive =
     TcpKeepalive::new().with_time(Duration::from_secs(15)).with_interval(Duration::from_secs(5));
 
 #[derive(Clone)]
-pub struct Transport {
+pub(super) struct Transport {
     pub server: Address,
     tls: Option<(MakeConnector, ServerName<'static>)>,
 }
 
 impl Transport {
-    pub fn new(config: &Config) -> anyhow::Result<Self> {
+    pub(super) fn new(config: &Config) -> anyhow::Result<Self> {
         let server = Address::tcp(&config.server, None).with_context(|| {
             format!("the xDS server must be host:port, not `{}`", config.server)
         })?;
@@ -40,7 +40,7 @@ impl Transport {
         Ok(Self { tls: tls.transpose()?, server })
     }
 
-    pub async fn connect(&self) -> anyhow::Result<Channel> {
+    pub(super) async fn connect(&self) -> anyhow::Result<Channel> {
         let stream = tokio::time::timeout(CONNECT_TIMEOUT, self.dial()).await;
         let stream = stream.context("cannot connect")??;
         let scheme = if self.tls.is_some() { "https" } else { "http" };

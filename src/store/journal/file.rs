@@ -12,7 +12,7 @@ use crate::store::memory::state_file::{self, blocks};
 const SUFFIX: &str = ".clients";
 const CHUNKS_PER_PAGE: usize = 4;
 
-pub struct JournalFile {
+pub(super) struct JournalFile {
     path: PathBuf,
     file: File,
     /// Only this process writes the file, so it is read from disk once.
@@ -21,7 +21,7 @@ pub struct JournalFile {
 }
 
 impl JournalFile {
-    pub fn open(state_file: &Path) -> anyhow::Result<Self> {
+    pub(super) fn open(state_file: &Path) -> anyhow::Result<Self> {
         let path = state_file::with_suffix(state_file, SUFFIX);
         Self::read_all(path.clone()).with_context(|| format!("cannot use {}", path.display()))
     }
@@ -45,12 +45,12 @@ impl JournalFile {
     }
 
     /// The next few chunks, the file's length, and whether they are the last.
-    pub fn read(&mut self) -> (Vec<Vec<u8>>, u64, bool) {
+    pub(super) fn read(&mut self) -> (Vec<Vec<u8>>, u64, bool) {
         let chunks = self.unread.drain(..self.unread.len().min(CHUNKS_PER_PAGE)).collect();
         (chunks, self.length, self.unread.is_empty())
     }
 
-    pub fn append(&mut self, chunk: Vec<u8>) -> io::Result<()> {
+    pub(super) fn append(&mut self, chunk: Vec<u8>) -> io::Result<()> {
         let mut writer = BufWriter::new(&self.file);
         let written = blocks::write(&mut writer, &chunk).and_then(|()| writer.flush());
         self.length = self.file.metadata()?.len();
@@ -59,7 +59,7 @@ impl JournalFile {
         Ok(())
     }
 
-    pub fn drop_before(&mut self, offset: u64) -> io::Result<()> {
+    pub(crate) fn drop_before(&mut self, offset: u64) -> io::Result<()> {
         self.file.seek(SeekFrom::Start(offset))?;
         state_file::replace(&self.path, |output| io::copy(&mut self.file, output).map(drop))?;
         (self.file, self.length) = (open_to_append(&self.path)?, self.length - offset);

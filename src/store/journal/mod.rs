@@ -61,11 +61,11 @@ impl Journal {
         Ok(())
     }
 
-    pub fn is_shared(&self) -> bool {
+    pub(crate) fn is_shared(&self) -> bool {
         self.redis.is_some()
     }
 
-    pub fn is_durable(&self) -> bool {
+    pub(crate) fn is_durable(&self) -> bool {
         self.is_shared() || self.file.get().is_some()
     }
 
@@ -89,7 +89,7 @@ impl Journal {
     }
 
     /// Drops what a reader at `position` has read.
-    pub async fn drop_before(&self, position: Position) -> Result<(), JournalError> {
+    pub(crate) async fn drop_before(&self, position: Position) -> Result<(), JournalError> {
         match &self.redis {
             Some(redis) => redis.shorten_journal(position).await,
             None => self.on_disk(move |file| file.drop_before(position.number)).await,

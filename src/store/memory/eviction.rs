@@ -36,7 +36,7 @@ impl Evictions {
     }
 
     /// The part of [`used`](Self::used) that one limit lost, with its open reports, leases and offences.
-    pub fn used_under(&self, limit_tag: u16) -> u64 {
+    pub(crate) fn used_under(&self, limit_tag: u16) -> u64 {
         let by_tag = self.used_by_tag.lock();
         let tags = [limit_tag, reports_tag(limit_tag), extra_tag(limit_tag)];
         tags.iter().filter_map(|tag| by_tag.get(tag)).sum()
@@ -60,7 +60,7 @@ struct Holding {
 
 /// The indices of `entries` in the order in which they go: each is the bucket of least worth under
 /// the limit that then holds the most. So a flood pays for its own room.
-pub fn victims(
+pub(crate) fn victims(
     entries: &[(BucketId, Slot)],
     spared: &[BucketId],
     worth: impl Fn(&Slot) -> Worth,

@@ -15,10 +15,10 @@ use super::charges::{Charges, States};
 use crate::algorithm::{Now, Settlement, State, settle};
 use crate::descriptor::BucketId;
 use crate::telemetry::Exposition;
-pub use eviction::Evictions;
+pub(crate) use eviction::Evictions;
 use shards::{Few, Shards};
 use slot::Slot;
-pub use summary::Summary;
+pub(crate) use summary::Summary;
 use summary::summarize;
 
 pub struct Table {
@@ -49,18 +49,18 @@ impl Table {
 
     /// The first of two steps that bring a key into the CPU's cache while other work goes on.
     #[inline]
-    pub fn prefetch_shard(&self, key: &BucketId) {
+    pub(crate) fn prefetch_shard(&self, key: &BucketId) {
         self.slots.prefetch_shard(key);
     }
 
     #[inline]
-    pub fn prefetch(&self, key: &BucketId) {
+    pub(crate) fn prefetch(&self, key: &BucketId) {
         self.slots.prefetch(key);
     }
 
     /// Settles a request atomically.
     #[inline]
-    pub fn settle(&self, charges: &Charges, now: Now) -> Settlement {
+    pub(crate) fn settle(&self, charges: &Charges, now: Now) -> Settlement {
         self.update(&charges.keys, now, |states, summaries| {
             let settlement = settle(&charges.list, states, now);
             summarize(charges, &settlement, states, summaries, now);
@@ -129,7 +129,7 @@ impl Table {
         changed.expect("the keys were read")
     }
 
-    pub fn write_metrics(&self, page: &mut Exposition) {
+    pub(crate) fn write_metrics(&self, page: &mut Exposition) {
         page.gauge("tollbar_keys", "Buckets in the table.").value(self.keys());
         page.gauge("tollbar_max_keys", "The table's cap.").value(self.max_keys);
         self.evictions.write_metrics(page);

@@ -16,9 +16,9 @@ use crate::descriptor::BucketId;
 const KEYS_PER_SHARD: usize = 4096;
 const MAX_SHARDS: usize = 1 << 16;
 
-pub type Few<Item> = SmallVec<[Item; USUAL_CHARGES]>;
+pub(super) type Few<Item> = SmallVec<[Item; USUAL_CHARGES]>;
 
-pub struct Shards<Value> {
+pub(super) struct Shards<Value> {
     /// Bucket ids are public hashes, so a secret seed keeps clients from crowding one shard.
     map: DashMap<BucketId, Value, foldhash::quality::RandomState>,
     /// DashMap needs two, but a small table uses one so that eviction sees every bucket.
@@ -27,17 +27,17 @@ pub struct Shards<Value> {
 }
 
 impl<Value> Shards<Value> {
-    pub fn new(expected_keys: usize) -> Self {
+    pub(super) fn new(expected_keys: usize) -> Self {
         let count: usize = 1 << (expected_keys / KEYS_PER_SHARD).clamp(1, MAX_SHARDS).ilog2();
         let map = DashMap::with_hasher_and_shard_amount(Default::default(), count.max(2));
         Self { map, count, keys: 0.into() }
     }
 
-    pub fn count(&self) -> usize {
+    pub(super) fn count(&self) -> usize {
         self.count
     }
 
-    pub fn keys(&self) -> usize {
+    pub(super) fn keys(&self) -> usize {
         self.keys.load(Relaxed)
     }
 
@@ -57,13 +57,13 @@ impl<Value> Shards<Value> {
 
     /// Starts to bring a key's shard into the CPU's cache, for [`prefetch`](Self::prefetch).
     #[inline]
-    pub fn prefetch_shard(&self, key: &BucketId) {
+    pub(crate) fn prefetch_shard(&self, key: &BucketId) {
         prefetch_line(&self.map.shards()[self.shard_of(self.hash(key))]);
     }
 
     /// Starts to bring the value itself there, so that other work can fill the wait.
     #[inline]
-    pub fn prefetch(&self, key: &BucketId) {
+    pub(crate) fn prefetch(&self, key: &BucketId) {
         let hash = self.hash(key);
         let Some(shard) = self.map.shards()[self.shard_of(hash)].try_read() else { return };
         // The table offers the likeliest entry without having read it.
@@ -75,7 +75,11 @@ impl<Value> Shards<Value> {
         });
     }
 
-    pub fn read<Read>(&self, key: &BucketId, read: impl FnOnce(&Value) -> Read) -> Option<Read> {
+    pub(super) fn read<Read>(
+        &self,
+        key: &BucketId,
+        read: impl FnOnce(&Value) -> Read,
+    ) -> Option<Read> {
         let hash = self.hash(key);
         let shard = self.map.shards()[self.shard_of(hash)].read();
         shard.get(hash, |(id, _)| id == key).map(|(_, value)| read(value.get()))
@@ -85,7 +89,7 @@ impl<Value> Shards<Value> {
     /// `write` then gives each key's new value from its index and whether it has one. A key named
     /// twice ends with the value for its first index. Returns the shards that gained a key.
     #[inline]
-    pub fn update<Work>(
+    pub(super) fn update<Work>(
         &self,
         keys: &[BucketId],
         work: &mut Work,
@@ -145,7 +149,7 @@ impl<Value> Shards<Value> {
     /// Empties a shard, drops the values that fail `keeps`, and puts back those that `edit` leaves.
     /// Unlike removal in place, this leaves no tombstones to make the shard grow, and it needs no
     /// unsafe iterator.
-    pub fn rebuild(
+    pub(crate) fn rebuild(
         &self,
         shard: usize,
         keeps: impl Fn(&Value) -> bool,

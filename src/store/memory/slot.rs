@@ -7,7 +7,7 @@ use crate::algorithm::{Level, Micros, SLIDING_SLICES, Slices, State};
 ///
 /// `touched` orders equally used windows by age; a level's stamp already does.
 #[derive(Debug)]
-pub enum Slot {
+pub(super) enum Slot {
     /// It is fresh `lasts` after its stamp.
     Level { exhausted: u8, limit_tag: u16, lasts: f32, stamp: Packed, drops: u64 },
     /// A fixed window, which is fresh at its end.
@@ -26,7 +26,7 @@ const _: () = assert!(SLIDING_SLICES <= 1 << AGE_BITS);
 
 /// From the top: a time in 53 bits, `has_refused` in one, and `in_use` in ten.
 #[derive(Clone, Copy, Debug)]
-pub struct Packed(u64);
+pub(super) struct Packed(u64);
 
 impl Packed {
     const REFUSED: u64 = 1 << 10;
@@ -63,11 +63,11 @@ impl Packed {
 /// The lowest goes first among a limit's buckets: those that never refused, then the least used,
 /// then the longest untouched.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Worth(u128);
+pub(super) struct Worth(u128);
 
 impl Slot {
     #[inline]
-    pub fn new(state: &State, summary: Summary, touched: u32) -> Self {
+    pub(super) fn new(state: &State, summary: Summary, touched: u32) -> Self {
         let Summary { fresh_at, exhausted, limit_tag, .. } = summary;
         let pack = |time| Packed::new(time, summary);
         match *state {
@@ -96,7 +96,7 @@ impl Slot {
     }
 
     #[inline]
-    pub fn state(&self) -> State {
+    pub(super) fn state(&self) -> State {
         match *self {
             Self::Level { stamp, drops, .. } => {
                 State::Level(Level { stamp: stamp.time(), drops: drops.into() })
@@ -112,7 +112,7 @@ impl Slot {
     }
 
     #[inline]
-    pub fn summary(&self) -> Summary {
+    pub(super) fn summary(&self) -> Summary {
         let (exhausted, limit_tag, packed, lasts) = match *self {
             Self::Level { exhausted, limit_tag, stamp: packed, lasts, .. }
             | Self::Slice { exhausted, limit_tag, end: packed, lasts, .. } => {
@@ -139,7 +139,7 @@ impl Slot {
         now.saturating_sub(stamp) as f64 / fresh_at.saturating_sub(stamp).max(1) as f64
     }
 
-    pub fn is_exhausted(&self, now: Micros) -> bool {
+    pub(crate) fn is_exhausted(&self, now: Micros) -> bool {
         self.drained(now) * 255.0 < f64::from(self.summary().exhausted)
     }
 
@@ -148,11 +148,11 @@ impl Slot {
     }
 
     /// Whether it holds more than one call of cost 1 leaves behind.
-    pub fn is_used(&self, now: Micros) -> bool {
+    pub(crate) fn is_used(&self, now: Micros) -> bool {
         self.summary().has_refused || self.in_use(now) > 1.0
     }
 
-    pub fn worth(&self, now: Micros, touches: u32) -> Worth {
+    pub(crate) fn worth(&self, now: Micros, touches: u32) -> Worth {
         let age = match *self {
             Self::Level { .. } => 0,
             Self::Count { touched, .. }

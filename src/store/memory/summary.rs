@@ -7,7 +7,7 @@ use crate::algorithm::{
 use crate::store::charges::Charges;
 
 /// The tag of a bucket whose limit is not known, as in a state file of version 1.
-pub const UNKNOWN_LIMIT: u16 = 0;
+pub(crate) const UNKNOWN_LIMIT: u16 = 0;
 
 /// What a state means under its limit.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -50,13 +50,13 @@ impl Summary {
 
 /// A limit's open reports count as a limit of their own, so that looks do not push out usage.
 #[inline]
-pub fn reports_tag(limit_tag: u16) -> u16 {
+pub(crate) fn reports_tag(limit_tag: u16) -> u16 {
     (!limit_tag).max(UNKNOWN_LIMIT + 1)
 }
 
 /// So do its leases or offences, so that a flood of new clients frees nobody from a block.
 #[inline]
-pub fn extra_tag(limit_tag: u16) -> u16 {
+pub(crate) fn extra_tag(limit_tag: u16) -> u16 {
     (limit_tag ^ 0x5555).max(UNKNOWN_LIMIT + 1)
 }
 
@@ -83,7 +83,7 @@ fn of_extra(
 
 /// Brings `summaries` in step with the states that `settlement` left.
 #[inline]
-pub fn summarize(
+pub(crate) fn summarize(
     charges: &Charges,
     settlement: &Settlement,
     states: &[Option<State>],

@@ -14,14 +14,14 @@ use crate::runtime::clock::Clock;
 use crate::store::charges::Charges;
 
 /// The server does nothing else during a script call, and takes under a millisecond for this many.
-pub const MAX_BATCH: usize = 128;
+pub(crate) const MAX_BATCH: usize = 128;
 /// Keys outlive their use by this many milliseconds, which covers rounding.
 const EXTRA_LIFE: f64 = 2.0;
 /// A manual clock can run slower than the server's, which expires the keys.
 const EXTRA_LIFE_ON_A_MANUAL_CLOCK: f64 = 3_600_000.0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mode {
+pub(super) enum Mode {
     /// Check and charge.
     Settle,
     /// Change nothing.
@@ -34,11 +34,11 @@ pub enum Mode {
 }
 
 impl Mode {
-    pub const REFUSED: Self = Self::Refused { until: Micros::MAX };
+    pub(crate) const REFUSED: Self = Self::Refused { until: Micros::MAX };
 }
 
 /// One request, or the part of it that lies in one slot or shard.
-pub struct Entry {
+pub(super) struct Entry {
     pub charges: Charges,
     pub mode: Mode,
     /// For corrections: the age of the slice to which a window applies each charge.
@@ -49,7 +49,7 @@ pub struct Entry {
 
 /// How a call names its keys.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Naming {
+pub(super) enum Naming {
     /// In KEYS.
     Declared = 1,
     /// In KEYS, after a [`routing_key`].
@@ -59,7 +59,7 @@ pub enum Naming {
 }
 
 /// Equal keys, and equal lists of charges, are sent and unpacked once.
-pub struct Batch {
+pub(super) struct Batch {
     pub naming: Naming,
     pub keys: Vec<BucketId>,
     /// For each entry, the index in `keys` of each of its own.
@@ -70,7 +70,7 @@ pub struct Batch {
 
 impl Batch {
     /// At most [`MAX_BATCH`] entries. On a manual clock, that rules instead of the server's.
-    pub fn new<'a>(
+    pub(super) fn new<'a>(
         entries: impl Iterator<Item = &'a Entry> + Clone,
         naming: Naming,
         has_msetex: bool,
@@ -117,7 +117,7 @@ impl Batch {
     }
 
     /// `call` is EVAL with the script, or EVALSHA with its hash.
-    pub fn command(&self, call: [&str; 2], names: &Keys) -> Cmd {
+    pub(super) fn command(&self, call: [&str; 2], names: &Keys) -> Cmd {
         let bytes = 64 * self.keys.len() + self.lists.len() + self.numbers.len() + 128;
         let mut command = Cmd::with_capacity(self.keys.len() + 6, bytes);
         let routing = (self.naming == Naming::Routed).then(|| routing_key(self.keys[0]));
@@ -135,7 +135,7 @@ impl Batch {
 }
 
 impl Entry {
-    pub fn new(charges: &Charges, mode: Mode) -> Self {
+    pub(super) fn new(charges: &Charges, mode: Mode) -> Self {
         Self { charges: charges.clone(), mode, ages: Vec::new(), keeps_before: false }
     }
 

@@ -6,7 +6,7 @@ use tokio::time::{Instant, timeout_at};
 use super::job::{Answer, Work, answer_of};
 use super::{Redis, STORE_TIMEOUT, StoreError};
 
-pub struct Chore<'a> {
+pub(super) struct Chore<'a> {
     /// What the log calls it.
     pub name: &'a str,
     pub script: &'a str,

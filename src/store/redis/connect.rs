@@ -18,26 +18,30 @@ use super::target::Target;
 use crate::net::{Address, dial, tls};
 
 /// How long a server gets to connect or answer before it counts as down.
-pub const STORE_TIMEOUT: Duration = Duration::from_secs(1);
+pub(crate) const STORE_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub(super) enum Kind {
     Data,
     Sentinel,
 }
 
-pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
+pub(super) trait Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
 impl<Io: AsyncRead + AsyncWrite + Unpin + Send + 'static> Stream for Io {}
 
 /// Dropping the last clone closes the socket, even if a silent server still owes replies.
 #[derive(Clone)]
-pub struct Connection {
+pub(super) struct Connection {
     commands: MultiplexedConnection,
     driver: Arc<AbortOnDropHandle<()>>,
 }
 
 impl Connection {
-    pub async fn open(target: Arc<Target>, address: Address, kind: Kind) -> anyhow::Result<Self> {
+    pub(super) async fn open(
+        target: Arc<Target>,
+        address: Address,
+        kind: Kind,
+    ) -> anyhow::Result<Self> {
         in_time(async {
             let (login, stream) = open_stream(target, &address, kind).await?;
             Self::over(&login, stream).await
@@ -45,7 +49,10 @@ impl Connection {
         .await
     }
 
-    pub async fn over(login: &RedisConnectionInfo, stream: impl Stream) -> anyhow::Result<Self> {
+    pub(super) async fn over(
+        login: &RedisConnectionInfo,
+        stream: impl Stream,
+    ) -> anyhow::Result<Self> {
         let config = AsyncConnectionConfig::new().set_response_timeout(Some(STORE_TIMEOUT));
         let (commands, driver) =
             MultiplexedConnection::new_with_config(login, stream, config).await?;
@@ -53,7 +60,7 @@ impl Connection {
     }
 
     /// Whether the server has hung up, so that nothing more can reach it.
-    pub fn is_closed(&self) -> bool {
+    pub(crate) fn is_closed(&self) -> bool {
         self.driver.is_finished()
     }
 }
@@ -73,7 +80,7 @@ impl DerefMut for Connection {
 }
 
 /// A connection on which a Sentinel sends what it announces on these channels.
-pub async fn subscribe(
+pub(super) async fn subscribe(
     target: Arc<Target>,
     sentinel: &Address,
     channels: &[&str],
@@ -106,7 +113,7 @@ async fn open_stream(
 }
 
 /// Reads the password and the certificates. Start-up calls it once, to check them.
-pub fn read_files(
+pub(crate) fn read_files(
     target: &Target,
     kind: Kind,
 ) -> anyhow::Result<(RedisConnectionInfo, Option<ClientConfig>)> {

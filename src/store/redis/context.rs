@@ -18,10 +18,10 @@ use crate::runtime::clock::Clock;
 use crate::store::metrics::StoreMetrics;
 
 /// Opens a connection. Tests put a server in memory here, so that they can run on paused time.
-pub type Dial =
+pub(super) type Dial =
     Box<dyn Fn(Address, Kind) -> BoxFuture<'static, anyhow::Result<Connection>> + Send + Sync>;
 
-pub struct Context {
+pub(super) struct Context {
     pub target: Arc<Target>,
     pub dial: Dial,
     pub keys: Keys,
@@ -40,7 +40,7 @@ pub struct Context {
 }
 
 impl Context {
-    pub async fn reuse_or_dial(
+    pub(crate) async fn reuse_or_dial(
         &self,
         kept: Option<Connection>,
         address: &Address,
@@ -52,16 +52,16 @@ impl Context {
         }
     }
 
-    pub fn is_cluster(&self) -> bool {
+    pub(crate) fn is_cluster(&self) -> bool {
         matches!(self.target.servers, Servers::Cluster(_))
     }
 
-    pub fn slot(&self, key: BucketId) -> u16 {
+    pub(super) fn slot(&self, key: BucketId) -> u16 {
         if self.is_cluster() { keys::slot(key) } else { 0 }
     }
 
     /// Keys of the same group can be in one script call.
-    pub fn group(&self, key: BucketId) -> u64 {
+    pub(super) fn group(&self, key: BucketId) -> u64 {
         if self.is_sharding_proxy.load(Relaxed) { key.0[0] } else { self.slot(key).into() }
     }
 }

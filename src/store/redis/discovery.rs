@@ -15,21 +15,21 @@ use crate::net::Address;
 const ASKED_AT_ONCE: usize = 3;
 
 /// Slot ranges as (first, last, owner), in order.
-pub type Ranges<Owner> = Vec<(u16, u16, Owner)>;
+pub(super) type Ranges<Owner> = Vec<(u16, u16, Owner)>;
 
 /// Keeps a connection to each server that it asks.
-pub struct Asker<'a> {
+pub(super) struct Asker<'a> {
     context: &'a Context,
     kind: Kind,
     connections: Mutex<HashMap<Address, Connection>>,
 }
 
 impl<'a> Asker<'a> {
-    pub fn new(context: &'a Context, kind: Kind) -> Self {
+    pub(super) fn new(context: &'a Context, kind: Kind) -> Self {
         Self { context, kind, connections: Mutex::default() }
     }
 
-    pub async fn query<Reply: FromRedisValue>(
+    pub(super) async fn query<Reply: FromRedisValue>(
         &self,
         address: &Address,
         command: &Cmd,
@@ -42,7 +42,7 @@ impl<'a> Asker<'a> {
     }
 
     /// Asks the seeds and the owners known so far.
-    pub async fn slot_owners(
+    pub(crate) async fn slot_owners(
         &self,
         seeds: &[Address],
         known: &Ranges<Address>,

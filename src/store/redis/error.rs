@@ -22,11 +22,11 @@ impl StoreError {
     }
 
     /// If so, the work must never be sent again, or it could count twice.
-    pub fn may_have_run(&self) -> bool {
+    pub(crate) fn may_have_run(&self) -> bool {
         matches!(self, Self::Lost | Self::Reply { may_have_run: true, .. })
     }
 
-    pub fn miss(&self) -> Miss {
+    pub(crate) fn miss(&self) -> Miss {
         match self {
             Self::Down | Self::Lost => Miss::Connection,
             Self::Overloaded => Miss::Overload,

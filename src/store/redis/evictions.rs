@@ -17,11 +17,11 @@ const LOOK_EVERY: Duration = Duration::from_secs(10);
 const MAX_PAUSE: Duration = Duration::from_secs(10 * 60);
 const LOG_EVERY: Duration = Duration::from_secs(60);
 
-pub const CAUSE: &str = "the store evicts keys when it is full, which frees their clients";
-pub const CURE: &str = "set its maxmemory-policy to noeviction, and give it enough memory";
+pub(crate) const CAUSE: &str = "the store evicts keys when it is full, which frees their clients";
+pub(crate) const CURE: &str = "set its maxmemory-policy to noeviction, and give it enough memory";
 
 /// Keeps `can_evict` current, and counts evictions. It never returns.
-pub async fn watch(context: &Context, server: &Address, can_evict: &AtomicBool) {
+pub(super) async fn watch(context: &Context, server: &Address, can_evict: &AtomicBool) {
     let (mut connection, mut pause) = (None, LOOK_EVERY);
     let (mut last_total, mut unlogged, mut next_log) = (None, 0, Instant::now());
     loop {

@@ -33,7 +33,7 @@ const RAN_NOTHING: [&str; 12] = [
     "UNKNOWNKIND",
 ];
 
-pub struct Exchange {
+pub(super) struct Exchange {
     pub context: Arc<Context>,
     pub address: Address,
     pub connection: Connection,
@@ -62,7 +62,7 @@ struct Call {
 impl Exchange {
     /// Sends `jobs` and answers them. Returns `quickest_reply`.
     /// An error means that the server cannot take charges.
-    pub async fn run(mut self, mut jobs: Vec<Job>) -> Result<Duration, RedisError> {
+    pub(super) async fn run(mut self, mut jobs: Vec<Job>) -> Result<Duration, RedisError> {
         if self.abilities.crosses_slots && jobs.iter().all(|job| job.detours == 0) {
             jobs = self.send(jobs, Attempt::AcrossSlots).await?;
         }

@@ -56,7 +56,7 @@ struct Fault {
 }
 
 #[derive(Default)]
-pub struct Faults {
+pub(crate) struct Faults {
     /// By the part that fails: a server's address, discovery, or a chore.
     current: Mutex<BTreeMap<String, Fault>>,
     was_reached: AtomicBool,
@@ -66,7 +66,7 @@ pub struct Faults {
 
 impl Faults {
     /// Logs a fault once, and again only when it changes or ends.
-    pub fn report(&self, part: &dyn Display, error: &anyhow::Error) {
+    pub(crate) fn report(&self, part: &dyn Display, error: &anyhow::Error) {
         let cause = describe(error);
         let cure_in = |known: &[(&[&str], &'static str)]| {
             let found = known.iter().find(|(signs, _)| signs.iter().any(|it| cause.contains(it)));
@@ -92,35 +92,35 @@ impl Faults {
         }
     }
 
-    pub fn clear(&self, part: &dyn Display) {
+    pub(crate) fn clear(&self, part: &dyn Display) {
         if self.forget(part) {
             tracing::warn!(%part, "the store works again");
         }
     }
 
     /// For a part that is no longer used. Returns whether it had a fault.
-    pub fn forget(&self, part: &dyn Display) -> bool {
+    pub(crate) fn forget(&self, part: &dyn Display) -> bool {
         self.current.lock().remove(&part.to_string()).is_some()
     }
 
     /// Call when a server has passed the probe.
-    pub fn note_reached(&self) {
+    pub(crate) fn note_reached(&self) {
         self.was_reached.store(true, Relaxed);
         self.first_attempt.cancel();
     }
 
     /// Returns once the store has been reached, or a fault reported.
-    pub async fn first_attempt(&self) {
+    pub(crate) async fn first_attempt(&self) {
         self.first_attempt.cancelled().await;
     }
 
     /// Whether the store has never worked, and refused in a way that waiting cannot cure.
-    pub fn is_misconfigured(&self) -> bool {
+    pub(crate) fn is_misconfigured(&self) -> bool {
         self.was_refused.load(Relaxed) && !self.was_reached.load(Relaxed)
     }
 
     /// The fault that was logged last.
-    pub fn latest(&self) -> Option<Problem> {
+    pub(crate) fn latest(&self) -> Option<Problem> {
         let current = self.current.lock();
         current.values().max_by_key(|fault| fault.logged_at).map(|fault| fault.problem.clone())
     }

@@ -9,7 +9,7 @@ use super::error::StoreError;
 use super::reply::Settled;
 use crate::net::Address;
 
-pub enum Work {
+pub(super) enum Work {
     /// For `settle.lua`, which takes many in one call.
     Charges(Box<Entry>),
     Command(Cmd),
@@ -22,7 +22,7 @@ pub enum Answer {
 
 /// Whoever holds a job decides whether it is sent, and reports that through `reply`. So its caller
 /// always learns whether it ran, however late, and needs no shared flag to find out.
-pub struct Job {
+pub(super) struct Job {
     pub work: Work,
     pub slot: u16,
     /// After this it is no longer sent, but a reply is still passed on.
@@ -35,27 +35,27 @@ pub struct Job {
 }
 
 impl Job {
-    pub fn entry(&self) -> Option<&Entry> {
+    pub(super) fn entry(&self) -> Option<&Entry> {
         if let Work::Charges(entry) = &self.work { Some(entry) } else { None }
     }
 
-    pub fn fail(self, error: StoreError) {
+    pub(super) fn fail(self, error: StoreError) {
         let _ = self.reply.send(Err(error));
     }
 }
 
-pub type JobReply = oneshot::Receiver<Result<Answer, StoreError>>;
+pub(super) type JobReply = oneshot::Receiver<Result<Answer, StoreError>>;
 
 /// It may be cancelled and called again.
-pub async fn answer_of(reply: &mut JobReply) -> Result<Answer, StoreError> {
+pub(crate) async fn answer_of(reply: &mut JobReply) -> Result<Answer, StoreError> {
     reply.await.unwrap_or(Err(StoreError::Down))
 }
 
 /// A job that a server did not run, and where it said to send it: `None` for the same place, later.
-pub type Detour = (Job, Option<Address>);
+pub(super) type Detour = (Job, Option<Address>);
 
 /// The same for charges.
-pub async fn found_by(reply: &mut JobReply) -> Result<Box<Settled>, StoreError> {
+pub(crate) async fn found_by(reply: &mut JobReply) -> Result<Box<Settled>, StoreError> {
     match answer_of(reply).await? {
         Answer::Charges(found) => Ok(found),
         Answer::Command(_) => Err(StoreError::Lost),

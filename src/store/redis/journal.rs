@@ -22,14 +22,14 @@ const PAGE_BYTES: usize = 256 << 10;
 const MARK_DIGITS: usize = 16;
 
 impl Redis {
-    pub async fn read_journal(&self, after: Position) -> Result<Page, JournalError> {
+    pub(crate) async fn read_journal(&self, after: Position) -> Result<Page, JournalError> {
         let reply = self.run_chore(&JOURNAL, |command| {
             command.arg("read").arg(after.number).arg(hex(after.mark)).arg(PAGE_BYTES);
         });
         page(reply.await?, after).ok_or(JournalError::Unchanged)
     }
 
-    pub async fn append_to_journal(
+    pub(crate) async fn append_to_journal(
         &self,
         chunk: Vec<u8>,
         lifts: Vec<Note>,
@@ -42,7 +42,7 @@ impl Redis {
         Ok(reply.await.map(drop)?)
     }
 
-    pub async fn shorten_journal(&self, to: Position) -> Result<(), JournalError> {
+    pub(crate) async fn shorten_journal(&self, to: Position) -> Result<(), JournalError> {
         let shorten = || {
             self.run_chore::<u64>(&JOURNAL, |command| {
                 command.arg("shorten").arg(to.number).arg(hex(to.mark));

@@ -12,15 +12,15 @@ const KEY_VERSION: &str = "tollbar:v1:";
 
 /// A descriptor's keys share a hash tag, the part in braces, and so a Cluster slot.
 #[derive(Clone, Debug)]
-pub struct Keys(Vec<u8>);
+pub(super) struct Keys(Vec<u8>);
 
 impl Keys {
-    pub fn new(prefix: &str) -> Self {
+    pub(super) fn new(prefix: &str) -> Self {
         Self([prefix, KEY_VERSION].concat().into_bytes())
     }
 
     /// Writes the key straight into `command`.
-    pub fn add(&self, command: &mut Cmd, key: BucketId) {
+    pub(super) fn add(&self, command: &mut Cmd, key: BucketId) {
         let mut suffix = [b'{'; 34];
         suffix[1..17].copy_from_slice(&hex(key.0[0]));
         suffix[17] = b'}';
@@ -31,7 +31,7 @@ impl Keys {
     }
 
     /// A key that belongs to no descriptor, with its slot.
-    pub fn named(&self, name: &str) -> (Vec<u8>, u16) {
+    pub(super) fn named(&self, name: &str) -> (Vec<u8>, u16) {
         ([&self.0, format!("{{{name}}}").as_bytes()].concat(), slot_of_tag(name.as_bytes()))
     }
 }
@@ -39,17 +39,17 @@ impl Keys {
 /// A key that holds nothing, and is the same for all of a descriptor's keys. A sharding proxy sends
 /// a script where its first key hashes to, so with this one first, they all stay on one shard
 /// whether or not the proxy knows hash tags.
-pub fn routing_key(key: BucketId) -> BucketId {
+pub(crate) fn routing_key(key: BucketId) -> BucketId {
     BucketId([key.0[0], 0])
 }
 
 /// A key that nothing else uses.
-pub fn scratch_key(slots: RangeInclusive<u16>) -> BucketId {
+pub(crate) fn scratch_key(slots: RangeInclusive<u16>) -> BucketId {
     let mut random_keys = std::iter::repeat_with(|| BucketId([fastrand::u64(..), 0]));
     random_keys.find(|&key| slots.contains(&slot(key))).expect("there is no end")
 }
 
-pub fn slot(key: BucketId) -> u16 {
+pub(super) fn slot(key: BucketId) -> u16 {
     slot_of_tag(&hex(key.0[0]))
 }
 

@@ -45,7 +45,7 @@ const PROBE_WHEN_IDLE_FOR: Duration = Duration::from_millis(500);
 /// charged. This is about how long TCP itself keeps trying.
 const LATE_REPLY_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 
-pub struct Lane {
+pub(super) struct Lane {
     pub context: Arc<Context>,
     pub address: Address,
     /// Some of the server's Cluster slots, for the probes' keys.
@@ -58,7 +58,7 @@ pub struct Lane {
 
 impl Lane {
     /// Connects and reconnects, until the queue is closed.
-    pub async fn maintain(self: Arc<Self>, mut queue: mpsc::Receiver<Job>) {
+    pub(crate) async fn maintain(self: Arc<Self>, mut queue: mpsc::Receiver<Job>) {
         let faults = &self.context.faults;
         while !queue.is_closed() {
             let started = tokio::time::Instant::now();

@@ -18,11 +18,15 @@ use crate::runtime::workers;
 const MAX_QUEUED: usize = 16_384;
 
 /// Dropping it closes the connections.
-pub struct Link(Vec<(mpsc::Sender<Job>, Arc<Lane>)>);
+pub(super) struct Link(Vec<(mpsc::Sender<Job>, Arc<Lane>)>);
 
 impl Link {
     /// It starts as up, so that calls wait for the first connection attempt.
-    pub fn open(context: &Arc<Context>, address: Address, slots: RangeInclusive<u16>) -> Self {
+    pub(super) fn open(
+        context: &Arc<Context>,
+        address: Address,
+        slots: RangeInclusive<u16>,
+    ) -> Self {
         let lanes = context.workers.iter().enumerate().map(|(number, worker)| {
             let (jobs, queue) = mpsc::channel(MAX_QUEUED.div_ceil(context.workers.len()));
             let lane = Arc::new(Lane {
@@ -42,21 +46,21 @@ impl Link {
         self.0.iter().map(|(_, lane)| &**lane)
     }
 
-    pub fn set_slots(&self, slots: RangeInclusive<u16>) {
+    pub(crate) fn set_slots(&self, slots: RangeInclusive<u16>) {
         self.lanes().for_each(|lane| *lane.slots.lock() = slots.clone());
     }
 
-    pub fn is_up(&self) -> bool {
+    pub(super) fn is_up(&self) -> bool {
         self.lanes().all(|lane| !lane.is_down.load(Relaxed))
     }
 
-    pub fn can_evict(&self) -> bool {
+    pub(crate) fn can_evict(&self) -> bool {
         self.lanes().flat_map(|lane| &lane.can_evict).any(|can_evict| can_evict.load(Relaxed))
     }
 
     /// While this worker's lane is down, another's will do.
     #[inline]
-    pub fn submit(&self, job: Job) {
+    pub(crate) fn submit(&self, job: Job) {
         let (earlier, own_and_later) = self.0.split_at(workers::current_number() % self.0.len());
         let mut lanes = own_and_later.iter().chain(earlier);
         if let Some((jobs, _)) = lanes.find(|(_, lane)| !lane.is_down.load(Relaxed))

@@ -24,7 +24,7 @@ use scripting::Server;
 type Command = Vec<Vec<u8>>;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Condition {
+pub(crate) enum Condition {
     #[default]
     Running,
     /// It takes connections and commands, and runs them when it thaws.
@@ -33,7 +33,7 @@ pub enum Condition {
     Stopped,
 }
 
-pub struct Mock {
+pub(crate) struct Mock {
     clock: Arc<Clock>,
     server: Server,
     /// The reply to INFO. With `None` it hangs up, as twemproxy does.
@@ -42,20 +42,20 @@ pub struct Mock {
 
 impl Mock {
     /// With several `shards`, it acts as a sharding proxy.
-    pub fn new(clock: Arc<Clock>, shards: u8) -> Arc<Self> {
+    pub(crate) fn new(clock: Arc<Clock>, shards: u8) -> Arc<Self> {
         Arc::new(Self { clock, server: Server::new(shards).unwrap(), info: Mutex::default() })
     }
 
-    pub fn route(self: &Arc<Self>) -> Arc<Route> {
+    pub(crate) fn route(self: &Arc<Self>) -> Arc<Route> {
         let (round_trip, condition, changed, lost) = Default::default();
         Arc::new(Route { mock: self.clone(), round_trip, condition, changed, lost })
     }
 
-    pub fn forget_scripts(&self) {
+    pub(crate) fn forget_scripts(&self) {
         self.run(&["SCRIPT".into(), "FLUSH".into()]);
     }
 
-    pub fn forget_data(&self) {
+    pub(crate) fn forget_data(&self) {
         self.run(&["FLUSHALL".into()]);
     }
 
@@ -68,7 +68,7 @@ impl Mock {
 }
 
 /// The network between one replica and the server.
-pub struct Route {
+pub(crate) struct Route {
     mock: Arc<Mock>,
     round_trip: Mutex<Duration>,
     condition: Mutex<Condition>,
@@ -80,7 +80,7 @@ pub struct Route {
 
 impl Route {
     /// `clock` is the replica's own.
-    pub fn client(self: &Arc<Self>, clock: Arc<Clock>) -> Redis {
+    pub(crate) fn client(self: &Arc<Self>, clock: Arc<Clock>) -> Redis {
         let route = self.clone();
         let dial: Dial = Box::new(move |_, _| {
             let (route, (near, far)) = (route.clone(), tokio::io::duplex(1 << 20));
@@ -94,17 +94,17 @@ impl Route {
         Redis::over(dial, Target::parse("redis://mock").unwrap(), clock, vec![Handle::current()])
     }
 
-    pub fn set(&self, condition: Condition) {
+    pub(crate) fn set(&self, condition: Condition) {
         *self.condition.lock() = condition;
         self.changed.notify_waiters();
     }
 
-    pub fn set_round_trip(&self, milliseconds: u64) {
+    pub(crate) fn set_round_trip(&self, milliseconds: u64) {
         *self.round_trip.lock() = Duration::from_millis(milliseconds);
     }
 
     /// When the last command was sent that named a key of this bucket's descriptor, and got no reply.
-    pub fn last_loss(&self, bucket: BucketId) -> Option<Instant> {
+    pub(crate) fn last_loss(&self, bucket: BucketId) -> Option<Instant> {
         let tag = format!("{{{:016x}}}", bucket.0[0]);
         let has_tag = |word: &Vec<u8>| str::from_utf8(word).is_ok_and(|it| it.contains(&tag));
         let lost = self.lost.lock();

@@ -18,7 +18,7 @@ mod keys;
 mod lane;
 mod link;
 #[cfg(test)]
-pub mod mock;
+pub(crate) mod mock;
 mod notes;
 mod probe;
 mod replay;
@@ -43,16 +43,18 @@ use crate::algorithm::{Charge, Micros, Now, Settlement};
 use crate::descriptor::BucketId;
 use crate::runtime::clock::Clock;
 use batch::{Entry, Mode};
-pub use connect::STORE_TIMEOUT;
+pub(crate) use connect::STORE_TIMEOUT;
 use connect::{Connection, Kind};
 use context::{Context, Dial};
-pub use error::StoreError;
-pub use faults::Faults;
+pub(crate) use error::StoreError;
+pub(crate) use faults::Faults;
 use job::{Job, JobReply, Work, found_by};
 use keys::Keys;
-pub use reply::{Effect, Reply, Settled};
+pub use reply::Reply;
+pub(crate) use reply::{Effect, Settled};
 use spanning::Parts;
-pub use target::{Login, ReadPassword, Servers, Target};
+pub use target::Target;
+pub(crate) use target::{Login, ReadPassword, Servers};
 use topology::Topology;
 
 #[derive(Clone)]
@@ -106,12 +108,12 @@ impl Redis {
         &self.context.metrics
     }
 
-    pub fn faults(&self) -> &Faults {
+    pub(crate) fn faults(&self) -> &Faults {
         &self.context.faults
     }
 
     /// Set while a server's eviction policy can drop our keys.
-    pub fn eviction_risk(&self) -> Option<Problem> {
+    pub(crate) fn eviction_risk(&self) -> Option<Problem> {
         let problem = || Problem { cause: evictions::CAUSE.into(), cure: evictions::CURE };
         self.topology.can_evict().then(problem)
     }
@@ -120,7 +122,7 @@ impl Redis {
         self.topology.is_up()
     }
 
-    pub fn is_up_for(&self, bucket: BucketId) -> bool {
+    pub(crate) fn is_up_for(&self, bucket: BucketId) -> bool {
         self.topology.is_up_for(self.context.slot(bucket))
     }
 
@@ -167,7 +169,7 @@ impl Redis {
 
     /// Applies overdrafts and refunds to one bucket, each to the slice of the given age, unless the
     /// store's clock has reached `until`. They are queued before this returns.
-    pub fn correct(
+    pub(crate) fn correct(
         &self,
         bucket: BucketId,
         corrections: &[(Charge, usize)],
@@ -183,7 +185,7 @@ impl Redis {
     }
 
     /// The same for a forced acquire, a release or an undoing.
-    pub fn correct_place(
+    pub(crate) fn correct_place(
         &self,
         charges: &Charges,
     ) -> impl Future<Output = Result<(), StoreError>> + use<> {

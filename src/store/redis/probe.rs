@@ -37,7 +37,7 @@ const DELETE_AND_COUNT_UNDECLARED: &str = "
 
 /// Loads the script by running it on one look, and fails on a server that cannot write. Every
 /// script has a key, as proxies and some hosted services demand. `slots` are ones that it owns.
-pub async fn check_writes(
+pub(crate) async fn check_writes(
     context: &Context,
     connection: &mut MultiplexedConnection,
     slots: RangeInclusive<u16>,
@@ -58,7 +58,7 @@ pub async fn check_writes(
 }
 
 /// Writes keys one by one, and looks for them all in one script. A proxy has spread them.
-pub async fn check_sharding(
+pub(crate) async fn check_sharding(
     context: &Context,
     connection: &mut MultiplexedConnection,
 ) -> Result<(), RedisError> {
@@ -82,7 +82,7 @@ pub async fn check_sharding(
 
 /// What makes a server's batches cheaper, where it is offered.
 #[derive(Clone, Copy)]
-pub struct Abilities {
+pub(super) struct Abilities {
     /// It is a Cluster node that lets one script call use any of its slots.
     pub crosses_slots: bool,
     /// It writes many keys with one life in one command, as Valkey 9.1 and Redis 8.4 do.
@@ -90,7 +90,7 @@ pub struct Abilities {
 }
 
 /// Call after [`check_sharding`]. `slots` are ones that the server owns.
-pub async fn abilities(
+pub(crate) async fn abilities(
     context: &Context,
     connection: &mut MultiplexedConnection,
     slots: RangeInclusive<u16>,

@@ -12,7 +12,7 @@ use crate::algorithm::{
 };
 use crate::store::charges::States;
 
-pub struct Replay<'a> {
+pub(super) struct Replay<'a> {
     now: Now,
     verdicts: &'a [u8],
     key_indices: &'a [u32],
@@ -30,7 +30,7 @@ enum Value<'a> {
 
 impl<'a> Replay<'a> {
     /// `None` if the reply is malformed.
-    pub fn new(mut reply: &'a [u8], batch: &'a Batch, entries: usize) -> Option<Self> {
+    pub(super) fn new(mut reply: &'a [u8], batch: &'a Batch, entries: usize) -> Option<Self> {
         let now = Now::at(reply.try_get_f64_le().ok()? as Micros);
         let verdicts = reply.split_off(..entries)?;
         let mut values = Vec::with_capacity(batch.keys.len() + 2);
@@ -44,7 +44,7 @@ impl<'a> Replay<'a> {
     }
 
     /// Call once for each of the batch's entries, in their order.
-    pub fn next_entry(
+    pub(crate) fn next_entry(
         &mut self,
         Entry { charges, mode, keeps_before, .. }: &Entry,
     ) -> Option<Box<Settled>> {

@@ -38,7 +38,7 @@ pub struct Reply {
 
 impl Reply {
     /// One for each charge.
-    pub fn effects(&self, charges: &Charges) -> Vec<Effect> {
+    pub(crate) fn effects(&self, charges: &Charges) -> Vec<Effect> {
         match (&self.effects_of_parts, &self.settled) {
             (Some(effects), _) => effects.clone(),
             (None, Ok(settled)) => settled.effects(charges),
@@ -48,7 +48,7 @@ impl Reply {
 }
 
 impl Effect {
-    pub fn of_failure(error: &StoreError) -> Self {
+    pub(crate) fn of_failure(error: &StoreError) -> Self {
         if error.may_have_run() { Self::Unknown } else { Self::None }
     }
 }
@@ -59,7 +59,7 @@ impl Settled {
         Box::new(Self { settlement, states, before: States::new(), now })
     }
 
-    pub fn effects(&self, charges: &Charges) -> Vec<Effect> {
+    pub(crate) fn effects(&self, charges: &Charges) -> Vec<Effect> {
         let effects =
             charges.list.iter().zip(&self.settlement.outcomes).map(|(charge, outcome)| {
                 match (charge.limit.algorithm, self.states[charge.first]) {

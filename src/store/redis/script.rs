@@ -5,9 +5,9 @@ use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
 
-pub static SCRIPT: LazyLock<String> =
+pub(crate) static SCRIPT: LazyLock<String> =
     LazyLock::new(|| inline_constants(include_str!("settle.lua")));
-pub static SCRIPT_HASH: LazyLock<String> =
+pub(crate) static SCRIPT_HASH: LazyLock<String> =
     LazyLock::new(|| redis::Script::new(&SCRIPT).get_hash().to_owned());
 
 /// Lua 5.1 has no constants: a name is a variable, which each script call must set up and each

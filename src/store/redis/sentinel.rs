@@ -29,7 +29,7 @@ const PING_EVERY: Duration = Duration::from_secs(5);
 /// The replica that is being promoted, and when that was announced.
 type Promotion = Option<(Address, Instant)>;
 
-pub struct Sentinels<'a> {
+pub(super) struct Sentinels<'a> {
     context: &'a Context,
     addresses: &'a [Address],
     name: &'a str,
@@ -40,7 +40,11 @@ pub struct Sentinels<'a> {
 
 impl<'a> Sentinels<'a> {
     /// `name` is what they call the primary.
-    pub fn start(context: &'a Arc<Context>, addresses: &'a [Address], name: &'a str) -> Self {
+    pub(super) fn start(
+        context: &'a Arc<Context>,
+        addresses: &'a [Address],
+        name: &'a str,
+    ) -> Self {
         let (announce, promotion) = watch::channel(None);
         let listeners = addresses.iter().cloned().map(|sentinel| {
             let (context, name, announce) = (context.clone(), name.to_owned(), announce.clone());
@@ -57,12 +61,16 @@ impl<'a> Sentinels<'a> {
     }
 
     /// Returns when a promotion is announced.
-    pub async fn announcement(&mut self) {
+    pub(crate) async fn announcement(&mut self) {
         let _ = self.promotion.changed().await;
     }
 
     /// `current` is the primary in use, and `works` says whether it takes writes.
-    pub async fn primary(&self, current: Option<&Address>, works: bool) -> anyhow::Result<Address> {
+    pub(super) async fn primary(
+        &self,
+        current: Option<&Address>,
+        works: bool,
+    ) -> anyhow::Result<Address> {
         let promotion = self.promotion.borrow().clone();
         if let Some((promoted, _)) = promotion.filter(|(_, at)| at.elapsed() < PROMOTION_LIFE) {
             let is_promoted = async {

@@ -52,7 +52,7 @@ impl Part {
     }
 }
 
-pub struct Parts<'a> {
+pub(super) struct Parts<'a> {
     redis: &'a Redis,
     whole: &'a Charges,
     parts: Vec<Part>,
@@ -60,7 +60,7 @@ pub struct Parts<'a> {
 }
 
 impl<'a> Parts<'a> {
-    pub fn new(redis: &'a Redis, whole: &'a Charges, deadline: Instant) -> Self {
+    pub(super) fn new(redis: &'a Redis, whole: &'a Charges, deadline: Instant) -> Self {
         let mut parts = BTreeMap::<u64, Part>::new();
         for (position, &key) in whole.keys.iter().enumerate() {
             let part = parts.entry(redis.context.group(key)).or_default();
@@ -84,13 +84,13 @@ impl<'a> Parts<'a> {
     }
 
     /// Runs every part in `mode`, and returns the states that they found.
-    pub async fn run_all(mut self, mode: Mode) -> Result<(States, Now), StoreError> {
+    pub(super) async fn run_all(mut self, mode: Mode) -> Result<(States, Now), StoreError> {
         self.run(mode, |_, _| true).await;
         self.found()
     }
 
     /// `expected` is what this replica's last view of the buckets would answer.
-    pub async fn charge(mut self, expected: &Settlement) -> Reply {
+    pub(super) async fn charge(mut self, expected: &Settlement) -> Reply {
         let is_in_doubt =
             self.whole.list.iter().zip(&expected.outcomes).any(|(charge, outcome)| {
                 // An open report is not taken back, so a look must not open one and then be refused.

@@ -19,7 +19,7 @@ pub enum Servers {
 }
 
 /// Reads a password that may change while the process runs.
-pub type ReadPassword = Arc<dyn Fn() -> anyhow::Result<Option<String>> + Send + Sync>;
+pub(crate) type ReadPassword = Arc<dyn Fn() -> anyhow::Result<Option<String>> + Send + Sync>;
 
 /// Not `Debug`, so that it cannot reach a log.
 #[derive(Clone, Default)]
@@ -31,7 +31,7 @@ pub struct Login {
 }
 
 impl Login {
-    pub fn current_password(&self) -> anyhow::Result<Option<String>> {
+    pub(crate) fn current_password(&self) -> anyhow::Result<Option<String>> {
         self.read_password.as_ref().map_or_else(|| Ok(self.password.clone()), |read| read())
     }
 }

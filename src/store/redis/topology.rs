@@ -28,7 +28,7 @@ const TRY_AGAIN_AFTER: Duration = Duration::from_millis(1);
 /// Nodes that disagree about a slot would otherwise pass a call back and forth at full speed.
 const REDIRECTS_WITHOUT_PAUSE: u8 = 2;
 
-pub struct Topology {
+pub(super) struct Topology {
     context: Arc<Context>,
     routes: ArcSwap<Ranges<Arc<Link>>>,
     links: Mutex<HashMap<Address, Arc<Link>>>,
@@ -37,7 +37,10 @@ pub struct Topology {
 }
 
 impl Topology {
-    pub fn start(context: Arc<Context>, detours: mpsc::UnboundedReceiver<Detour>) -> Arc<Self> {
+    pub(super) fn start(
+        context: Arc<Context>,
+        detours: mpsc::UnboundedReceiver<Detour>,
+    ) -> Arc<Self> {
         let topology = Arc::new(Self {
             context: context.clone(),
             routes: ArcSwap::default(),
@@ -59,7 +62,7 @@ impl Topology {
     }
 
     /// Queues a job for the server that has its slot.
-    pub fn submit(self: &Arc<Self>, job: Job) {
+    pub(crate) fn submit(self: &Arc<Self>, job: Job) {
         if let Some(link) = owner(&self.routes.load(), job.slot) {
             link.submit(job);
         } else if !self.first_attempt.is_cancelled() {
@@ -78,16 +81,16 @@ impl Topology {
         self.links.lock().entry(address).or_insert_with_key(open).clone()
     }
 
-    pub fn is_up(&self) -> bool {
+    pub(super) fn is_up(&self) -> bool {
         let routes = self.routes.load();
         !routes.is_empty() && routes.iter().all(|(_, _, link)| link.is_up())
     }
 
-    pub fn can_evict(&self) -> bool {
+    pub(crate) fn can_evict(&self) -> bool {
         self.routes.load().iter().any(|(_, _, link)| link.can_evict())
     }
 
-    pub fn is_up_for(&self, slot: u16) -> bool {
+    pub(crate) fn is_up_for(&self, slot: u16) -> bool {
         owner(&self.routes.load(), slot).is_some_and(Link::is_up)
     }
 

@@ -8,7 +8,7 @@ use crate::store::charges::{Charges, States};
 use crate::store::memory::Table;
 
 /// What a caller was told, which the store must come to agree with.
-pub struct Told {
+pub(super) struct Told {
     pub admitted: bool,
     /// For each charge, whether its cost was applied. `None` leaves it as the store has it.
     pub applied: Vec<Option<bool>>,
@@ -20,7 +20,7 @@ pub struct Told {
 
 /// Settles on `view`, this replica's last view of the buckets, with one in `replicas` parts of each
 /// limit. There is no settlement if a limit's policy is to fail the call.
-pub fn settle(
+pub(crate) fn settle(
     view: &Table,
     charges: &mut Charges,
     replicas: u32,

@@ -21,7 +21,7 @@ const SENT_AT_ONCE: usize = 64;
 /// Small shards, because the upkeep locks one at a time while calls go on.
 const SHARDS: usize = 256;
 
-pub struct Backlog {
+pub(super) struct Backlog {
     redis: Redis,
     clock: Arc<Clock>,
     buckets: DashMap<BucketId, Difference, RandomState>,
@@ -31,18 +31,23 @@ pub struct Backlog {
 }
 
 impl Backlog {
-    pub fn new(redis: Redis, clock: Arc<Clock>) -> Arc<Self> {
+    pub(super) fn new(redis: Redis, clock: Arc<Clock>) -> Arc<Self> {
         let buckets = DashMap::with_hasher_and_shard_amount(RandomState::default(), SHARDS);
         Arc::new(Self { redis, clock, buckets, length: 0.into(), overflowed: false.into() })
     }
 
     /// How many buckets may differ in the store.
-    pub fn len(&self) -> usize {
+    pub(super) fn len(&self) -> usize {
         self.length.load(Relaxed)
     }
 
     /// Lets `change` edit a bucket's difference, which is forgotten once there is none.
-    pub fn edit(&self, bucket: BucketId, limit: Limit, change: impl FnOnce(&mut Difference)) {
+    pub(crate) fn edit(
+        &self,
+        bucket: BucketId,
+        limit: Limit,
+        change: impl FnOnce(&mut Difference),
+    ) {
         let mut entry = match self.buckets.entry(bucket) {
             Entry::Occupied(entry) => entry,
             Entry::Vacant(_) if self.len() >= MAX_BUCKETS => {
@@ -61,7 +66,12 @@ impl Backlog {
     }
 
     /// Notes that `units` are on their way to the store, until the result is dropped.
-    pub fn in_flight(self: &Arc<Self>, bucket: BucketId, limit: Limit, units: i128) -> InFlight {
+    pub(super) fn in_flight(
+        self: &Arc<Self>,
+        bucket: BucketId,
+        limit: Limit,
+        units: i128,
+    ) -> InFlight {
         let mut noted = 0;
         self.edit(bucket, limit, |difference| {
             difference.in_flight += units;
@@ -71,7 +81,7 @@ impl Backlog {
     }
 
     /// The charge that turns the store's state of a bucket into what this replica has told.
-    pub fn unconfirmed(&self, bucket: BucketId, now: Now) -> Option<Charge> {
+    pub(crate) fn unconfirmed(&self, bucket: BucketId, now: Now) -> Option<Charge> {
         let difference = *self.buckets.get(&bucket)?;
         let unsent: i128 = difference.units(now).iter().map(|(units, _)| units).sum();
         // A cost weighs as this replica's share, since the others may have admitted as much unseen.
@@ -83,12 +93,12 @@ impl Backlog {
     }
 
     /// Drops what is unsent, for a bucket that was reset.
-    pub fn forget(&self, bucket: BucketId) {
+    pub(crate) fn forget(&self, bucket: BucketId) {
         self.buckets.get_mut(&bucket).iter_mut().for_each(|difference| difference.even_out());
     }
 
     /// Queues these buckets' corrections, ahead of any later call. The task ends with their replies.
-    pub fn send(self: &Arc<Self>, buckets: &[BucketId]) -> Option<JoinHandle<()>> {
+    pub(super) fn send(self: &Arc<Self>, buckets: &[BucketId]) -> Option<JoinHandle<()>> {
         if self.len() == 0 {
             return None;
         }
@@ -128,7 +138,7 @@ impl Backlog {
     }
 
     /// Drops what no longer counts, and sends the rest where the store is back, for up to a second.
-    pub async fn upkeep(self: &Arc<Self>) {
+    pub(super) async fn upkeep(self: &Arc<Self>) {
         if self.overflowed.swap(false, Relaxed) {
             tracing::warn!(
                 "the store will not learn all usage of this outage: more than {MAX_BUCKETS} buckets have some"
@@ -157,7 +167,7 @@ impl Backlog {
 }
 
 /// Units that count in this replica's view of a bucket until the store has answered for them.
-pub struct InFlight {
+pub(super) struct InFlight {
     backlog: Arc<Backlog>,
     bucket: BucketId,
     limit: Limit,
@@ -166,7 +176,10 @@ pub struct InFlight {
 
 /// Keeps `in_flight` until `reply` comes. If the server has gone silent, it lets go sooner, or the
 /// units would be added for many minutes to what its successor says.
-pub async fn hold_until<Reply>(in_flight: impl Sized, reply: impl Future<Output = Reply>) -> Reply {
+pub(crate) async fn hold_until<Reply>(
+    in_flight: impl Sized,
+    reply: impl Future<Output = Reply>,
+) -> Reply {
     let mut reply = std::pin::pin!(reply);
     let in_time = tokio::time::timeout(2 * STORE_TIMEOUT, &mut reply).await;
     drop(in_flight);

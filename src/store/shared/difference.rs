@@ -4,7 +4,7 @@ use crate::algorithm::{Action, Algorithm, Bucket, Charge, Limit, MAX_COUNT, Micr
 
 /// The one history that a cost is in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Side {
+pub(super) enum Side {
     /// The caller was charged, and the store does not have it.
     Told,
     /// The store has it, and the caller was refused.
@@ -14,7 +14,7 @@ pub enum Side {
 /// Two histories of the bucket that start from the same state. Both drain as the bucket does, so
 /// their difference is what the store must be sent at any later moment.
 #[derive(Clone, Copy)]
-pub struct Difference {
+pub(super) struct Difference {
     /// This replica's share of the limit.
     limit: Limit,
     told: Option<State>,
@@ -26,7 +26,7 @@ pub struct Difference {
 }
 
 impl Difference {
-    pub fn new(limit: Limit) -> Self {
+    pub(super) fn new(limit: Limit) -> Self {
         Self { limit, told: None, stored: None, undo_until: Micros::MAX, in_flight: 0 }
     }
 
@@ -36,7 +36,7 @@ impl Difference {
     }
 
     /// Adds a charge to one history. `before` is the bucket's state without it.
-    pub fn book(&mut self, side: Side, charge: &Charge, before: Option<State>, at: Now) {
+    pub(crate) fn book(&mut self, side: Side, charge: &Charge, before: Option<State>, at: Now) {
         if self.told == self.stored {
             (self.told, self.stored, self.limit) = (before, before, charge.limit);
         }
@@ -48,7 +48,7 @@ impl Difference {
 
     /// The units that the store lacks, or has too many of if negative, each with the number of
     /// whole slices since a window counted it.
-    pub fn units(&self, now: Now) -> Vec<(i128, usize)> {
+    pub(super) fn units(&self, now: Now) -> Vec<(i128, usize)> {
         let limit = self.unbounded();
         let [told, stored] =
             [&self.told, &self.stored].map(|state| Bucket::new(&limit, state.as_ref(), now));
@@ -68,21 +68,21 @@ impl Difference {
     }
 
     /// Call when [`units`](Self::units) have been sent.
-    pub fn even_out(&mut self) {
+    pub(crate) fn even_out(&mut self) {
         self.stored = self.told;
     }
 
-    pub fn is_settled(&self, now: Now) -> bool {
+    pub(crate) fn is_settled(&self, now: Now) -> bool {
         self.in_flight == 0 && self.units(now).is_empty()
     }
 
-    pub fn limit(&self) -> Limit {
+    pub(super) fn limit(&self) -> Limit {
         self.limit
     }
 }
 
 /// The charge that adds `units` to a bucket whatever its room, or takes them back if negative.
-pub fn correction(limit: Limit, units: i128) -> Charge {
+pub(crate) fn correction(limit: Limit, units: i128) -> Charge {
     let cost = units.unsigned_abs().try_into().unwrap_or(u64::MAX);
     if units > 0 {
         return Charge::new(limit, Action::Overdraw, cost);

@@ -48,7 +48,7 @@ use replicas::Replicas;
 /// answer. It must also cover the caller's own way here and back, and our timers' whole milliseconds.
 const MARGIN: RangeInclusive<Micros> = 3 * MILLISECOND..=100 * MILLISECOND;
 
-pub struct Shared {
+pub(super) struct Shared {
     redis: Redis,
     view: Arc<Table>,
     clock: Arc<Clock>,
@@ -135,7 +135,12 @@ impl Pending {
 }
 
 impl Shared {
-    pub fn new(redis: Redis, view: Arc<Table>, clock: Arc<Clock>, replicas: Option<u32>) -> Self {
+    pub(super) fn new(
+        redis: Redis,
+        view: Arc<Table>,
+        clock: Arc<Clock>,
+        replicas: Option<u32>,
+    ) -> Self {
         Self {
             backlog: Backlog::new(redis.clone(), clock.clone()),
             places: OwedPlaces::new(redis.clone()),
@@ -150,7 +155,7 @@ impl Shared {
 
     /// The answer, if it can be given without asking the store.
     #[inline]
-    pub fn recall(&self, charges: &Charges) -> Option<Settlement> {
+    pub(crate) fn recall(&self, charges: &Charges) -> Option<Settlement> {
         if charges.list.is_empty() {
             return Some(self.predict(charges));
         }
@@ -160,7 +165,7 @@ impl Shared {
     }
 
     #[inline]
-    pub fn send(self: &Arc<Self>, charges: &Charges, timeout: Option<Micros>) -> Pending {
+    pub(super) fn send(self: &Arc<Self>, charges: &Charges, timeout: Option<Micros>) -> Pending {
         let wait = timeout.map_or(STORE_TIMEOUT, |timeout| {
             let margin = (timeout / 4).clamp(*MARGIN.start(), *MARGIN.end()).min(timeout / 2);
             Duration::from_micros(timeout - margin).min(STORE_TIMEOUT)
@@ -243,17 +248,17 @@ impl Shared {
         self.correct(&charges.keys);
     }
 
-    pub async fn read(&self, charges: &Charges) -> Result<(States, Now), Unavailable> {
+    pub(super) async fn read(&self, charges: &Charges) -> Result<(States, Now), Unavailable> {
         self.redis.read(charges).await.map_err(|_: StoreError| Unavailable)
     }
 
     /// This replica's view, with the share of each limit that it enforces without the store.
-    pub fn read_alone(&self, charges: &mut Charges) -> States {
+    pub(crate) fn read_alone(&self, charges: &mut Charges) -> States {
         charges.divide_among(self.replicas.count());
         self.view.read(&charges.keys)
     }
 
-    pub async fn reset(&self, charges: &Charges) -> Result<(), Unavailable> {
+    pub(super) async fn reset(&self, charges: &Charges) -> Result<(), Unavailable> {
         self.redis.delete(charges).await.map_err(|_| Unavailable)?;
         for &bucket in &charges.keys {
             self.refusals.forget(bucket);
@@ -263,11 +268,11 @@ impl Shared {
         Ok(())
     }
 
-    pub fn forget_refusals(&self) {
+    pub(super) fn forget_refusals(&self) {
         self.refusals.expire(Micros::MAX);
     }
 
-    pub async fn upkeep(&self) {
+    pub(super) async fn upkeep(&self) {
         self.refusals.expire(self.clock.now().steady);
         tokio::join!(self.replicas.beat(&self.redis), self.backlog.upkeep(), self.places.upkeep());
         let replicas = (!self.replicas.is_unknown()).then(|| self.replicas.count());
@@ -275,7 +280,7 @@ impl Shared {
     }
 
     /// Tries once more to correct the store, and waits for replies that are still due.
-    pub async fn close(&self) {
+    pub(crate) async fn close(&self) {
         let settle_up = async {
             tokio::join!(
                 self.replicas.leave(&self.redis),
@@ -296,7 +301,7 @@ impl Shared {
         self.backlog.len() + self.places.len()
     }
 
-    pub fn health(&self) -> Health {
+    pub(super) fn health(&self) -> Health {
         match (self.redis.is_up(), self.notice.lock().recent_problem().is_some()) {
             (false, _) => Health::Down,
             (true, true) => Health::Slow,
@@ -305,20 +310,20 @@ impl Shared {
     }
 
     /// The gravest one.
-    pub fn problem(&self) -> Option<Problem> {
+    pub(super) fn problem(&self) -> Option<Problem> {
         let of_misses = || self.notice.lock().recent_problem().cloned();
         self.faults().latest().or_else(of_misses).or_else(|| self.redis.eviction_risk())
     }
 
-    pub fn faults(&self) -> &Faults {
+    pub(crate) fn faults(&self) -> &Faults {
         self.redis.faults()
     }
 
-    pub fn metrics(&self) -> &StoreMetrics {
+    pub(super) fn metrics(&self) -> &StoreMetrics {
         self.redis.metrics()
     }
 
-    pub fn write_metrics(&self, page: &mut Exposition) {
+    pub(crate) fn write_metrics(&self, page: &mut Exposition) {
         page.gauge("tollbar_store_up", "1 while every store server answers.")
             .value(u8::from(self.redis.is_up()));
         page.gauge("tollbar_store_can_evict", "1 while a full store would drop our keys.")

@@ -13,7 +13,7 @@ const LOG_EVERY: Duration = Duration::from_secs(60);
 const SLOW_FOR: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
-pub struct Notice {
+pub(super) struct Notice {
     /// The misses of each kind at the last update.
     seen: [u64; Miss::ALL.len()],
     /// Why calls last missed the store, and when.
@@ -24,7 +24,12 @@ pub struct Notice {
 
 impl Notice {
     /// Call about once a second. `replicas` is `None` if they could not be counted.
-    pub fn update(&mut self, metrics: &StoreMetrics, faults: &Faults, replicas: Option<u32>) {
+    pub(super) fn update(
+        &mut self,
+        metrics: &StoreMetrics,
+        faults: &Faults,
+        replicas: Option<u32>,
+    ) {
         let misses = metrics.misses.each_ref().map(|misses| misses.get());
         let seen = std::mem::replace(&mut self.seen, misses);
         let new = |miss: Miss| misses[miss as usize] - seen[miss as usize];
@@ -50,7 +55,7 @@ impl Notice {
     }
 
     /// Set while the store counts as slow.
-    pub fn recent_problem(&self) -> Option<&Problem> {
+    pub(crate) fn recent_problem(&self) -> Option<&Problem> {
         self.latest.as_ref().filter(|(_, at)| at.elapsed() < SLOW_FOR).map(|(problem, _)| problem)
     }
 }

@@ -18,7 +18,7 @@ use crate::store::redis::{Redis, STORE_TIMEOUT};
 const MAX_OWED: usize = 200_000;
 const SENT_AT_ONCE: usize = 1_024;
 
-pub struct OwedPlaces {
+pub(super) struct OwedPlaces {
     redis: Redis,
     /// By bucket, so that they can go ahead of any call on it. A lease's last step is all that counts.
     by_bucket: Mutex<HashMap<BucketId, HashMap<LeaseId, Owed>>>,
@@ -32,15 +32,15 @@ struct Owed {
 }
 
 impl OwedPlaces {
-    pub fn new(redis: Redis) -> Arc<Self> {
+    pub(super) fn new(redis: Redis) -> Arc<Self> {
         Arc::new(Self { redis, by_bucket: Mutex::default(), length: 0.into() })
     }
 
-    pub fn len(&self) -> usize {
+    pub(super) fn len(&self) -> usize {
         self.length.load(Relaxed)
     }
 
-    pub fn book(&self, bucket: BucketId, lease: LeaseId, limit: Limit, leasing: Leasing) {
+    pub(crate) fn book(&self, bucket: BucketId, lease: LeaseId, limit: Limit, leasing: Leasing) {
         let (mut by_bucket, limit) = (self.by_bucket.lock(), Limit { replicas: 1, ..limit });
         let earlier = by_bucket.get_mut(&bucket).and_then(|leases| leases.get_mut(&lease));
         match earlier {
@@ -56,14 +56,17 @@ impl OwedPlaces {
     }
 
     /// Drops what is unsent, for a bucket that was reset.
-    pub fn forget(&self, bucket: BucketId) {
+    pub(crate) fn forget(&self, bucket: BucketId) {
         let leases = self.by_bucket.lock().remove(&bucket);
         self.length.fetch_sub(leases.map_or(0, |leases| leases.len()), Relaxed);
     }
 
     /// Queues some of what these buckets are owed, ahead of any later call. The task ends with the
     /// replies.
-    pub fn send(self: &Arc<Self>, buckets: &[BucketId]) -> Option<tokio::task::JoinHandle<()>> {
+    pub(super) fn send(
+        self: &Arc<Self>,
+        buckets: &[BucketId],
+    ) -> Option<tokio::task::JoinHandle<()>> {
         if self.len() == 0 {
             return None;
         }
@@ -101,7 +104,7 @@ impl OwedPlaces {
     }
 
     /// Sends all that it can in a second.
-    pub async fn upkeep(self: &Arc<Self>) {
+    pub(super) async fn upkeep(self: &Arc<Self>) {
         if self.len() >= MAX_OWED {
             tracing::warn!("the store will miss some releases: more than {MAX_OWED} wait for it");
         }

@@ -25,7 +25,7 @@ struct Refusal {
     until: Micros,
 }
 
-pub struct Refusals {
+pub(super) struct Refusals {
     by_bucket: DashMap<BucketId, Refusal, RandomState>,
     /// Spares most calls a lookup.
     has_any: AtomicBool,
@@ -42,7 +42,7 @@ impl Refusals {
     /// The answer to a request that the store would refuse again without recording anything.
     /// `predict` settles it on this replica's view.
     #[inline]
-    pub fn recall(
+    pub(crate) fn recall(
         &self,
         charges: &Charges,
         now: impl Fn() -> Micros,
@@ -77,7 +77,7 @@ impl Refusals {
     }
 
     #[inline]
-    pub fn learn(&self, charges: &Charges, settlement: &Settlement, now: Micros) {
+    pub(crate) fn learn(&self, charges: &Charges, settlement: &Settlement, now: Micros) {
         for ((bucket, charge), outcome) in charges.iter().zip(&settlement.outcomes) {
             match outcome.shortfall {
                 _ if charge.action == Action::Refund && charge.cost > 0 => self.forget(bucket),
@@ -95,12 +95,12 @@ impl Refusals {
         }
     }
 
-    pub fn forget(&self, bucket: BucketId) {
+    pub(crate) fn forget(&self, bucket: BucketId) {
         self.by_bucket.remove(&bucket);
     }
 
     /// Forgets those that end by `time`.
-    pub fn expire(&self, time: Micros) {
+    pub(crate) fn expire(&self, time: Micros) {
         self.by_bucket.retain(|_, refusal| time < refusal.until);
         self.has_any.store(!self.by_bucket.is_empty(), Relaxed);
     }

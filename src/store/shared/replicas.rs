@@ -16,7 +16,7 @@ const HEARTBEAT_LIFE: Duration = Duration::from_secs(5);
 /// would otherwise see only itself.
 const BEATS_REMEMBERED: usize = 10;
 
-pub struct Replicas {
+pub(super) struct Replicas {
     name: String,
     /// From `--replicas`.
     given: Option<u32>,
@@ -25,21 +25,21 @@ pub struct Replicas {
 }
 
 impl Replicas {
-    pub fn new(given: Option<u32>) -> Self {
+    pub(super) fn new(given: Option<u32>) -> Self {
         let name = format!("{:016x}", fastrand::u64(..));
         Self { name, given, recent: Mutex::default(), counted: 1.into() }
     }
 
-    pub fn count(&self) -> u32 {
+    pub(super) fn count(&self) -> u32 {
         self.given.unwrap_or_else(|| self.counted.load(Relaxed))
     }
 
     /// Whether the count is only a guess, because the store has never answered.
-    pub fn is_unknown(&self) -> bool {
+    pub(crate) fn is_unknown(&self) -> bool {
         self.given.is_none() && self.recent.lock().is_empty()
     }
 
-    pub async fn beat(&self, redis: &Redis) {
+    pub(crate) async fn beat(&self, redis: &Redis) {
         let Ok(alive) = redis.notes(LIST, self.note(HEARTBEAT_LIFE)).await else { return };
         let mut recent = self.recent.lock();
         recent.truncate(BEATS_REMEMBERED - 1);
@@ -47,7 +47,7 @@ impl Replicas {
         self.counted.store(recent.iter().copied().fold(1, u32::max), Relaxed);
     }
 
-    pub async fn leave(&self, redis: &Redis) {
+    pub(super) async fn leave(&self, redis: &Redis) {
         let _ = redis.notes(LIST, self.note(Duration::ZERO)).await;
     }
 

@@ -36,7 +36,7 @@ pub(super) struct Fleet {
 
 impl Fleet {
     /// Replicas with default flags that have had time to count themselves.
-    pub async fn start(replicas: usize, algorithm: Algorithm, round_trip_ms: u64) -> Self {
+    pub(crate) async fn start(replicas: usize, algorithm: Algorithm, round_trip_ms: u64) -> Self {
         let clock = Arc::new(Clock::system_from(START));
         let mock = Mock::new(clock.clone(), 1);
         let routes: Vec<_> = (0..replicas).map(|_| mock.route()).collect();
@@ -62,7 +62,7 @@ impl Fleet {
     }
 
     /// Each bucket is a descriptor of its own. The answer must come within the caller's timeout.
-    pub async fn call(&self, replica: usize, buckets: &[u64], cost: u64) -> Settlement {
+    pub(crate) async fn call(&self, replica: usize, buckets: &[u64], cost: u64) -> Settlement {
         let limit = self.limit();
         let terms = Terms { on_store_failure: self.policy, ..Terms::default() };
         let (mut charges, sent) = (Charges::default(), Instant::now());
@@ -94,7 +94,7 @@ impl Fleet {
         Bucket::new(&look.limit, states[0].as_ref(), now).in_use() as usize
     }
 
-    pub fn missed(&self) -> u64 {
+    pub(crate) fn missed(&self) -> u64 {
         self.replicas.iter().map(|replica| replica.missed_calls()).sum()
     }
 

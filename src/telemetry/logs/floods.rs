@@ -6,9 +6,9 @@ use std::time::Duration;
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
-pub const SUM_UP_EVERY: Duration = Duration::from_secs(10);
+pub(crate) const SUM_UP_EVERY: Duration = Duration::from_secs(10);
 
-pub trait Line {
+pub(crate) trait Line {
     /// `count` is the number of events that the line stands for.
     fn write(&self, count: u64);
 }
@@ -16,7 +16,7 @@ pub trait Line {
 /// The number of a subject's events since the last sums, and the first of them that got no line.
 type Seen<Summary> = (u64, Option<Box<Summary>>);
 
-pub struct Floods<Subject, Summary> {
+pub(crate) struct Floods<Subject, Summary> {
     max_lines_each: u64,
     max_subjects: usize,
     seen: Mutex<HashMap<Subject, Seen<Summary>>>,
@@ -24,16 +24,16 @@ pub struct Floods<Subject, Summary> {
 
 impl<Subject: Hash + Eq, Summary: Line> Floods<Subject, Summary> {
     /// For subjects of which there are only so many.
-    pub fn new(max_lines_each: u64) -> Self {
+    pub(crate) fn new(max_lines_each: u64) -> Self {
         Self::bounded(max_lines_each, usize::MAX)
     }
 
-    pub fn bounded(max_lines_each: u64, max_subjects: usize) -> Self {
+    pub(crate) fn bounded(max_lines_each: u64, max_subjects: usize) -> Self {
         Self { max_lines_each, max_subjects, seen: Mutex::default() }
     }
 
     /// Writes or counts one event. It returns false, and does neither, for one subject too many.
-    pub fn note(&self, subject: Subject, describe: impl FnOnce() -> Summary) -> bool {
+    pub(crate) fn note(&self, subject: Subject, describe: impl FnOnce() -> Summary) -> bool {
         let mut seen = self.seen.lock();
         if seen.len() >= self.max_subjects && !seen.contains_key(&subject) {
             return false;
@@ -50,7 +50,7 @@ impl<Subject: Hash + Eq, Summary: Line> Floods<Subject, Summary> {
     }
 
     /// Writes the sums, and starts afresh.
-    pub fn sum_up(&self) {
+    pub(crate) fn sum_up(&self) {
         let seen = std::mem::take(&mut *self.seen.lock());
         for (events, summary) in seen.into_values() {
             summary.inspect(|summary| summary.write(events - self.max_lines_each));

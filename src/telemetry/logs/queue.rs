@@ -26,7 +26,7 @@ static FILLED: Condvar = Condvar::new();
 static WRITTEN: Condvar = Condvar::new();
 
 /// Takes one whole line with each write.
-pub struct Writer;
+pub(super) struct Writer;
 
 impl Write for Writer {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
@@ -48,7 +48,7 @@ impl Write for Writer {
 
 /// Dropping it waits for the last lines, but not for long.
 #[must_use]
-pub struct Flush(());
+pub(crate) struct Flush(());
 
 impl Drop for Flush {
     fn drop(&mut self) {
@@ -57,11 +57,11 @@ impl Drop for Flush {
     }
 }
 
-pub fn lost_lines() -> u64 {
+pub(crate) fn lost_lines() -> u64 {
     QUEUE.lock().lost_lines
 }
 
-pub fn start() -> io::Result<Flush> {
+pub(super) fn start() -> io::Result<Flush> {
     std::thread::Builder::new().name("log".into()).spawn(write_forever).map(|_| Flush(()))
 }
 

@@ -10,7 +10,7 @@ use super::messages::{CallResult, Failure};
 use super::schedule::Call;
 
 /// How a call left its connection. `None` means that the server promises it did not process it.
-pub type Ending = (Call, Option<CallResult>);
+pub(super) type Ending = (Call, Option<CallResult>);
 
 struct Stream {
     call: Call,
@@ -26,7 +26,7 @@ struct Upload {
     window: i64,
 }
 
-pub struct Connection {
+pub(super) struct Connection {
     /// Bytes for the server. The caller removes what it has written.
     pub output: Vec<u8>,
     headers: HeaderBlocks,
@@ -45,7 +45,7 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub fn new(headers: HeaderBlocks) -> Self {
+    pub(super) fn new(headers: HeaderBlocks) -> Self {
         let mut output = Vec::new();
         frames::preface(&mut output);
         Self {
@@ -64,24 +64,24 @@ impl Connection {
         }
     }
 
-    pub fn has_settings(&self) -> bool {
+    pub(crate) fn has_settings(&self) -> bool {
         self.has_settings
     }
 
     /// Whether it will never take another call.
-    pub fn is_spent(&self) -> bool {
+    pub(crate) fn is_spent(&self) -> bool {
         self.is_closing || self.next_stream > frames::LAST_STREAM
     }
 
-    pub fn is_idle(&self) -> bool {
+    pub(crate) fn is_idle(&self) -> bool {
         self.streams.is_empty()
     }
 
-    pub fn has_room(&self, in_flight: usize) -> bool {
+    pub(crate) fn has_room(&self, in_flight: usize) -> bool {
         !self.is_spent() && self.streams.len() < in_flight.min(self.max_streams)
     }
 
-    pub fn send(&mut self, call: Call, (header, body): (&[u8], &[u8])) {
+    pub(super) fn send(&mut self, call: Call, (header, body): (&[u8], &[u8])) {
         let stream = self.next_stream;
         self.next_stream += 2;
         let block = match stream {
@@ -104,7 +104,11 @@ impl Connection {
     }
 
     /// Handles the whole frames in `input`, and returns how many bytes they took.
-    pub fn receive(&mut self, input: &[u8], endings: &mut Vec<Ending>) -> anyhow::Result<usize> {
+    pub(crate) fn receive(
+        &mut self,
+        input: &[u8],
+        endings: &mut Vec<Ending>,
+    ) -> anyhow::Result<usize> {
         if !self.has_settings && input.get(3).is_some_and(|&kind| kind != frames::SETTINGS) {
             bail!("the server answered in another protocol");
         }
@@ -123,7 +127,7 @@ impl Connection {
     }
 
     /// Fails every open call, and takes no more.
-    pub fn abandon(&mut self, endings: &mut Vec<Ending>) {
+    pub(crate) fn abandon(&mut self, endings: &mut Vec<Ending>) {
         self.is_closing = true;
         let failed = Some(CallResult::Failed(Failure::Disconnected));
         endings.extend(self.streams.drain().map(|(_, stream)| (stream.call, failed)));

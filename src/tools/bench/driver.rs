@@ -23,7 +23,7 @@ const REDIAL_PAUSE: Duration = Duration::from_millis(50);
 /// How often a run that hears nothing checks whether it is over.
 const IDLE_CHECK: Duration = Duration::from_millis(50);
 
-pub async fn drive(plan: &Plan) -> anyhow::Result<Report> {
+pub(crate) async fn drive(plan: &Plan) -> anyhow::Result<Report> {
     let dialer = Dialer::new(plan)?;
     let mut driver = Driver {
         plan,

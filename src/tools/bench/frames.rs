@@ -4,7 +4,7 @@ use std::time::Duration;
 
 pub const DATA: u8 = 0;
 pub const HEADERS: u8 = 1;
-pub const RST_STREAM: u8 = 3;
+pub(crate) const RST_STREAM: u8 = 3;
 pub const SETTINGS: u8 = 4;
 pub const PING: u8 = 6;
 pub const GOAWAY: u8 = 7;
@@ -13,25 +13,25 @@ pub const WINDOW_UPDATE: u8 = 8;
 pub const END_STREAM: u8 = 0x1;
 pub const ACK: u8 = 0x1;
 const END_HEADERS: u8 = 0x4;
-pub const PADDED: u8 = 0x8;
+pub(crate) const PADDED: u8 = 0x8;
 
-pub const HEADER_TABLE_SIZE: u16 = 1;
+pub(crate) const HEADER_TABLE_SIZE: u16 = 1;
 const ENABLE_PUSH: u16 = 2;
-pub const MAX_CONCURRENT_STREAMS: u16 = 3;
+pub(crate) const MAX_CONCURRENT_STREAMS: u16 = 3;
 pub const INITIAL_WINDOW_SIZE: u16 = 4;
 const ENABLE_CONNECT_PROTOCOL: u16 = 8;
 
 /// What Envoy resets a call with when it times out.
 pub const INTERNAL_ERROR: u32 = 2;
-pub const REFUSED_STREAM: u32 = 7;
-pub const CANCEL: u32 = 8;
+pub(crate) const REFUSED_STREAM: u32 = 7;
+pub(crate) const CANCEL: u32 = 8;
 
-pub const LAST_STREAM: u32 = (1 << 31) - 1;
-pub const DEFAULT_WINDOW: u32 = 65_535;
-pub const DEFAULT_TABLE_SIZE: u32 = 4096;
+pub(crate) const LAST_STREAM: u32 = (1 << 31) - 1;
+pub(crate) const DEFAULT_WINDOW: u32 = 65_535;
+pub(crate) const DEFAULT_TABLE_SIZE: u32 = 4096;
 /// Every peer accepts frames of this size, and Envoy sends none larger.
-pub const MAX_PAYLOAD: usize = 16_384;
-pub const CONNECTION_WINDOW: u32 = 24 << 20;
+pub(crate) const MAX_PAYLOAD: usize = 16_384;
+pub(crate) const CONNECTION_WINDOW: u32 = 24 << 20;
 const STREAM_WINDOW: u32 = 16 << 20;
 const HEAD_BYTES: usize = 9;
 
@@ -110,7 +110,7 @@ pub fn reset(out: &mut Vec<u8>, stream: u32, code: u32) {
     Frame { kind: RST_STREAM, flags: 0, stream, payload: &code.to_be_bytes() }.write(out);
 }
 
-pub fn window_update(out: &mut Vec<u8>, stream: u32, bytes: u32) {
+pub(crate) fn window_update(out: &mut Vec<u8>, stream: u32, bytes: u32) {
     Frame { kind: WINDOW_UPDATE, flags: 0, stream, payload: &bytes.to_be_bytes() }.write(out);
 }
 
@@ -140,7 +140,7 @@ fn literal_field(block: &mut Vec<u8>, prefix: u8, name: &str, value: &str) {
 }
 
 /// A header that leaves the server's table as it is.
-pub fn unindexed_field(block: &mut Vec<u8>, name: &str, value: &str) {
+pub(crate) fn unindexed_field(block: &mut Vec<u8>, name: &str, value: &str) {
     literal_field(block, LITERAL, name, value);
 }
 

@@ -10,7 +10,7 @@ use crate::proto::descriptor::rate_limit_descriptor::Entry;
 use crate::proto::rls::RateLimitRequest;
 use crate::proto::rls::rate_limit_response::Code;
 
-pub struct Requests {
+pub(super) struct Requests {
     body: Vec<u8>,
     /// Descriptors have equal lengths, end the body, and end with their values.
     descriptor_bytes: usize,
@@ -31,7 +31,7 @@ struct Values {
 }
 
 impl Requests {
-    pub fn new(plan: &Plan) -> Self {
+    pub(super) fn new(plan: &Plan) -> Self {
         let entry =
             Entry { key: plan.key.clone().into(), value: vec![b'0'; plan.value_length()].into() };
         let descriptor = RateLimitDescriptor { entries: vec![entry], ..Default::default() };
@@ -64,7 +64,7 @@ impl Requests {
 
     /// A further header, and the body. They depend on `number` alone, so a call that is sent again
     /// names the same buckets.
-    pub fn call(&mut self, mut number: u64) -> (&[u8], &[u8]) {
+    pub(super) fn call(&mut self, mut number: u64) -> (&[u8], &[u8]) {
         if let Some(header) = &mut self.header {
             let name = [LeaseCall::ACQUIRE_HEADER, LeaseCall::RELEASE_HEADER][number as usize % 2];
             number /= 2;
@@ -93,14 +93,14 @@ impl Requests {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum CallResult {
+pub(super) enum CallResult {
     Ok,
     OverLimit,
     Failed(Failure),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Failure {
+pub(super) enum Failure {
     NoMessage,
     BadMessage,
     Reset,
@@ -109,7 +109,7 @@ pub enum Failure {
 }
 
 impl Failure {
-    pub const fn describe(self) -> &'static str {
+    pub(super) const fn describe(self) -> &'static str {
         match self {
             Self::NoMessage => "ended with a gRPC error",
             Self::BadMessage => "answered neither OK nor OVER_LIMIT",
@@ -129,7 +129,7 @@ struct Verdict {
 
 impl CallResult {
     /// What a response body says. `None` until it holds a whole message.
-    pub fn of(body: &[u8]) -> Option<Self> {
+    pub(super) fn of(body: &[u8]) -> Option<Self> {
         let (length, message) = body.get(1..)?.split_at_checked(4)?;
         let verdict = Verdict::decode(message.get(..word(length)? as usize)?);
         Some(match verdict.map(|verdict| Code::try_from(verdict.overall_code)) {

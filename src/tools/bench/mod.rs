@@ -14,7 +14,7 @@ mod schedule;
 mod transport;
 
 pub use plan::{KeyOrder, Length, Plan, Tls};
-pub use report::{Latency, ProcessUse, Report};
+pub(crate) use report::Report;
 
 /// Carries out `plan` on the calling thread, which must not be inside a tokio runtime.
 ///

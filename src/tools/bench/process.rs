@@ -9,14 +9,14 @@ use crate::telemetry::process::{Usage, usage_of};
 const THIS_THREAD: &str = "thread-self";
 
 /// Measures the generator's thread and the watched processes from a starting point.
-pub struct Meter {
+pub(super) struct Meter {
     since: Instant,
     generator: Option<Usage>,
     watched: Vec<(u32, Usage)>,
 }
 
 impl Meter {
-    pub fn start(pids: &[u32]) -> anyhow::Result<Self> {
+    pub(super) fn start(pids: &[u32]) -> anyhow::Result<Self> {
         let watch = |&pid: &u32| {
             let usage = usage_of(pid).with_context(|| format!("no process {pid} in /proc"))?;
             Ok((pid, usage))
@@ -25,7 +25,7 @@ impl Meter {
         Ok(Self { since: Instant::now(), generator: usage_of(THIS_THREAD), watched })
     }
 
-    pub fn restart(&mut self) {
+    pub(super) fn restart(&mut self) {
         self.since = Instant::now();
         self.generator = usage_of(THIS_THREAD);
         for (pid, usage) in &mut self.watched {
@@ -33,16 +33,16 @@ impl Meter {
         }
     }
 
-    pub fn elapsed(&self) -> Duration {
+    pub(super) fn elapsed(&self) -> Duration {
         self.since.elapsed()
     }
 
-    pub fn generator_cpu(&self) -> Option<Duration> {
+    pub(crate) fn generator_cpu(&self) -> Option<Duration> {
         Some(usage_of(THIS_THREAD)?.cpu.saturating_sub(self.generator?.cpu))
     }
 
     /// The CPU time used so far and the memory held now, by the processes that still run.
-    pub fn watched(&self) -> impl Iterator<Item = (u32, Usage)> {
+    pub(super) fn watched(&self) -> impl Iterator<Item = (u32, Usage)> {
         self.watched.iter().filter_map(|&(pid, before)| {
             let now = usage_of(pid)?;
             Some((pid, Usage { cpu: now.cpu.saturating_sub(before.cpu), ..now }))

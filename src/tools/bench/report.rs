@@ -111,7 +111,7 @@ impl fmt::Display for Report {
     }
 }
 
-pub struct Measurements {
+pub(super) struct Measurements {
     pub reconnects: u64,
     warmup: Duration,
     timeout: Duration,
@@ -124,7 +124,7 @@ pub struct Measurements {
 }
 
 impl Measurements {
-    pub fn new(plan: &Plan) -> anyhow::Result<Self> {
+    pub(super) fn new(plan: &Plan) -> anyhow::Result<Self> {
         Ok(Self {
             reconnects: 0,
             warmup: plan.warmup,
@@ -138,7 +138,7 @@ impl Measurements {
         })
     }
 
-    pub fn record(&mut self, call: Call, outcome: CallResult, now: Duration) {
+    pub(super) fn record(&mut self, call: Call, outcome: CallResult, now: Duration) {
         if !call.is_measured {
             return;
         }
@@ -154,14 +154,14 @@ impl Measurements {
     }
 
     /// Notes that the generator wanted to go on at `from`, and could at `to`.
-    pub fn record_stall(&mut self, from: Duration, to: Duration) {
+    pub(crate) fn record_stall(&mut self, from: Duration, to: Duration) {
         if to > self.warmup {
             self.longest_stall = self.longest_stall.max(to - from);
         }
     }
 
     /// Of the `calls` that the run owed, those that were never recorded count as unanswered.
-    pub fn report(mut self, calls: u64, meter: &Meter) -> Report {
+    pub(super) fn report(mut self, calls: u64, meter: &Meter) -> Report {
         let decisions = self.nanos.len();
         let errors = calls - decisions;
         let unanswered = errors - self.failures.values().sum::<u64>();

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::{Length, Plan};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Call {
+pub(super) struct Call {
     pub number: u64,
     /// At a fixed rate this is when the call was due, so that a stall counts against every call
     /// that it delays.
@@ -14,7 +14,7 @@ pub struct Call {
     pub is_measured: bool,
 }
 
-pub struct Schedule<'a> {
+pub(super) struct Schedule<'a> {
     plan: &'a Plan,
     unprocessed: VecDeque<Call>,
     issued: u64,
@@ -22,12 +22,12 @@ pub struct Schedule<'a> {
 }
 
 impl<'a> Schedule<'a> {
-    pub fn new(plan: &'a Plan) -> Self {
+    pub(super) fn new(plan: &'a Plan) -> Self {
         Self { plan, unprocessed: VecDeque::new(), issued: 0, measured: 0 }
     }
 
     /// The next call, due or not. `None` once the run has sent everything.
-    pub fn peek(&self, now: Duration) -> Option<Call> {
+    pub(super) fn peek(&self, now: Duration) -> Option<Call> {
         if let Some(call) = self.unprocessed.front() {
             return Some(*call);
         }
@@ -43,7 +43,7 @@ impl<'a> Schedule<'a> {
         (!is_over).then_some(Call { number: self.issued, start, is_measured })
     }
 
-    pub fn take_due(&mut self, now: Duration) -> Option<Call> {
+    pub(crate) fn take_due(&mut self, now: Duration) -> Option<Call> {
         let call = self.peek(now).filter(|call| call.start <= now)?;
         if self.unprocessed.pop_front().is_none() {
             self.issued += 1;
@@ -52,12 +52,12 @@ impl<'a> Schedule<'a> {
         Some(call)
     }
 
-    pub fn send_again(&mut self, call: Call) {
+    pub(crate) fn send_again(&mut self, call: Call) {
         self.unprocessed.push_back(call);
     }
 
     /// The measured calls that the plan asks for, sent or not.
-    pub fn owed(&self) -> u64 {
+    pub(crate) fn owed(&self) -> u64 {
         match (self.plan.length, self.plan.rate) {
             (Length::Calls(calls), _) => calls,
             (Length::Time(length), Some(rate)) if self.peek(Duration::ZERO).is_some() => {

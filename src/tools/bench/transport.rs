@@ -21,19 +21,19 @@ const INPUT_BYTES: usize = 2 * MAX_PAYLOAD;
 trait Socket: AsyncRead + AsyncWrite + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Unpin> Socket for T {}
 
-pub struct Dialer<'a> {
+pub(super) struct Dialer<'a> {
     plan: &'a Plan,
     tls: Option<(TlsConnector, ServerName<'static>)>,
 }
 
 impl<'a> Dialer<'a> {
-    pub fn new(plan: &'a Plan) -> anyhow::Result<Self> {
+    pub(super) fn new(plan: &'a Plan) -> anyhow::Result<Self> {
         let tls = plan.tls.as_ref().map(|tls| tls_client(tls, &plan.address)).transpose()?;
         Ok(Self { plan, tls })
     }
 
     /// A connection whose server has stated its limits.
-    pub async fn dial(&self) -> anyhow::Result<Link> {
+    pub(crate) async fn dial(&self) -> anyhow::Result<Link> {
         let Plan { address, max_silence, .. } = self.plan;
         let link =
             tokio::time::timeout(*max_silence, self.handshake()).await.unwrap_or_else(|_| {
@@ -70,7 +70,7 @@ fn tls_client(tls: &Tls, address: &str) -> anyhow::Result<(TlsConnector, ServerN
 }
 
 /// A connection and its socket. Neither method blocks; both wake `context` when they can do more.
-pub struct Link {
+pub(super) struct Link {
     pub connection: Connection,
     socket: Box<dyn Socket>,
     input: Vec<u8>,
@@ -78,7 +78,7 @@ pub struct Link {
 }
 
 impl Link {
-    pub fn read(
+    pub(super) fn read(
         &mut self,
         context: &mut Context<'_>,
         endings: &mut Vec<Ending>,
@@ -96,7 +96,7 @@ impl Link {
         }
     }
 
-    pub fn write(&mut self, context: &mut Context<'_>) -> std::io::Result<()> {
+    pub(super) fn write(&mut self, context: &mut Context<'_>) -> std::io::Result<()> {
         let output = &mut self.connection.output;
         while !output.is_empty()
             && let Poll::Ready(written) = Pin::new(&mut self.socket).poll_write(context, output)?

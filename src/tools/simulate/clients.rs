@@ -20,7 +20,7 @@ type Name = SmallVec<[u8; 24]>;
 const MAX_PENDING: usize = 1024;
 
 /// Numbers clients as they first appear.
-pub struct Roster {
+pub(super) struct Roster {
     shapes: Vec<Shape>,
     /// Indexed by [`Shape::kind`].
     numbers: Vec<HashMap<Name, usize>>,
@@ -28,24 +28,24 @@ pub struct Roster {
 }
 
 impl Roster {
-    pub fn new(mapping: &Mapping) -> Self {
+    pub(super) fn new(mapping: &Mapping) -> Self {
         let shapes = mapping.shapes();
         Self { numbers: vec![HashMap::default(); shapes.len()], shapes, count: 0 }
     }
 
-    pub fn count(&self) -> usize {
+    pub(super) fn count(&self) -> usize {
         self.count
     }
 
     /// The first client with each list of keys.
-    pub fn samples(&self) -> impl Iterator<Item = Vec<Entry>> {
+    pub(super) fn samples(&self) -> impl Iterator<Item = Vec<Entry>> {
         self.shapes.iter().zip(&self.numbers).filter_map(|(shape, numbers)| {
             let (name, _) = numbers.iter().min_by_key(|(_, number)| **number)?;
             Some(shape.entries(Packed(name)).collect())
         })
     }
 
-    pub fn numbers(&mut self, row: &Row) -> Numbers {
+    pub(super) fn numbers(&mut self, row: &Row) -> Numbers {
         let mut all = Numbers::new();
         for (shape, Packed(name)) in row.descriptors(&self.shapes) {
             let numbers = &mut self.numbers[shape.kind];
@@ -59,7 +59,7 @@ impl Roster {
     }
 }
 
-pub struct ClientCounts {
+pub(super) struct ClientCounts {
     scenarios: usize,
     /// One for each scenario, client after client.
     counts: Vec<Counts>,
@@ -68,11 +68,11 @@ pub struct ClientCounts {
 }
 
 impl ClientCounts {
-    pub fn new(scenarios: usize) -> Self {
+    pub(super) fn new(scenarios: usize) -> Self {
         Self { scenarios, counts: Vec::new(), pending: Vec::new() }
     }
 
-    pub fn add(&mut self, client: usize, scenario: usize, fate: Fate) {
+    pub(super) fn add(&mut self, client: usize, scenario: usize, fate: Fate) {
         if self.counts.len() <= client * self.scenarios {
             self.counts.resize((client + 1) * self.scenarios, Counts::default());
         }
@@ -87,7 +87,7 @@ impl ClientCounts {
     }
 
     /// The most refused, then the most delayed, the busiest and the earliest.
-    pub fn top(mut self, roster: &Roster, most: usize) -> Vec<(Vec<Entry>, Vec<Counts>)> {
+    pub(super) fn top(mut self, roster: &Roster, most: usize) -> Vec<(Vec<Entry>, Vec<Counts>)> {
         self.add_pending();
         let counts = |client: usize| &self.counts[client * self.scenarios..][..self.scenarios];
         let rank = |&(_, (_, &client)): &(_, (_, &usize))| {

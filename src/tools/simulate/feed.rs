@@ -15,7 +15,7 @@ const BATCH_ROWS: usize = 1024;
 const QUEUED_BATCHES: usize = 8;
 
 /// Gives `take` each row, with the number of the client of each descriptor that it has.
-pub fn feed(
+pub(crate) fn feed(
     rows: Rows<'_>,
     mapping: &Mapping,
     options: &Options,

@@ -27,17 +27,17 @@ mod values;
 
 use anyhow::ensure;
 
-pub use input::{BadRow, Rows, Template, read_rows};
-pub use pattern::{Pattern, make_rows};
+pub use input::{BadRow, read_rows};
+pub(crate) use input::{Rows, Template};
+pub(crate) use pattern::{Pattern, make_rows};
 use replay::Replay;
-pub use report::Report;
-pub use row::{DescriptorSpec, Mapping, Row, Source};
-pub use scenario::Scenario;
-pub use suggest::{Share, suggest};
-pub use suggestion::Suggestion;
-pub use svg::Picture;
-pub use time::TimeFormat;
-pub use values::Values;
+pub(crate) use report::Report;
+pub(crate) use row::{DescriptorSpec, Source};
+pub use row::{Mapping, Row};
+pub(crate) use scenario::Scenario;
+pub(crate) use suggest::{Share, suggest};
+pub(crate) use svg::Picture;
+pub(crate) use time::TimeFormat;
 
 use crate::algorithm::Micros;
 

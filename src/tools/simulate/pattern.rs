@@ -13,7 +13,7 @@ use crate::tools::offline::ORIGIN;
 
 /// `burst:COUNT` or `steady:RATE:DURATION`, then `@START` unless it starts at once.
 #[derive(Clone, Copy, Debug)]
-pub struct Pattern {
+pub(crate) struct Pattern {
     start: Micros,
     calls: u64,
     /// This many calls in each `period`, evenly spaced.
@@ -51,7 +51,7 @@ impl FromStr for Pattern {
 }
 
 impl Pattern {
-    pub fn calls(&self) -> u64 {
+    pub(crate) fn calls(&self) -> u64 {
         self.calls
     }
 
@@ -62,7 +62,7 @@ impl Pattern {
 }
 
 /// The calls of all `patterns` in time order. Every column holds `client-N`, each client in turn.
-pub fn make_rows<'a>(
+pub(crate) fn make_rows<'a>(
     patterns: &'a [Pattern],
     clients: u64,
     duration: Option<Micros>,

@@ -11,14 +11,14 @@ use crate::descriptor::Entry;
 use crate::rules::{Rule, RuleSet};
 use crate::tools::agenda::Agenda;
 
-pub struct Period {
+pub(super) struct Period {
     pub length: Micros,
     /// As a rate writes it.
     pub unit: &'static str,
     pub name: &'static str,
 }
 
-pub const PERIODS: [Period; 3] = [
+pub(super) const PERIODS: [Period; 3] = [
     Period { length: SECOND, unit: "s", name: "second" },
     Period { length: 60 * SECOND, unit: "min", name: "minute" },
     Period { length: 3600 * SECOND, unit: "hour", name: "hour" },
@@ -41,7 +41,7 @@ struct Window {
 }
 
 #[derive(Clone, Copy, Default)]
-pub struct Usage {
+pub(super) struct Usage {
     /// One for each of [`PERIODS`].
     windows: [Window; 3],
     in_flight: u32,
@@ -50,14 +50,14 @@ pub struct Usage {
 
 /// What a limit can bound.
 #[derive(Clone, Copy)]
-pub enum Measure {
+pub(super) enum Measure {
     /// The usage in the one of [`PERIODS`] that has this index.
     Rate(usize),
     InFlight,
 }
 
 impl Usage {
-    pub fn peak(&self, measure: Measure) -> u64 {
+    pub(super) fn peak(&self, measure: Measure) -> u64 {
         match measure {
             Measure::Rate(period) => self.windows[period].peak,
             Measure::InFlight => self.peak_in_flight.into(),
@@ -65,7 +65,7 @@ impl Usage {
     }
 
     /// The lowest limit that would have refused nothing.
-    pub fn needed(&self, measure: Measure) -> u64 {
+    pub(crate) fn needed(&self, measure: Measure) -> u64 {
         match measure {
             Measure::Rate(period) => self.windows[period].needed,
             Measure::InFlight => self.peak(measure),
@@ -99,14 +99,14 @@ impl Usage {
     }
 }
 
-pub struct Measured {
+pub(super) struct Measured {
     pub traffic: Traffic,
     /// The usage of each bucket, under the index of its rule.
     pub by_rule: Vec<Vec<Usage>>,
     pub longest_request: Micros,
 }
 
-pub fn rule_of<'a>(outline: &'a RuleSet, entries: &[Entry]) -> anyhow::Result<&'a Rule> {
+pub(super) fn rule_of<'a>(outline: &'a RuleSet, entries: &[Entry]) -> anyhow::Result<&'a Rule> {
     let rule = outline.domains().first().and_then(|domain| outline.find(domain, entries));
     rule.context("cannot make a rule of --descriptor")
 }
@@ -139,7 +139,7 @@ impl Buckets {
 }
 
 /// `outline` has the rules that say which requests share a bucket.
-pub fn measure(
+pub(crate) fn measure(
     rows: Rows<'_>,
     mapping: &Mapping,
     options: &Options,

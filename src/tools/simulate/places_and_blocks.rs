@@ -15,7 +15,7 @@ use crate::tools::offline::Offline;
 /// A sweep visits every key, so a small table is not worth one more often than this.
 const MIN_IDS_PER_SWEEP: u64 = 1 << 16;
 
-pub struct PlacesAndBlocks {
+pub(super) struct PlacesAndBlocks {
     has_places: bool,
     has_blocks: bool,
     ids: u64,
@@ -26,7 +26,7 @@ pub struct PlacesAndBlocks {
 }
 
 impl PlacesAndBlocks {
-    pub fn new(scenario: &Scenario) -> Self {
+    pub(super) fn new(scenario: &Scenario) -> Self {
         Self {
             has_places: scenario.has_concurrent_limits(),
             has_blocks: scenario.limits().any(|limit| limit.escalation.is_some()),
@@ -38,7 +38,7 @@ impl PlacesAndBlocks {
 
     /// The id of the next request, if any limit needs one.
     #[inline]
-    pub fn next_id(&mut self, limiter: &Offline) -> Option<LeaseId> {
+    pub(crate) fn next_id(&mut self, limiter: &Offline) -> Option<LeaseId> {
         self.has_places.then(|| {
             self.ids += 1;
             if self.ids == self.sweep_at_id {
@@ -50,7 +50,7 @@ impl PlacesAndBlocks {
 
     /// Adds to `report` what `request` has just changed.
     #[inline]
-    pub fn observe(
+    pub(crate) fn observe(
         &mut self,
         limiter: &Offline,
         row: &Row,

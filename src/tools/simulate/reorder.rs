@@ -11,7 +11,7 @@ use crate::algorithm::Micros;
 type Key = (Micros, u64);
 
 #[derive(Default)]
-pub struct Reorder {
+pub(super) struct Reorder {
     capacity: usize,
     /// Rows that came in order, which is most of them and needs no sorting.
     ordered: VecDeque<(Key, Row)>,
@@ -26,11 +26,11 @@ pub struct Reorder {
 }
 
 impl Reorder {
-    pub fn new(capacity: usize) -> Self {
+    pub(super) fn new(capacity: usize) -> Self {
         Self { capacity, ..Self::default() }
     }
 
-    pub fn sorted(&mut self, rows: impl Iterator<Item = Row>) -> impl Iterator<Item = Row> {
+    pub(crate) fn sorted(&mut self, rows: impl Iterator<Item = Row>) -> impl Iterator<Item = Row> {
         let mut rows = rows.fuse();
         std::iter::from_fn(move || rows.find_map(|row| self.push(row)).or_else(|| self.pop()))
     }

@@ -10,7 +10,7 @@ use crate::descriptor::Entry;
 use crate::descriptor::text::escaped_entries;
 use crate::limiter::{Descriptor, Request};
 
-pub struct Replay {
+pub(super) struct Replay {
     shapes: Vec<Shape>,
     /// Reused from row to row, with the allocations of its descriptors.
     request: Request,
@@ -22,7 +22,7 @@ pub struct Replay {
 }
 
 impl Replay {
-    pub fn new(
+    pub(super) fn new(
         mapping: &Mapping,
         scenarios: Vec<Scenario>,
         timeout: Option<Micros>,
@@ -38,7 +38,7 @@ impl Replay {
     }
 
     /// Rows must come in time order.
-    pub fn decide(&mut self, row: &Row, clients: &[usize]) -> anyhow::Result<()> {
+    pub(super) fn decide(&mut self, row: &Row, clients: &[usize]) -> anyhow::Result<()> {
         let elapsed = row.time - *self.first_time.get_or_insert(row.time);
         self.fill_request(row);
         for (scenario, trial) in self.trials.iter_mut().enumerate() {
@@ -79,7 +79,7 @@ impl Replay {
         descriptors.truncate(filled);
     }
 
-    pub fn report(self, traffic: Traffic, roster: &Roster, options: &Options) -> Report {
+    pub(super) fn report(self, traffic: Traffic, roster: &Roster, options: &Options) -> Report {
         // The first scenario's rules say what is secret.
         let name = |entries: &[Entry]| match self.trials.first().filter(|_| !options.show_secrets) {
             Some(trial) => escaped_entries(&trial.limiter.rules().mask(&trial.domain, entries).0),

@@ -77,7 +77,7 @@ pub(super) enum Fate {
 
 impl Fate {
     /// `None` if the request never leaves.
-    pub fn delay(self) -> Option<Micros> {
+    pub(super) fn delay(self) -> Option<Micros> {
         match self {
             Self::Allowed { delay } | Self::ShadowRefused { delay } => Some(delay),
             Self::Refused | Self::RefusedElsewhere => None,

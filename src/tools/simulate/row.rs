@@ -52,7 +52,7 @@ pub(super) struct Shape {
 }
 
 impl Shape {
-    pub fn entries(&self, values: Packed<'_>) -> impl Iterator<Item = Entry> {
+    pub(super) fn entries(&self, values: Packed<'_>) -> impl Iterator<Item = Entry> {
         let entry = |(key, value): (&Bytes, _)| Entry {
             key: key.clone(),
             value: Bytes::copy_from_slice(value),
@@ -73,7 +73,7 @@ pub(super) enum Charging {
 
 impl Charging {
     /// The descriptor's own cost in the call that Envoy makes before the request.
-    pub fn first_cost(self, row: &Row) -> Option<u64> {
+    pub(crate) fn first_cost(self, row: &Row) -> Option<u64> {
         match self {
             Self::PerRequest => None,
             Self::AtStart => row.cost,

@@ -6,7 +6,7 @@ use super::{DescriptorSpec, Source};
 use crate::rules::{self, RuleSet, SourceFile};
 
 #[derive(Default)]
-pub struct RuleTree {
+pub(super) struct RuleTree {
     /// Each is a YAML mapping on one line.
     limits: Vec<String>,
     /// By key and value.
@@ -15,7 +15,7 @@ pub struct RuleTree {
 
 impl RuleTree {
     /// Gives `descriptor` these limits. It gets a `value` for each constant that `is_fixed` allows.
-    pub fn add(
+    pub(super) fn add(
         &mut self,
         descriptor: &DescriptorSpec,
         is_fixed: impl Fn(&str) -> bool,
@@ -39,14 +39,14 @@ impl RuleTree {
         leaf.limits = limits;
     }
 
-    pub fn yaml(&self, domain: &str) -> String {
+    pub(super) fn yaml(&self, domain: &str) -> String {
         let mut text = format!("domain: {}\n", scalar(domain));
         self.write(&mut text, "");
         text
     }
 
     /// The rules pass the same validator as any others. Its messages call them `name`.
-    pub fn load(&self, name: &str, domain: &str) -> anyhow::Result<RuleSet> {
+    pub(super) fn load(&self, name: &str, domain: &str) -> anyhow::Result<RuleSet> {
         let file = SourceFile { name: name.into(), text: self.yaml(domain) };
         Ok(rules::load(&[file], rules::Options::default())?)
     }
@@ -72,7 +72,7 @@ impl RuleTree {
 }
 
 /// Quoted unless it is a plain word. A JSON string is a YAML one too.
-pub fn scalar(text: &str) -> String {
+pub(crate) fn scalar(text: &str) -> String {
     let is_word = text.starts_with(|first: char| first.is_ascii_alphabetic())
         && text.chars().all(|it| it.is_ascii_alphanumeric() || "_-.".contains(it))
         && !text.eq_ignore_ascii_case("null");

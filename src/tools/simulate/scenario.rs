@@ -22,7 +22,7 @@ impl Scenario {
         Ok(Self { name, domain, rules })
     }
 
-    pub fn has_concurrent_limits(&self) -> bool {
+    pub(crate) fn has_concurrent_limits(&self) -> bool {
         self.limits().any(|it| it.limit.algorithm == Algorithm::Concurrent)
     }
 
@@ -32,7 +32,7 @@ impl Scenario {
     }
 
     /// One limit for each of the mapping's descriptors. `size` is the burst or the queue.
-    pub fn of_rate(
+    pub(crate) fn of_rate(
         rate: &str,
         algorithm: Algorithm,
         size: Option<u64>,

@@ -16,7 +16,7 @@ use crate::rules::{DEFAULT_LEASE, MAX_CONCURRENT, MAX_LEASE};
 
 /// A part of the whole, written `0.1%`, `1/1000` or `0.001`.
 #[derive(Clone, Copy, Debug)]
-pub struct Share(f64);
+pub(crate) struct Share(f64);
 
 impl FromStr for Share {
     type Err = &'static str;
@@ -38,7 +38,7 @@ impl Share {
 }
 
 /// `rows` must have been made with `mapping`.
-pub fn suggest(
+pub(crate) fn suggest(
     rows: Rows<'_>,
     mapping: &Mapping,
     options: &Options,

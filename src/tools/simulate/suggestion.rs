@@ -12,7 +12,7 @@ pub(super) const INSTANT: &str = "instant";
 
 /// It displays as a rule file, with the figures in comments.
 #[derive(Debug, Serialize)]
-pub struct Suggestion {
+pub(crate) struct Suggestion {
     #[serde(flatten)]
     pub(super) traffic: Traffic,
     pub(super) descriptors: Vec<DescriptorReport>,

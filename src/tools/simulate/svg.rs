@@ -40,7 +40,7 @@ text{font:12px system-ui,sans-serif;fill:var(--soft,#59636e)}
 .departed{fill:none;stroke:var(--pass,#0969da);stroke-width:1.6;stroke-linejoin:round}";
 
 /// Displays as an SVG document. All panels share their scales.
-pub struct Picture<'a> {
+pub(crate) struct Picture<'a> {
     scenarios: &'a [ScenarioReport],
     bin_width: Micros,
     end: Micros,
@@ -50,7 +50,7 @@ pub struct Picture<'a> {
 }
 
 impl<'a> Picture<'a> {
-    pub fn of(report: &'a Report) -> Self {
+    pub(crate) fn of(report: &'a Report) -> Self {
         let timelines = || report.scenarios.iter().map(|scenario| &scenario.timeline);
         let last = timelines().map(|it| it.end).max().unwrap_or(0);
         let narrowest = timelines().map(|it| it.bin_width).max().unwrap_or(SECOND);

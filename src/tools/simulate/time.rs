@@ -72,7 +72,7 @@ impl FromStr for TimeFormat {
     }
 }
 
-pub struct TimeParser {
+pub(super) struct TimeParser {
     format: Option<TimeFormat>,
     /// The spelling that last worked, which the next row most likely shares.
     spelling: Option<&'static str>,
@@ -83,11 +83,11 @@ pub struct TimeParser {
 }
 
 impl TimeParser {
-    pub fn new(format: Option<TimeFormat>) -> Self {
+    pub(super) fn new(format: Option<TimeFormat>) -> Self {
         Self { format, spelling: None, ruled_out: None, last: Default::default() }
     }
 
-    pub fn parse(&mut self, text: &[u8]) -> anyhow::Result<Micros> {
+    pub(super) fn parse(&mut self, text: &[u8]) -> anyhow::Result<Micros> {
         if let Some(time) = self.last.1.filter(|_| self.last.0 == text) {
             return Ok(time);
         }

@@ -9,7 +9,7 @@ const MINUTE: Micros = 60 * SECOND;
 const HOUR: Micros = 60 * MINUTE;
 
 /// Round spans, each a multiple of the one before, so that bins merge exactly.
-pub fn round_spans() -> impl Iterator<Item = Micros> {
+pub(crate) fn round_spans() -> impl Iterator<Item = Micros> {
     let up_to_a_day = [
         [1, 5, 10, 50, 100, 500].map(|count| count * MILLISECOND).to_vec(),
         [1, 5, 10, 30].map(|count| count * SECOND).to_vec(),
@@ -21,21 +21,21 @@ pub fn round_spans() -> impl Iterator<Item = Micros> {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Call {
+pub(super) struct Call {
     pub arrival: Micros,
     /// `None` if it was refused.
     pub departure: Option<Micros>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Bin {
+pub(super) struct Bin {
     pub arrived: u64,
     pub refused: u64,
     pub departed: u64,
 }
 
 #[derive(Debug)]
-pub struct Timeline {
+pub(super) struct Timeline {
     /// `None` once there are too many to draw.
     pub calls: Option<Vec<Call>>,
     pub bins: Vec<Bin>,
@@ -51,7 +51,7 @@ impl Default for Timeline {
 }
 
 impl Timeline {
-    pub fn record(&mut self, arrival: Micros, delay: Option<Micros>) {
+    pub(super) fn record(&mut self, arrival: Micros, delay: Option<Micros>) {
         let departure = delay.map(|delay| arrival + delay);
         self.calls.take_if(|calls| calls.len() == MAX_CALLS);
         if let Some(calls) = &mut self.calls {
@@ -73,7 +73,7 @@ impl Timeline {
     }
 
     /// The bins merged to `width`, which is one of the round spans and at least their own.
-    pub fn bins_of(&self, width: Micros) -> Vec<Bin> {
+    pub(crate) fn bins_of(&self, width: Micros) -> Vec<Bin> {
         let merge = |bins: &[Bin]| Bin {
             arrived: bins.iter().map(|bin| bin.arrived).sum(),
             refused: bins.iter().map(|bin| bin.refused).sum(),

@@ -18,7 +18,7 @@ use crate::tools::agenda::Agenda;
 use crate::tools::offline::Offline;
 use crate::tools::unmatched::why_unmatched;
 
-pub struct Trial {
+pub(super) struct Trial {
     pub limiter: Offline,
     pub domain: Bytes,
     /// The releases and reports of costs, each at the end of its request.
@@ -30,7 +30,7 @@ pub struct Trial {
 }
 
 impl Trial {
-    pub fn new(scenario: Scenario) -> anyhow::Result<Self> {
+    pub(super) fn new(scenario: Scenario) -> anyhow::Result<Self> {
         let limits: Vec<_> = scenario.rules.rules().iter().flat_map(Rule::limits).collect();
         let description =
             limits.first().filter(|first| limits.iter().all(|it| it.limit == first.limit));
@@ -50,7 +50,7 @@ impl Trial {
 
     /// Makes the call with which `row` starts. `count` gets the index and fate of each descriptor.
     #[inline]
-    pub fn start(
+    pub(super) fn start(
         &mut self,
         row: &Row,
         request: &mut Request,
@@ -85,7 +85,13 @@ impl Trial {
     /// Plans the calls with which an allowed `request` ends. `looks` are the indices of the
     /// descriptors whose cost is reported then.
     #[inline]
-    pub fn plan_end(&mut self, row: &Row, delay: Micros, request: &Request, looks: &[usize]) {
+    pub(crate) fn plan_end(
+        &mut self,
+        row: &Row,
+        delay: Micros,
+        request: &Request,
+        looks: &[usize],
+    ) {
         if let Some(LeaseCall::Acquire(id)) = request.lease {
             let release = Request { lease: Some(LeaseCall::Release(id)), ..request.clone() };
             self.closing_calls.add(row.end(delay), release);
@@ -107,7 +113,7 @@ impl Trial {
     }
 
     /// Rules go by their path, followed by the names of their limits.
-    pub fn into_report(mut self, roster: &Roster, has_early_costs: bool) -> ScenarioReport {
+    pub(crate) fn into_report(mut self, roster: &Roster, has_early_costs: bool) -> ScenarioReport {
         let rules = self.limiter.rules();
         for rule in rules.rules().iter().filter(|rule| rule.domain.as_bytes() == self.domain) {
             let Some(counts) = self.by_path.remove(&rule.path) else { continue };

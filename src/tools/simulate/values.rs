@@ -33,7 +33,7 @@ pub(super) struct Packed<'a>(pub &'a [u8]);
 
 impl Packed<'_> {
     /// Takes the first `count` values, and returns them unless one is absent.
-    pub fn take_present(&mut self, count: usize) -> Option<Self> {
+    pub(crate) fn take_present(&mut self, count: usize) -> Option<Self> {
         let all = self.0;
         let present = self.by_ref().take(count).flatten().count();
         (present == count).then(|| Self(&all[..all.len() - self.0.len()]))

@@ -1,7 +1,7 @@
 //! Finds the columns that a reader needs.
 
 #[derive(Clone)]
-pub struct Column {
+pub(crate) struct Column {
     /// For messages: what was looked for, and the option that changes it. `None` if the input
     /// may lack it.
     wanted: Option<String>,
@@ -16,44 +16,47 @@ fn significant(name: &[u8]) -> Vec<u8> {
 }
 
 impl Column {
-    pub fn required(names: &[&str], option: &str) -> Self {
+    pub(crate) fn required(names: &[&str], option: &str) -> Self {
         let others = if names.len() > 1 { " or the like" } else { "" };
         let wanted = format!("`{}`{others} (name another with {option})", names[0]);
         Self { wanted: Some(wanted), ..Self::optional(names) }
     }
 
     /// A required column that has only one name.
-    pub fn named(name: &str) -> Self {
+    pub(crate) fn named(name: &str) -> Self {
         Self { wanted: Some(format!("`{name}`")), ..Self::optional(&[name]) }
     }
 
-    pub fn optional(names: &[&str]) -> Self {
+    pub(crate) fn optional(names: &[&str]) -> Self {
         Self { wanted: None, names: names.iter().map(|it| significant(it.as_bytes())).collect() }
     }
 
-    pub fn is_required(&self) -> bool {
+    pub(crate) fn is_required(&self) -> bool {
         self.wanted.is_some()
     }
 
-    pub fn wanted(&self) -> &str {
+    pub(crate) fn wanted(&self) -> &str {
         self.wanted.as_deref().unwrap_or_default()
     }
 
     /// Lower is a better match.
-    pub fn rank(&self, name: &[u8]) -> Option<usize> {
+    pub(crate) fn rank(&self, name: &[u8]) -> Option<usize> {
         let name = significant(name);
         self.names.iter().position(|own| *own == name)
     }
 
     /// Whether one of its names goes on from `path`, as `httpRequest.remoteIp` from `httpRequest`.
-    pub fn may_be_inside(&self, path: &[u8]) -> bool {
+    pub(crate) fn may_be_inside(&self, path: &[u8]) -> bool {
         let path = significant(path);
         self.names.iter().any(|own| own.len() > path.len() && own.starts_with(&path))
     }
 }
 
 /// For each column, the position of its best match among `names`.
-pub fn locate<'a>(columns: &[Column], names: impl Iterator<Item = &'a [u8]>) -> Vec<Option<usize>> {
+pub(crate) fn locate<'a>(
+    columns: &[Column],
+    names: impl Iterator<Item = &'a [u8]>,
+) -> Vec<Option<usize>> {
     let names: Vec<_> = names.collect();
     let best = |column: &Column| {
         let ranks = names.iter().map(|name| column.rank(name)).zip(0..);
@@ -63,7 +66,7 @@ pub fn locate<'a>(columns: &[Column], names: impl Iterator<Item = &'a [u8]>) -> 
 }
 
 /// Names the required columns that have no position, if there are any.
-pub fn missing(columns: &[Column], positions: &[Option<usize>]) -> Option<String> {
+pub(crate) fn missing(columns: &[Column], positions: &[Option<usize>]) -> Option<String> {
     let absent = columns.iter().zip(positions).filter(|(_, at)| at.is_none());
     let wanted: Vec<_> = absent.filter_map(|(column, _)| column.wanted.as_deref()).collect();
     (!wanted.is_empty()).then(|| format!("no column {}", wanted.join(", and no column ")))

@@ -3,12 +3,12 @@
 use std::io::{self, BufRead, Read};
 
 /// Bounds the memory that input without line ends can take.
-pub const MAX_LINE: usize = 16 << 20;
-pub const LINE_TOO_LONG: &str = "a line is longer than 16 MiB";
+pub(crate) const MAX_LINE: usize = 16 << 20;
+pub(crate) const LINE_TOO_LONG: &str = "a line is longer than 16 MiB";
 
 /// Replaces `line` with the next one, and says whether there was one. It is `read_until` with a
 /// faster search.
-pub fn read_line(input: &mut impl BufRead, line: &mut Vec<u8>) -> io::Result<bool> {
+pub(crate) fn read_line(input: &mut impl BufRead, line: &mut Vec<u8>) -> io::Result<bool> {
     line.clear();
     loop {
         let buffer = input.fill_buf()?;
@@ -23,7 +23,7 @@ pub fn read_line(input: &mut impl BufRead, line: &mut Vec<u8>) -> io::Result<boo
 }
 
 /// Turns CRLF and CR into LF, and ends the last line.
-pub struct UnixLines<R> {
+pub(crate) struct UnixLines<R> {
     input: R,
     follows_cr: bool,
     /// Bytes since the last line end.
@@ -31,7 +31,7 @@ pub struct UnixLines<R> {
 }
 
 impl<R> UnixLines<R> {
-    pub fn new(input: R) -> Self {
+    pub(crate) fn new(input: R) -> Self {
         Self { input, follows_cr: false, open_bytes: 0 }
     }
 

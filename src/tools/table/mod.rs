@@ -1,7 +1,7 @@
 //! CSV and its relatives, with a header that names the columns.
 
-pub mod columns;
-pub mod lines;
+pub(crate) mod columns;
+pub(crate) mod lines;
 
 use std::io::{Chain, Read, Take};
 
@@ -13,7 +13,7 @@ use columns::Column;
 use lines::MAX_LINE;
 
 /// How far down a header may be, below titles and export details.
-pub const MAX_TITLE_LINES: u64 = 50;
+pub(crate) const MAX_TITLE_LINES: u64 = 50;
 /// Of those that fit equally well, the last is taken.
 const SEPARATORS: [u8; 4] = *b"|\t;,";
 
@@ -26,7 +26,7 @@ fn is_blank(cell: &[u8]) -> bool {
 }
 
 /// A line that may be the header.
-pub struct Header {
+pub(super) struct Header {
     line: u64,
     separator: u8,
     names: ByteRecord,
@@ -36,7 +36,7 @@ pub struct Header {
 
 impl Header {
     /// Splits `text` by the separator that finds the most columns.
-    pub fn parse(text: &[u8], line: u64, columns: &[Column]) -> Self {
+    pub(super) fn parse(text: &[u8], line: u64, columns: &[Column]) -> Self {
         let [first, others @ ..] = SEPARATORS.map(|separator| {
             let names = reader(text, separator).into_byte_records().flatten().next();
             let names = names.unwrap_or_default();
@@ -46,7 +46,7 @@ impl Header {
     }
 
     /// This line, unless an `earlier` one fits at least as well.
-    pub fn or_better(self, earlier: Option<Self>) -> Self {
+    pub(crate) fn or_better(self, earlier: Option<Self>) -> Self {
         earlier.filter(|earlier| earlier.fit() >= self.fit()).unwrap_or(self)
     }
 
@@ -54,28 +54,28 @@ impl Header {
         (self.columns_found(), self.width())
     }
 
-    pub fn columns_found(&self) -> usize {
+    pub(crate) fn columns_found(&self) -> usize {
         self.positions.iter().flatten().count()
     }
 
-    pub fn is_complete(&self, columns: &[Column]) -> bool {
+    pub(crate) fn is_complete(&self, columns: &[Column]) -> bool {
         columns::missing(columns, &self.positions).is_none()
     }
 
     /// Whether it reads as names, and not as a line of a log, which has a time in it.
-    pub fn is_plausible(&self) -> bool {
+    pub(crate) fn is_plausible(&self) -> bool {
         let has_time = |text: &[u8]| matches!(text, [b'0'..=b'9', b':', b'0'..=b'9']);
         self.columns_found() > 0 || !self.names.as_slice().windows(3).any(has_time)
     }
 
-    pub fn complaint(&self, columns: &[Column]) -> anyhow::Error {
+    pub(crate) fn complaint(&self, columns: &[Column]) -> anyhow::Error {
         let missing = columns::missing(columns, &self.positions).unwrap_or_default();
         let names: Vec<_> = self.names.iter().take(30).map(escaped).collect();
         anyhow!("{missing}; line {} has: {}", self.line, names.join(", "))
     }
 
     /// Fails if one of the columns that pass `matters` is there twice.
-    pub fn check_unique(
+    pub(crate) fn check_unique(
         &self,
         columns: &[Column],
         matters: fn(&Column) -> bool,
@@ -93,25 +93,25 @@ impl Header {
         Ok(())
     }
 
-    pub fn unused_names(&self) -> Vec<String> {
+    pub(crate) fn unused_names(&self) -> Vec<String> {
         let is_unused =
             |&(at, name): &(usize, &[u8])| !is_blank(name) && !self.positions.contains(&Some(at));
         self.names.iter().enumerate().filter(is_unused).map(|(_, name)| escaped(name)).collect()
     }
 
     /// Spreadsheets separate with semicolons where a comma marks decimals.
-    pub fn has_decimal_commas(&self) -> bool {
+    pub(crate) fn has_decimal_commas(&self) -> bool {
         self.separator == b';'
     }
 
     /// Without unnamed columns at the end.
-    pub fn width(&self) -> usize {
+    pub(super) fn width(&self) -> usize {
         self.names.len() - self.names.iter().rev().take_while(|name| is_blank(name)).count()
     }
 }
 
 /// The rows below a header, one at a time.
-pub struct Records<R> {
+pub(super) struct Records<R> {
     /// A spare line end follows the input. Every line has its own, so only an open quote reaches it.
     /// The input is cut off where a row grows too long, or such a quote would take in all of it.
     reader: csv::Reader<Chain<Take<R>, &'static [u8]>>,
@@ -126,7 +126,7 @@ pub struct Records<R> {
 
 impl<R: Read> Records<R> {
     /// `input` is what follows the header's line, through [`lines::UnixLines`].
-    pub fn new(input: R, header: &Header) -> Self {
+    pub(super) fn new(input: R, header: &Header) -> Self {
         Self {
             reader: reader(input.take(0).chain(&b"\n"[..]), header.separator),
             record: ByteRecord::new(),
@@ -138,7 +138,7 @@ impl<R: Read> Records<R> {
     }
 
     /// Moves to the next row that is not blank, and says whether there is one.
-    pub fn advance(&mut self) -> anyhow::Result<bool> {
+    pub(crate) fn advance(&mut self) -> anyhow::Result<bool> {
         loop {
             // Twice, so that one line that is too long gets its own error.
             self.reader.get_mut().get_mut().0.set_limit(2 * MAX_LINE as u64);
@@ -154,7 +154,7 @@ impl<R: Read> Records<R> {
     }
 
     /// Fails if the row does not fit the header.
-    pub fn check(&self) -> anyhow::Result<()> {
+    pub(super) fn check(&self) -> anyhow::Result<()> {
         ensure!(!self.has_open_quote(), "a quote is never closed");
         let Self { record, min_cells, max_cells, .. } = self;
         ensure!(
@@ -166,12 +166,12 @@ impl<R: Read> Records<R> {
     }
 
     /// `None` if it is blank, or the table lacks the column.
-    pub fn cell(&self, column: usize) -> Option<&[u8]> {
+    pub(super) fn cell(&self, column: usize) -> Option<&[u8]> {
         self.record.get(self.positions[column]?).filter(|cell| !is_blank(cell))
     }
 
     /// Where the row begins.
-    pub fn line(&self) -> u64 {
+    pub(super) fn line(&self) -> u64 {
         let inner_ends = memchr::memchr_iter(b'\n', self.record.as_slice()).count() as u64;
         let own_end = u64::from(!self.has_open_quote());
         self.header_line + self.reader.position().line() - inner_ends - own_end

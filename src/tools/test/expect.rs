@@ -17,7 +17,7 @@ type Expected<T> = Option<Spanned<T>>;
 
 #[derive(Default, Deserialize, PartialEq)]
 #[serde(deny_unknown_fields)]
-pub struct Expect {
+pub(super) struct Expect {
     ok: Expected<u64>,
     refused: Expected<u64>,
     shadow_refused: Expected<u64>,
@@ -31,7 +31,7 @@ pub struct Expect {
 
 /// The answers to one step's calls.
 #[derive(Default)]
-pub struct Answers {
+pub(super) struct Answers {
     ok: u64,
     refused: u64,
     shadow_refused: u64,
@@ -49,7 +49,7 @@ pub struct Answers {
 }
 
 impl Answers {
-    pub fn add(&mut self, decision: &Decision) {
+    pub(super) fn add(&mut self, decision: &Decision) {
         if decision.is_refused() {
             self.refused += 1;
         } else {
@@ -112,7 +112,7 @@ impl Differences {
 
 impl Expect {
     /// Why no rules could make this fail, if that is so.
-    pub fn why_idle(&self, only_refunds: bool) -> Option<&'static str> {
+    pub(crate) fn why_idle(&self, only_refunds: bool) -> Option<&'static str> {
         if *self == Self::default() {
             Some("this step expects nothing: add `expect`, such as { ok: 1 }")
         } else if only_refunds && self.remaining.is_none() {
@@ -122,12 +122,12 @@ impl Expect {
         }
     }
 
-    pub fn has_remaining(&self) -> bool {
+    pub(crate) fn has_remaining(&self) -> bool {
         self.remaining.is_some()
     }
 
     /// `step` is where the step is written.
-    pub fn failure(&self, answers: &Answers, step: Location) -> Option<Problem> {
+    pub(super) fn failure(&self, answers: &Answers, step: Location) -> Option<Problem> {
         if let (Some(why), None) = (&answers.unmatched, &self.unmatched) {
             let advice =
                 "nothing here could be refused; if that is meant, expect `unmatched: true`";

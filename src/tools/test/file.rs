@@ -14,18 +14,18 @@ use crate::algorithm::Micros;
 use crate::descriptor::pairs::Pairs;
 use crate::tools::offline::MAX_TIME;
 
-pub const MAX_BYTES: u64 = 4 << 20;
+pub(crate) const MAX_BYTES: u64 = 4 << 20;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Document {
+pub(super) struct Document {
     pub domain: Option<Spanned<String>>,
     pub tests: Vec<Spanned<Case>>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Case {
+pub(super) struct Case {
     pub name: String,
     pub domain: Option<Spanned<String>>,
     pub start: Option<Instant>,
@@ -34,7 +34,7 @@ pub struct Case {
 
 #[derive(Default, Deserialize, PartialEq)]
 #[serde(deny_unknown_fields)]
-pub struct Step {
+pub(super) struct Step {
     pub wait: Option<Span>,
     pub send: Option<Sent>,
     pub times: Option<u64>,
@@ -50,12 +50,12 @@ pub struct Step {
 
 /// One descriptor, or a list of them.
 #[derive(PartialEq)]
-pub struct Sent(pub Vec<SentDescriptor>);
+pub(super) struct Sent(pub Vec<SentDescriptor>);
 
 /// Where it sets none of the last three, the step's apply.
 #[derive(Deserialize, PartialEq)]
 #[serde(deny_unknown_fields)]
-pub struct SentDescriptor {
+pub(super) struct SentDescriptor {
     pub descriptor: Pairs,
     pub cost: Option<u64>,
     pub look: Option<bool>,
@@ -64,9 +64,9 @@ pub struct SentDescriptor {
 
 #[derive(Clone, Copy, Deserialize)]
 #[serde(try_from = "String")]
-pub struct Instant(pub Micros);
+pub(super) struct Instant(pub Micros);
 
-pub fn parse(text: &str) -> Result<Vec<Document>, Problem> {
+pub(super) fn parse(text: &str) -> Result<Vec<Document>, Problem> {
     let options = serde_saphyr::options! {
         with_snippet: false,
         coerce_quoted_scalars: true,

@@ -10,6 +10,6 @@ mod schema;
 mod span;
 mod suite;
 
-pub use file::MAX_BYTES;
-pub use schema::schema;
+pub(crate) use file::MAX_BYTES;
+pub(crate) use schema::schema;
 pub use suite::Suite;

@@ -6,18 +6,18 @@ use serde_saphyr::Location;
 /// How much of a long line is quoted, in characters.
 const MAX_QUOTED: usize = 200;
 
-pub struct Problem {
+pub(super) struct Problem {
     pub at: Location,
     pub message: String,
 }
 
 impl Problem {
-    pub fn new(at: Location, message: impl Into<String>) -> Self {
+    pub(super) fn new(at: Location, message: impl Into<String>) -> Self {
         Self { at, message: message.into() }
     }
 
     /// `file:line: message`, above that line. It lacks the leading `error:`.
-    pub fn render(&self, file: &str, lines: &[&str]) -> String {
+    pub(super) fn render(&self, file: &str, lines: &[&str]) -> String {
         let number = self.at.line() as usize;
         let line = lines.get(number.wrapping_sub(1));
         // It comes with text pasted from a web page, and is invisible.

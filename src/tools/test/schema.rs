@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::limiter::MAX_DESCRIPTORS;
 use crate::telemetry::series::Reason;
 
-pub fn schema() -> Value {
+pub(crate) fn schema() -> Value {
     let domain =
         typed("string", "The domain to send to. It may be left out if the rules have only one.");
     let case = object(

@@ -10,11 +10,11 @@ use crate::runtime::clock::micros;
 
 #[derive(Clone, Copy, Deserialize, PartialEq)]
 #[serde(try_from = "String")]
-pub struct Span(pub Micros);
+pub(super) struct Span(pub Micros);
 
 impl Span {
     /// As a person would write `actual`: as it is shown, or as Retry-After rounds it.
-    pub fn describes(self, actual: Micros) -> bool {
+    pub(crate) fn describes(self, actual: Micros) -> bool {
         let shown = Self::try_from(in_words(actual)).map_or(actual, |shown| shown.0);
         [actual, shown, rounded_up(actual)].contains(&self.0)
     }

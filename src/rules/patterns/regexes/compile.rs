@@ -34,7 +34,7 @@ const RARITY_PER_BYTE: f64 = 32.0;
 const MAX_FINDS_PER_BYTE: f64 = 0.05;
 
 #[derive(Default)]
-pub struct RegexCompiler {
+pub(crate) struct RegexCompiler {
     compiled: HashMap<Arc<str>, Result<Arc<Regex>, String>>,
     spent: usize,
     spent_on_dfas: usize,
@@ -51,7 +51,7 @@ fn nfa_of(texts: &[&str], max_bytes: usize) -> Result<NFA, Box<thompson::BuildEr
 
 impl RegexCompiler {
     /// The error never quotes the regex, which may hold a secret.
-    pub fn add(&mut self, text: &str) -> Result<Arc<Regex>, String> {
+    pub(crate) fn add(&mut self, text: &str) -> Result<Arc<Regex>, String> {
         if !self.compiled.contains_key(text) {
             let outcome = self.compile(text);
             self.compiled.insert(text.into(), outcome);
@@ -95,7 +95,7 @@ impl RegexCompiler {
     }
 
     /// Leaves out any regex that [`Self::add`] refuses.
-    pub fn index(&mut self, patterns: &[(usize, &str)]) -> Regexes {
+    pub(crate) fn index(&mut self, patterns: &[(usize, &str)]) -> Regexes {
         let (mut index, mut texts) = (Regexes::default(), Vec::new());
         for (position, text) in patterns {
             if let Ok(regex) = self.add(text) {

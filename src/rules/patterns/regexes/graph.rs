@@ -18,7 +18,7 @@ const MAX_ALTERNATIVES: usize = 1_024;
 const MAX_RANGE: usize = 3;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub struct ByteSet([u64; 4]);
+pub(super) struct ByteSet([u64; 4]);
 
 impl ByteSet {
     fn insert(&mut self, byte: u8) {
@@ -26,12 +26,12 @@ impl ByteSet {
     }
 
     #[inline]
-    pub fn contains(&self, byte: u8) -> bool {
+    pub(super) fn contains(&self, byte: u8) -> bool {
         self.0[usize::from(byte / 64)] & 1 << (byte % 64) != 0
     }
 
     /// The bytes of `text`, in lower case.
-    pub fn of_folded(text: &[u8]) -> Self {
+    pub(crate) fn of_folded(text: &[u8]) -> Self {
         let mut seen = [false; 256];
         text.iter().for_each(|byte| seen[usize::from(*byte)] = true);
         let mut set = Self::default();
@@ -41,17 +41,17 @@ impl ByteSet {
     }
 
     #[inline]
-    pub fn is_within(&self, other: &Self) -> bool {
+    pub(crate) fn is_within(&self, other: &Self) -> bool {
         self.0.iter().zip(other.0).all(|(own, other)| own & !other == 0)
     }
 
-    pub fn count(&self) -> u32 {
+    pub(super) fn count(&self) -> u32 {
         self.0.iter().map(|word| word.count_ones()).sum()
     }
 }
 
 /// Clues in lower case, of which every match holds at least one.
-pub struct Choice {
+pub(super) struct Choice {
     pub clues: Vec<Vec<u8>>,
     pub lead: Lead,
 }
@@ -101,7 +101,7 @@ fn shortest_path(nfa: &NFA) -> Vec<(StateID, Option<u8>)> {
 }
 
 /// A short value that matches, unless an assertion is in the way.
-pub fn example(nfa: &NFA) -> Vec<u8> {
+pub(super) fn example(nfa: &NFA) -> Vec<u8> {
     shortest_path(nfa).into_iter().filter_map(|(_, byte)| byte).collect()
 }
 
@@ -109,7 +109,7 @@ pub fn example(nfa: &NFA) -> Vec<u8> {
 ///
 /// Such a state lies on any one path to a match, and no detour from earlier on that path rejoins
 /// it further on.
-pub fn choices(nfa: &NFA) -> Vec<Choice> {
+pub(crate) fn choices(nfa: &NFA) -> Vec<Choice> {
     let path = shortest_path(nfa);
     let mut place_on_path = vec![None; nfa.states().len()];
     for (place, (id, _)) in path.iter().enumerate() {

@@ -9,13 +9,13 @@ use super::{Regex, graph};
 use crate::rules::patterns::work::Work;
 
 impl Regex {
-    pub fn example(&self) -> Vec<u8> {
+    pub(crate) fn example(&self) -> Vec<u8> {
         graph::example(&self.nfa)
     }
 
     /// False also if that is too hard to tell. It runs both DFAs side by side on every input, in
     /// search of a value that only `other` matches.
-    pub fn covers(&self, other: &Self, work: &mut Work) -> bool {
+    pub(crate) fn covers(&self, other: &Self, work: &mut Work) -> bool {
         let (Some(wide), Some(narrow)) = (&self.dfa, &other.dfa) else { return false };
         let classes = |byte: &u8| [wide, narrow].map(|dfa| dfa.byte_classes().get(*byte));
         let mut bytes: Vec<u8> = (0..=u8::MAX).collect();

@@ -16,7 +16,7 @@ use regex_automata::nfa::thompson::NFA;
 
 use super::clues::Clues;
 use super::work::{OutOfWork, Work};
-pub use compile::RegexCompiler;
+pub(crate) use compile::RegexCompiler;
 use graph::ByteSet;
 use scan::{Dfa, Scanned};
 
@@ -26,14 +26,14 @@ const FEW_CANDIDATES: usize = 8;
 /// Up to this length, reading a value again is quicker than remembering how far it was read.
 const SHORT_VALUE: usize = 32;
 
-pub struct Regex {
+pub(crate) struct Regex {
     nfa: NFA,
     /// None if it would be too large, or cannot do the job, as for Unicode word boundaries.
     dfa: Option<Dfa>,
 }
 
 #[derive(Default)]
-pub struct Regexes {
+pub(crate) struct Regexes {
     /// With their positions. The other fields know a regex by its number in this list.
     list: Vec<(usize, Arc<Regex>)>,
     groups: Vec<Group>,
@@ -61,7 +61,7 @@ struct Lead {
 
 impl Regexes {
     /// The first match at a position below `before`.
-    pub fn first(
+    pub(crate) fn first(
         &self,
         value: &[u8],
         before: usize,

@@ -11,7 +11,7 @@ use regex_automata::util::start;
 use super::Regex;
 use crate::rules::patterns::work::{OutOfWork, Work};
 
-pub type Dfa = dense::DFA<Vec<u32>>;
+pub(super) type Dfa = dense::DFA<Vec<u32>>;
 
 const STEPS_PER_SCAN: usize = 24;
 const STEPS_PER_NFA_STATE: usize = 4;
@@ -19,7 +19,7 @@ const STEPS_PER_NFA_STATE: usize = 4;
 const STRIDE: usize = 32;
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Scanned {
+pub(super) enum Scanned {
     Match,
     /// No match starts between the start of the scan and this offset.
     ClearUpTo(usize),
@@ -43,7 +43,7 @@ impl Regex {
 }
 
 /// The state in which no match is under way, after these bytes.
-pub fn idle_state(dfa: &Dfa, before: &[u8]) -> StateID {
+pub(crate) fn idle_state(dfa: &Dfa, before: &[u8]) -> StateID {
     let config = start::Config::new().look_behind(before.last().copied());
     dfa.start_state(&config).expect("it is built for such searches, and quits at no byte")
 }
@@ -77,7 +77,11 @@ fn scan_dfa(
 }
 
 /// The lowest of the patterns in `dfa` that match.
-pub fn first_of_many(dfa: &Dfa, value: &[u8], work: &mut Work) -> Result<Option<usize>, OutOfWork> {
+pub(crate) fn first_of_many(
+    dfa: &Dfa,
+    value: &[u8],
+    work: &mut Work,
+) -> Result<Option<usize>, OutOfWork> {
     let (mut first, mut noted) = (None, None);
     let mut note = |state, work: &mut Work| {
         if dfa.is_match_state(state) && noted.replace(state) != Some(state) {

@@ -8,7 +8,7 @@ use crate::limiter::BucketUsage;
 use crate::rules::durations::{in_words, rounded_up};
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct BucketState {
+pub(crate) struct BucketState {
     pub summary: String,
     /// What a fresh bucket admits at once.
     pub room: u64,
@@ -26,7 +26,7 @@ pub struct BucketState {
 
 /// Only a limit with `block_for` has one.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct BlockState {
+pub(crate) struct BlockState {
     pub offences: u64,
     /// 0 once the block is over.
     pub blocked_for_ms: u64,
@@ -84,7 +84,7 @@ impl BlockState {
     }
 
     /// Ends a line about a bucket. It is empty for a client without offences.
-    pub fn clause(state: Option<&Self>) -> String {
+    pub(crate) fn clause(state: Option<&Self>) -> String {
         let Some(&Self { offences: offences @ 1.., blocked_for_ms, next_block_ms }) = state else {
             return String::new();
         };
@@ -98,7 +98,7 @@ impl BlockState {
     }
 }
 
-pub fn places_in_words(held: u64, places: u64, free: u64) -> String {
+pub(crate) fn places_in_words(held: u64, places: u64, free: u64) -> String {
     let free = if free == 0 { "no place".into() } else { counted(free, "place") };
     format!("{held} of {places} in flight, {free} free")
 }

@@ -14,7 +14,7 @@ use crate::limiter::Limiter;
 use crate::limiter::clients::refuse_a_mask;
 use crate::runtime::background;
 
-pub async fn explain(
+pub(super) async fn explain(
     State(limiter): State<Arc<Limiter>>,
     JsonBody(naming): JsonBody<Naming>,
 ) -> Reply<Explanation> {
@@ -30,7 +30,7 @@ pub async fn explain(
     Ok(Json(explanation))
 }
 
-pub async fn reset(
+pub(super) async fn reset(
     State(limiter): State<Arc<Limiter>>,
     JsonBody(naming): JsonBody<Naming>,
 ) -> Reply<Value> {

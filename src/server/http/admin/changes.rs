@@ -15,7 +15,7 @@ use crate::limiter::clients::{Added, Difference, Setting};
 use crate::rules::RuleSet;
 
 /// In one call.
-pub const MAX_CHANGES: usize = 2_000;
+pub(crate) const MAX_CHANGES: usize = 2_000;
 /// Health checks share this thread, and get a turn after this many changes.
 const CHANGES_PER_TURN: usize = 64;
 
@@ -38,13 +38,13 @@ pub(super) struct Batch {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Results {
+pub(crate) struct Results {
     /// In the order of the changes.
     pub results: Vec<ChangeResult>,
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct ChangeResult {
+pub(crate) struct ChangeResult {
     pub outcome: ChangeOutcome,
     pub id: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -53,7 +53,7 @@ pub struct ChangeResult {
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum ChangeOutcome {
+pub(crate) enum ChangeOutcome {
     Added,
     Changed,
     Unchanged,
@@ -62,7 +62,7 @@ pub enum ChangeOutcome {
 }
 
 impl ChangeOutcome {
-    pub fn name(self) -> &'static str {
+    pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Added => "added",
             Self::Changed => "changed",
@@ -79,7 +79,7 @@ pub(super) struct Removal {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Removed {
+pub(crate) struct Removed {
     /// Those that were in force.
     pub removed: Vec<SettingSummary>,
 }

@@ -11,18 +11,18 @@ use crate::limiter::{Descriptor, Limiter};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Naming {
+pub(super) struct Naming {
     pub id: Option<String>,
     pub domain: Option<String>,
     pub descriptor: Option<String>,
 }
 
-pub enum Target {
+pub(super) enum Target {
     Id(DescriptorId),
     Named(String, Vec<Entry>),
 }
 
-pub struct Client {
+pub(super) struct Client {
     pub domain: String,
     /// With the limit that Envoy sent along when it was last refused.
     pub descriptor: Descriptor,
@@ -33,7 +33,7 @@ pub struct Client {
 }
 
 impl Naming {
-    pub fn target(self) -> Result<Target, Failure> {
+    pub(super) fn target(self) -> Result<Target, Failure> {
         match (self.id, self.domain, self.descriptor) {
             (Some(id), None, None) => Target::id(&id),
             (None, Some(domain), Some(text)) => match text.parse() {
@@ -46,13 +46,13 @@ impl Naming {
 }
 
 impl Target {
-    pub fn id(hex: &str) -> Result<Self, Failure> {
+    pub(super) fn id(hex: &str) -> Result<Self, Failure> {
         hex.parse().map(Self::Id).map_err(|_| Failure::bad_request("an id is 32 hex digits"))
     }
 }
 
 impl Client {
-    pub fn find(limiter: &Limiter, target: Target) -> Result<Self, Failure> {
+    pub(super) fn find(limiter: &Limiter, target: Target) -> Result<Self, Failure> {
         match target {
             Target::Id(id) => {
                 let (refused, is_shadowed) = last_refused(limiter, &[id]);
@@ -82,7 +82,7 @@ impl Client {
     }
 
     /// Fails if only the start of its descriptor was kept, which would lead to other buckets.
-    pub fn require_whole(self) -> Result<Self, Failure> {
+    pub(crate) fn require_whole(self) -> Result<Self, Failure> {
         match self.listed().is_some_and(|listed| listed.item.descriptor.is_cut) {
             true => Err(Failure::conflict(
                 "this descriptor is too long to keep; it can be lifted or blocked",
@@ -93,7 +93,7 @@ impl Client {
 
     /// What a lift or a block must name, where the rules alone may not lead to it. It fails if an id
     /// no longer stands for the client, as the change would seem to work.
-    pub fn identity(&self, limiter: &Limiter) -> Result<Option<DescriptorId>, Failure> {
+    pub(super) fn identity(&self, limiter: &Limiter) -> Result<Option<DescriptorId>, Failure> {
         let identify = || limiter.identify(self.domain.as_bytes(), &self.descriptor);
         let Some(listed) = self.listed() else {
             return Ok(if self.descriptor.limit.is_some() { identify()? } else { None });
@@ -115,7 +115,11 @@ impl Client {
     }
 
     /// Makes `change` one for this client.
-    pub fn apply_to(mut self, limiter: &Limiter, change: &mut Change) -> Result<(), Failure> {
+    pub(crate) fn apply_to(
+        mut self,
+        limiter: &Limiter,
+        change: &mut Change,
+    ) -> Result<(), Failure> {
         change.client = self.identity(limiter)?;
         if !matches!(change.wanted, Wanted::Lift | Wanted::Block) {
             // The limit decides whom the others are for, as it may be counted `per` some entries.

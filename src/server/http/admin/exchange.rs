@@ -18,12 +18,12 @@ use crate::server::messages::request::BODY_TIMEOUT;
 use crate::store::Health;
 
 /// Room for the largest header that Envoy passes on, with every byte escaped.
-pub const MAX_BODY: usize = 1 << 20;
+pub(crate) const MAX_BODY: usize = 1 << 20;
 
-pub type Reply<Content> = Result<Json<Content>, Failure>;
+pub(super) type Reply<Content> = Result<Json<Content>, Failure>;
 
 #[derive(Debug)]
-pub struct Failure {
+pub(super) struct Failure {
     status: StatusCode,
     cause: String,
     /// Of the item at fault, in a call that has a list.
@@ -31,23 +31,23 @@ pub struct Failure {
 }
 
 impl Failure {
-    pub fn new(status: StatusCode, cause: impl Display) -> Self {
+    pub(super) fn new(status: StatusCode, cause: impl Display) -> Self {
         Self { status, cause: cause.to_string(), index: None }
     }
 
-    pub fn at(self, index: usize) -> Self {
+    pub(super) fn at(self, index: usize) -> Self {
         Self { index: Some(index), ..self }
     }
 
-    pub fn bad_request(cause: impl Display) -> Self {
+    pub(crate) fn bad_request(cause: impl Display) -> Self {
         Self::new(StatusCode::BAD_REQUEST, cause)
     }
 
-    pub fn not_found(cause: impl Display) -> Self {
+    pub(crate) fn not_found(cause: impl Display) -> Self {
         Self::new(StatusCode::NOT_FOUND, cause)
     }
 
-    pub fn conflict(cause: impl Display) -> Self {
+    pub(crate) fn conflict(cause: impl Display) -> Self {
         Self::new(StatusCode::CONFLICT, cause)
     }
 }
@@ -91,7 +91,7 @@ impl IntoResponse for Failure {
 }
 
 /// It must be declared as JSON, which another site's page cannot do without asking first.
-pub struct JsonBody<Content>(pub Content);
+pub(super) struct JsonBody<Content>(pub Content);
 
 impl<Content: DeserializeOwned, State: Send + Sync> FromRequest<State> for JsonBody<Content> {
     type Rejection = Failure;
@@ -112,7 +112,7 @@ impl<Content: DeserializeOwned, State: Send + Sync> FromRequest<State> for JsonB
 }
 
 /// It fails for a descriptor that holds the mask of a secret.
-pub fn descriptor(
+pub(super) fn descriptor(
     limiter: &Limiter,
     domain: &str,
     Pairs(entries): Pairs,
@@ -121,17 +121,17 @@ pub fn descriptor(
     Ok(entries.into())
 }
 
-pub fn at_most<Item>(most: usize, items: &[Item], noun: &str) -> Result<(), Failure> {
+pub(crate) fn at_most<Item>(most: usize, items: &[Item], noun: &str) -> Result<(), Failure> {
     let too_many = || Failure::bad_request(format!("a call takes at most {most} {noun}"));
     (items.len() <= most).then_some(()).ok_or_else(too_many)
 }
 
-pub fn rules_in_force(limiter: &Limiter) -> Result<Arc<Active>, Failure> {
+pub(crate) fn rules_in_force(limiter: &Limiter) -> Result<Arc<Active>, Failure> {
     Ok(limiter.active().ok_or(limiter::Error::NoRules)?)
 }
 
 /// Without it, a replica that started during an outage would claim that nothing is in force.
-pub fn outage_warning(limiter: &Limiter) -> Option<String> {
+pub(crate) fn outage_warning(limiter: &Limiter) -> Option<String> {
     let warning = "The store is down, so lifts and other settings cannot be read. This replica \
                    applies only those that it knew before.";
     (limiter.store().health() == Health::Down).then(|| warning.into())

@@ -13,7 +13,7 @@ use crate::rules::{Ending, MatchKind, Policy, Rule, RuleSet, Trace};
 
 /// Secrets are masked throughout.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Explanation {
+pub(crate) struct Explanation {
     pub domain: String,
     pub descriptor: String,
     pub outcome: Finding,
@@ -42,7 +42,7 @@ pub struct Explanation {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Finding {
+pub(crate) enum Finding {
     Limited,
     Unlimited,
     Exempt,
@@ -54,7 +54,7 @@ pub enum Finding {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct MatchedEntry {
+pub(crate) struct MatchedEntry {
     pub entry: String,
     pub by: String,
     pub origin: String,
@@ -62,7 +62,7 @@ pub struct MatchedEntry {
 
 impl Explanation {
     /// From the rules alone. It may compare the descriptor with every rule.
-    pub fn new(rules: &RuleSet, domain: &str, pairs: &Pairs) -> Self {
+    pub(crate) fn new(rules: &RuleSet, domain: &str, pairs: &Pairs) -> Self {
         let trace = rules.trace(domain.as_bytes(), &pairs.0);
         let masked = rules.mask(domain.as_bytes(), &pairs.0);
         let domain = escaped(domain.as_bytes());

@@ -19,7 +19,7 @@ pub(super) const MAX_END_DRIFT: Micros = 2 * SECOND;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Fields {
+pub(crate) struct Fields {
     /// `limit` unless it is given.
     pub kind: Option<String>,
     pub domain: String,
@@ -47,7 +47,7 @@ pub(super) fn parse_id(text: &str) -> Result<SettingId, Failure> {
     id.ok_or_else(|| Failure::bad_request("this is not the id of a setting, as the list shows it"))
 }
 
-pub fn parse_kind(text: &str) -> Result<SettingKind, String> {
+pub(crate) fn parse_kind(text: &str) -> Result<SettingKind, String> {
     let found = SettingKind::ALL.into_iter().find(|kind| kind.name().eq_ignore_ascii_case(text));
     found.ok_or_else(|| {
         let (text, names) = (escaped(text.as_bytes()), SettingKind::ALL.map(SettingKind::name));
@@ -56,7 +56,7 @@ pub fn parse_kind(text: &str) -> Result<SettingKind, String> {
 }
 
 /// RFC 3339 in UTC, to the nearest second.
-pub fn timestamp(wall: Micros) -> String {
+pub(crate) fn timestamp(wall: Micros) -> String {
     let seconds = wall.saturating_add(SECOND / 2) / SECOND;
     Timestamp::from_second(seconds as i64).unwrap_or(Timestamp::MAX).to_string()
 }

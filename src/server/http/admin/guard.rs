@@ -46,14 +46,14 @@ fn hash(token: &str) -> blake3::Hash {
 
 /// What a route lets its caller do.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Need {
+pub(super) enum Need {
     Read,
     /// Change something, or see secrets.
     Operate,
 }
 
 #[derive(Clone)]
-pub enum Access {
+pub(super) enum Access {
     Tokens(Tokens),
     /// No token, and only this machine can connect.
     Local,
@@ -62,7 +62,7 @@ pub enum Access {
 }
 
 impl Access {
-    pub fn new(endpoint: &Endpoint, tokens: Option<Tokens>) -> Self {
+    pub(super) fn new(endpoint: &Endpoint, tokens: Option<Tokens>) -> Self {
         tokens
             .map_or(if endpoint.is_reachable() { Self::Closed } else { Self::Local }, Self::Tokens)
     }
@@ -88,7 +88,7 @@ impl Access {
     }
 }
 
-pub async fn admit(
+pub(crate) async fn admit(
     State((access, need)): State<(Access, Need)>,
     request: Request,
     next: Next,
@@ -97,7 +97,7 @@ pub async fn admit(
     Ok(next.run(request).await)
 }
 
-pub async fn confine(mut response: Response) -> Response {
+pub(crate) async fn confine(mut response: Response) -> Response {
     for (name, value) in CONFINEMENT {
         response.headers_mut().insert(name, HeaderValue::from_static(value));
     }
@@ -137,7 +137,7 @@ fn cannot_be_rebound(host: &str) -> bool {
 }
 
 /// Browsers set these two headers, and pages cannot. Other clients send neither.
-pub fn is_from_another_site(headers: &HeaderMap) -> bool {
+pub(crate) fn is_from_another_site(headers: &HeaderMap) -> bool {
     let is_own = |origin: &str| {
         origin.split_once("://").is_some_and(|(_, host)| Some(host) == text(headers, "host"))
     };

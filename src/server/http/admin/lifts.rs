@@ -15,7 +15,7 @@ use crate::limiter::clients::{Change, Labels, Setting, SettingId, Wanted};
 use crate::rules::durations::{self, in_words, rounded_up};
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct LiftSummary {
+pub(crate) struct LiftSummary {
     pub id: String,
     pub domain: String,
     pub descriptor: String,
@@ -26,7 +26,7 @@ pub struct LiftSummary {
 }
 
 impl LiftSummary {
-    pub fn new(lift: &Setting, now: Micros) -> Self {
+    pub(crate) fn new(lift: &Setting, now: Micros) -> Self {
         let Labels { domain, descriptor, reason, .. } = lift.labels();
         let left = lift.until.saturating_sub(now);
         Self {
@@ -41,14 +41,14 @@ impl LiftSummary {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct LiftList {
+pub(crate) struct LiftList {
     pub lifts: Vec<LiftSummary>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub warning: Option<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Revoked {
+pub(crate) struct Revoked {
     pub id: String,
 }
 

@@ -33,7 +33,7 @@ pub(super) struct Query {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Page {
+pub(crate) struct Page {
     pub settings: Vec<SettingSummary>,
     /// `None` on the last page.
     pub next: Option<String>,

@@ -1,27 +1,27 @@
 //! The routes of `--admin`: the page, and the JSON API that it and the command line call.
 
-pub mod bucket_state;
+pub(crate) mod bucket_state;
 mod buckets;
-pub mod changes;
+pub(crate) mod changes;
 mod client;
 mod exchange;
-pub mod explanation;
-pub mod fields;
+pub(crate) mod explanation;
+pub(crate) mod fields;
 mod guard;
-pub mod lifts;
-pub mod listing;
+pub(crate) mod lifts;
+pub(crate) mod listing;
 mod page;
-pub mod refused;
-pub mod rule_summary;
+pub(crate) mod refused;
+pub(crate) mod rule_summary;
 mod rules;
 mod search;
-pub mod setting_summary;
+pub(crate) mod setting_summary;
 mod standing;
 mod state;
 mod status;
 mod traffic;
-pub mod unmatched;
-pub mod usage;
+pub(crate) mod unmatched;
+pub(crate) mod usage;
 
 use std::sync::Arc;
 
@@ -31,9 +31,9 @@ use axum::routing::{get, post};
 
 use crate::limiter::Limiter;
 use crate::net::Endpoint;
-pub use exchange::MAX_BODY;
+pub(crate) use exchange::MAX_BODY;
 use guard::{Access, Need};
-pub use guard::{Tokens, is_from_another_site};
+pub(crate) use guard::{Tokens, is_from_another_site};
 use traffic::Traffic;
 
 /// `endpoint` is where the listener is bound.
@@ -68,7 +68,7 @@ pub fn routes(limiter: Arc<Limiter>, endpoint: &Endpoint, tokens: Option<Tokens>
 }
 
 /// Keeps `routes` for those who may read. They must change nothing, and mask secrets.
-pub fn guarded(routes: Router, endpoint: &Endpoint, tokens: Option<Tokens>) -> Router {
+pub(crate) fn guarded(routes: Router, endpoint: &Endpoint, tokens: Option<Tokens>) -> Router {
     behind(routes, Access::new(endpoint, tokens), Need::Read)
 }
 

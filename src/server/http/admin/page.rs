@@ -25,7 +25,7 @@ const FILES: &[(&str, &str, &str)] = &[
     ("/page/unmatched.js", SCRIPT, include_str!("page/unmatched.js")),
 ];
 
-pub fn routes() -> Router {
+pub(super) fn routes() -> Router {
     FILES.iter().fold(Router::new(), |routes, &(path, media_type, content)| {
         routes.route(path, get(async move || ([(CONTENT_TYPE, media_type)], content)))
     })

@@ -18,7 +18,7 @@ use crate::runtime::background;
 const MAX_CLIENTS: usize = 50;
 
 #[derive(Default, Serialize, Deserialize)]
-pub struct Lists {
+pub(crate) struct Lists {
     pub clients: Vec<ClientSummary>,
     /// More than `clients` has, if that is cut.
     pub matching: usize,
@@ -27,7 +27,7 @@ pub struct Lists {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct ClientSummary {
+pub(crate) struct ClientSummary {
     pub id: String,
     pub domain: String,
     pub rule: String,

@@ -8,7 +8,7 @@ use crate::limiter::BucketUsage;
 use crate::rules::{Policy, Rule, RuleLimit};
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct RuleSummary {
+pub(crate) struct RuleSummary {
     pub domain: String,
     pub path: String,
     /// `edge.yaml:12`, or the xDS resource.
@@ -20,7 +20,7 @@ pub struct RuleSummary {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct LimitSummary {
+pub(crate) struct LimitSummary {
     pub name: Option<String>,
     pub description: String,
     /// `None` for a limit on requests in flight.

@@ -18,19 +18,19 @@ const PAGE_SIZE: usize = 25;
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Query {
+pub(super) struct Query {
     search: String,
     offset: usize,
 }
 
 #[derive(Serialize)]
-pub struct Page {
+pub(super) struct Page {
     matching: usize,
     page_size: usize,
     rules: Vec<RuleSummary>,
 }
 
-pub async fn search(
+pub(super) async fn search(
     State(limiter): State<Arc<Limiter>>,
     JsonBody(query): JsonBody<Query>,
 ) -> Json<Page> {

@@ -8,14 +8,14 @@ const MAX_SEARCH_WORDS: usize = 8;
 /// The body of a call that takes nothing else.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Query {
+pub(super) struct Query {
     pub search: Search,
 }
 
 /// Words that must all appear, in any letter case.
 #[derive(Default, Deserialize)]
 #[serde(from = "String")]
-pub struct Search(Vec<String>);
+pub(super) struct Search(Vec<String>);
 
 impl From<String> for Search {
     fn from(text: String) -> Self {
@@ -29,11 +29,11 @@ fn folded(text: &str) -> String {
 }
 
 impl Search {
-    pub fn is_empty(&self) -> bool {
+    pub(super) fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
-    pub fn finds(&self, fields: impl IntoIterator<Item: AsRef<str>>) -> bool {
+    pub(super) fn finds(&self, fields: impl IntoIterator<Item: AsRef<str>>) -> bool {
         if self.is_empty() {
             return true;
         }

@@ -11,7 +11,7 @@ use crate::rules::durations::{in_words, rounded_up};
 
 /// Secrets are masked throughout.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct SettingSummary {
+pub(crate) struct SettingSummary {
     pub id: String,
     #[serde(flatten)]
     pub fields: Fields,
@@ -21,7 +21,7 @@ pub struct SettingSummary {
 }
 
 impl SettingSummary {
-    pub fn new(setting: &Setting, now: Now) -> Self {
+    pub(crate) fn new(setting: &Setting, now: Now) -> Self {
         let labels = setting.labels();
         let limit = Some(labels.limit).filter(|name| !name.is_empty()).unwrap_or("the limit");
         let mut summary = match setting.effect {
@@ -49,7 +49,7 @@ impl SettingSummary {
         Self { id, fields: Fields::of(setting, now), is_imported, summary }
     }
 
-    pub fn with_reason(&self) -> String {
+    pub(crate) fn with_reason(&self) -> String {
         match &self.fields.reason {
             Some(reason) => format!("{} ({reason})", self.summary),
             None => self.summary.clone(),

@@ -10,7 +10,7 @@ use crate::telemetry::series::Reason;
 /// How the client's next call would fare. The first that applies is given.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Standing {
+pub(crate) enum Standing {
     Blocked,
     Lifted,
     Refused,
@@ -35,7 +35,7 @@ impl Standing {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct LastRefusal {
+pub(crate) struct LastRefusal {
     pub reason: String,
     pub is_shadow: bool,
     pub ms_ago: u64,

@@ -14,7 +14,7 @@ use crate::telemetry::series::Ruling;
 /// Tells this process from the one before a restart, whose counts may be the same.
 static INSTANCE: LazyLock<String> = LazyLock::new(|| format!("{:016x}", fastrand::u64(..)));
 
-pub async fn report(State(limiter): State<Arc<Limiter>>) -> Json<Value> {
+pub(super) async fn report(State(limiter): State<Arc<Limiter>>) -> Json<Value> {
     Json(background::run(move || status(&limiter)).await)
 }
 

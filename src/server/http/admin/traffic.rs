@@ -22,7 +22,7 @@ const MAX_RULES: usize = 20;
 /// Long enough that the order holds still from one second to the next.
 const HALF_LIFE: Micros = 15 * SECOND;
 
-pub struct Traffic {
+pub(super) struct Traffic {
     limiter: Arc<Limiter>,
     last: Mutex<Option<Sample>>,
 }
@@ -66,7 +66,7 @@ impl Activity {
     }
 }
 
-pub async fn busiest(
+pub(super) async fn busiest(
     State(traffic): State<Arc<Traffic>>,
     JsonBody(query): JsonBody<Query>,
 ) -> Json<Value> {
@@ -74,7 +74,7 @@ pub async fn busiest(
 }
 
 impl Traffic {
-    pub fn new(limiter: Arc<Limiter>) -> Self {
+    pub(super) fn new(limiter: Arc<Limiter>) -> Self {
         Self { limiter, last: Mutex::default() }
     }
 

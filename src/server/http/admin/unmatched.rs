@@ -19,14 +19,14 @@ use crate::runtime::background;
 const MAX_SHAPES: usize = 20;
 
 #[derive(Default, Serialize, Deserialize)]
-pub struct Shapes {
+pub(crate) struct Shapes {
     pub shapes: Vec<ShapeSummary>,
     /// Rarer ones that the list leaves out.
     pub more: usize,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct ShapeSummary {
+pub(crate) struct ShapeSummary {
     pub id: String,
     pub domain: String,
     /// One descriptor of this shape, with secrets masked.
@@ -54,7 +54,7 @@ pub(super) async fn list(State(report): State<Arc<Report>>) -> Json<Shapes> {
 }
 
 impl Report {
-    pub fn new(limiter: Arc<Limiter>) -> Self {
+    pub(super) fn new(limiter: Arc<Limiter>) -> Self {
         Self { limiter, known: Mutex::default() }
     }
 

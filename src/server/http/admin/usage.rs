@@ -15,7 +15,7 @@ use crate::limiter::clients::{Effect, require_domain};
 use crate::limiter::{BucketUsage, Limiter};
 
 /// In one call.
-pub const MAX_DESCRIPTORS: usize = 1_000;
+pub(crate) const MAX_DESCRIPTORS: usize = 1_000;
 /// Few enough that decisions do not queue behind them in the store, nor health checks here.
 const READS_AT_ONCE: usize = 25;
 
@@ -27,13 +27,13 @@ pub(super) struct Query {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct UsageList {
+pub(crate) struct UsageList {
     /// In the order of the descriptors.
     pub usage: Vec<ClientUsage>,
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct ClientUsage {
+pub(crate) struct ClientUsage {
     /// With secrets masked.
     pub descriptor: String,
     pub is_blocked: bool,
@@ -42,7 +42,7 @@ pub struct ClientUsage {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct LimitUsage {
+pub(crate) struct LimitUsage {
     pub name: Option<String>,
     /// For each period or in flight at once, with this client's set limit and grants.
     pub limit: u64,

@@ -8,13 +8,13 @@ use crc32fast::Hasher;
 use super::Version;
 
 /// The size of the length before a block's content, and of the checksum after it.
-pub const WORD: usize = 4;
+pub(crate) const WORD: usize = 4;
 /// Ten times the largest that version 1 wrote, and low enough that a damaged length costs little.
 const MAX_BLOCK: usize = 16 << 20;
 /// The distance between the running checksums that a [`Reader`] keeps.
 const STRIDE: usize = 512;
 
-pub fn write(output: &mut impl Write, content: &[u8]) -> io::Result<()> {
+pub(crate) fn write(output: &mut impl Write, content: &[u8]) -> io::Result<()> {
     // The checksum covers the length too, or a run of zeros would read as an empty block.
     let length = (content.len() as u32).to_le_bytes();
     let checksum = extended(crc32fast::hash(&length), content) ^ Version::CURRENT.checksum_mask();
@@ -22,7 +22,7 @@ pub fn write(output: &mut impl Write, content: &[u8]) -> io::Result<()> {
 }
 
 /// The content of `block`, if it is whole.
-pub fn content(block: &[u8]) -> Option<&[u8]> {
+pub(crate) fn content(block: &[u8]) -> Option<&[u8]> {
     let (checked, stored) = block.split_last_chunk()?;
     version(crc32fast::hash(checked), *stored).and(checked.get(WORD..))
 }
@@ -39,7 +39,7 @@ fn extended(checksum: u32, bytes: &[u8]) -> u32 {
 }
 
 /// Finds the whole blocks of a file, in time that is linear in its size.
-pub struct Reader<Input> {
+pub(crate) struct Reader<Input> {
     input: Input,
     has_ended: bool,
     buffer: Vec<u8>,
@@ -51,13 +51,13 @@ pub struct Reader<Input> {
 }
 
 impl<Input: Read> Reader<Input> {
-    pub fn new(input: Input) -> Self {
+    pub(crate) fn new(input: Input) -> Self {
         let (buffer, running) = (Vec::new(), vec![0]);
         Self { input, has_ended: false, buffer, at: 0, running, has_skipped: false }
     }
 
     /// The next whole block's content. Nothing marks a block's start, so every offset is tried.
-    pub fn next_block(&mut self) -> io::Result<Option<(Version, &[u8])>> {
+    pub(crate) fn next_block(&mut self) -> io::Result<Option<(Version, &[u8])>> {
         loop {
             // Waiting until half is behind us keeps the cost of moving the rest linear.
             if self.at > STRIDE.max(self.buffer.len() / 2) {

@@ -1,6 +1,6 @@
 //! The state file, which carries the table over a restart. `docs/state-file.md` gives the format.
 
-pub mod blocks;
+pub(crate) mod blocks;
 mod records;
 
 use std::fs::{self, File};
@@ -78,7 +78,7 @@ pub fn replace(
 }
 
 /// A new file is on disk only once its folder is.
-pub fn sync_folder(path: &Path) -> io::Result<()> {
+pub(crate) fn sync_folder(path: &Path) -> io::Result<()> {
     let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
     File::open(folder.unwrap_or(".".as_ref()))?.sync_all()
 }
@@ -106,7 +106,7 @@ impl Write for Steady {
     }
 }
 
-pub fn check_writable(path: &Path) -> io::Result<()> {
+pub(crate) fn check_writable(path: &Path) -> io::Result<()> {
     let unfinished = with_suffix(path, UNFINISHED);
     File::create(&unfinished).and_then(|_| fs::remove_file(unfinished))
 }
@@ -121,18 +121,18 @@ pub fn load(table: &Table, now: Now, path: &Path) -> Result<(), LoadError> {
 }
 
 /// Moves a damaged file to a name that is not taken, and returns that name.
-pub fn keep_aside(path: &Path) -> io::Result<PathBuf> {
+pub(crate) fn keep_aside(path: &Path) -> io::Result<PathBuf> {
     let mut names = (1..).map(|number| with_suffix(path, &format!(".damaged-{number}")));
     let aside = names.find(|name| !name.exists()).unwrap_or_default();
     fs::rename(path, &aside).map(|()| aside)
 }
 
 /// The file that a process locks while it uses `path`, which itself is replaced by every save.
-pub fn lock_path(path: &Path) -> PathBuf {
+pub(crate) fn lock_path(path: &Path) -> PathBuf {
     with_suffix(path, ".lock")
 }
 
-pub fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
+pub(crate) fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
     let mut name = path.as_os_str().to_owned();
     name.push(suffix);
     name.into()

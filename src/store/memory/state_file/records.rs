@@ -48,7 +48,7 @@ impl TryFrom<u8> for Shape {
     }
 }
 
-pub fn put(block: &mut Vec<u8>, bucket: BucketId, state: &State, summary: Summary) {
+pub(super) fn put(block: &mut Vec<u8>, bucket: BucketId, state: &State, summary: Summary) {
     bucket.0.iter().for_each(|&word| block.put_u64_le(word));
     block.put_u64_le(summary.fresh_at);
     block.put_u16_le(summary.limit_tag);
@@ -70,7 +70,10 @@ pub fn put(block: &mut Vec<u8>, bucket: BucketId, state: &State, summary: Summar
     }
 }
 
-pub fn get(block: &mut &[u8], version: Version) -> Result<(BucketId, State, Summary), LoadError> {
+pub(super) fn get(
+    block: &mut &[u8],
+    version: Version,
+) -> Result<(BucketId, State, Summary), LoadError> {
     let bucket = BucketId([block.try_get_u64_le()?, block.try_get_u64_le()?]);
     let fresh_at = get_time(block)?;
     let (limit_tag, in_use, has_refused) = match version {
@@ -97,7 +100,7 @@ pub fn get(block: &mut &[u8], version: Version) -> Result<(BucketId, State, Summ
     Ok((bucket, state, summary))
 }
 
-pub fn get_time(block: &mut &[u8]) -> Result<Micros, LoadError> {
+pub(crate) fn get_time(block: &mut &[u8]) -> Result<Micros, LoadError> {
     at_most(block.try_get_u64_le()?, MAX_TIME)
 }
 

@@ -5,14 +5,14 @@ use mlua::{BString, Either, Function, Lua, Variadic};
 
 use crate::algorithm::Micros;
 
-pub struct Server {
+pub(crate) struct Server {
     lua: Lua,
     /// What `server.lua` returns.
     execute: Function,
 }
 
 impl Server {
-    pub fn new(shards: u8) -> mlua::Result<Self> {
+    pub(crate) fn new(shards: u8) -> mlua::Result<Self> {
         let lua = Lua::new();
         let helpers = (
             lua.create_function(pack)?,
@@ -29,7 +29,7 @@ impl Server {
     }
 
     /// Returns the reply as it goes over the wire.
-    pub fn run(&self, command: &[Vec<u8>], now: Micros) -> mlua::Result<Vec<u8>> {
+    pub(crate) fn run(&self, command: &[Vec<u8>], now: Micros) -> mlua::Result<Vec<u8>> {
         let words = command.iter().map(|word| self.lua.create_string(word));
         let words = self.lua.create_sequence_from(words.collect::<mlua::Result<Vec<_>>>()?)?;
         Ok(self.execute.call::<BString>((words, now as f64))?.into())

@@ -4,7 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 
 /// Where `remote_address` is looked for, best first. Envoy's own fields have been through its
 /// choice among forwarded addresses already, so the header comes last.
-pub const NAMES: [&str; 12] = [
+pub(crate) const NAMES: [&str; 12] = [
     "remote_address",
     "downstream_remote_address_without_port",
     "downstream_remote_address",
@@ -23,7 +23,7 @@ pub const NAMES: [&str; 12] = [
 const WORDS: [&str; 9] =
     ["addr", "ip", "client", "peer", "remote", "source", "src", "forwarded", "xff"];
 
-pub fn may_name_a_client(name: &str) -> bool {
+pub(crate) fn may_name_a_client(name: &str) -> bool {
     WORDS.iter().any(|word| name.to_lowercase().contains(word))
 }
 
@@ -31,7 +31,7 @@ pub fn may_name_a_client(name: &str) -> bool {
 ///
 /// Of a forwarded-for list Envoy takes the address before the `trusted_hops` last. If there is no
 /// such address, it takes its own peer, which it has appended to the list.
-pub fn of_client(value: &[u8], trusted_hops: usize) -> &[u8] {
+pub(crate) fn of_client(value: &[u8], trusted_hops: usize) -> &[u8] {
     if memchr::memchr2(b',', b':', value).is_none() {
         return value;
     }

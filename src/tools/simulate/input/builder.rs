@@ -33,7 +33,7 @@ enum Value {
     Address { column: usize },
 }
 
-pub struct RowBuilder {
+pub(super) struct RowBuilder {
     pub columns: Vec<Column>,
     date_column: usize,
     cost_column: Option<usize>,
@@ -47,9 +47,9 @@ pub struct RowBuilder {
 
 impl RowBuilder {
     /// The index of the time column.
-    pub const TIME: usize = 0;
+    pub(super) const TIME: usize = 0;
 
-    pub fn new(mapping: &Mapping) -> Self {
+    pub(super) fn new(mapping: &Mapping) -> Self {
         let mut columns = Vec::new();
         let mut add = |column| {
             columns.push(column);
@@ -94,7 +94,10 @@ impl RowBuilder {
     }
 
     /// `cell` gives the text in each of [`Self::columns`].
-    pub fn build<'a>(&mut self, cell: impl Fn(usize) -> Option<&'a [u8]>) -> anyhow::Result<Row> {
+    pub(super) fn build<'a>(
+        &mut self,
+        cell: impl Fn(usize) -> Option<&'a [u8]>,
+    ) -> anyhow::Result<Row> {
         let cell = |column| cell(column).map(<[u8]>::trim_ascii).filter(|&text| text != b"-");
         let time = self.time(&cell)?;
         let cost = self.cost_column.and_then(cell).map(parse_cost).transpose()?;
@@ -110,7 +113,7 @@ impl RowBuilder {
         Ok(Row { time, cost, duration, values: values.collect() })
     }
 
-    pub fn time<'a>(
+    pub(super) fn time<'a>(
         &mut self,
         cell: &impl Fn(usize) -> Option<&'a [u8]>,
     ) -> anyhow::Result<Micros> {

@@ -16,7 +16,7 @@ use crate::tools::table::{Header, MAX_TITLE_LINES};
 /// How far down a log's first request may be, below start-up messages.
 const MAX_START_UP_LINES: u64 = 10_000;
 
-pub enum Format {
+pub(super) enum Format {
     Table(Header),
     Log(Wrapping, Box<dyn LogFormat>),
 }
@@ -30,7 +30,7 @@ struct NearMisses {
 }
 
 /// Adds the lines that it reads to `head`.
-pub fn format(
+pub(super) fn format(
     input: &mut impl BufRead,
     head: &mut Vec<u8>,
     builder: &mut RowBuilder,

@@ -23,7 +23,7 @@ const PARSES_PER_LAYOUT: u64 = 64;
 /// For each column, the best-matching field so far and its rank.
 type Ranked<'a> = SmallVec<[Option<(usize, &'a str)>; 8]>;
 
-pub struct JsonFormat {
+pub(super) struct JsonFormat {
     /// The builder's, and last the one that holds a program's own messages.
     columns: Vec<Column>,
     keys: Keys,
@@ -36,7 +36,7 @@ pub struct JsonFormat {
 }
 
 impl JsonFormat {
-    pub fn new(builder: &RowBuilder) -> Self {
+    pub(super) fn new(builder: &RowBuilder) -> Self {
         let mut columns = builder.columns.clone();
         columns.push(Column::optional(&["msg", "message"]));
         let unseen = (0..columns.len()).rev().filter(|&at| columns[at].is_required()).collect();
@@ -44,11 +44,11 @@ impl JsonFormat {
     }
 
     /// A brace alone starts an object that a program printed over many lines.
-    pub fn may_be_object(line: &[u8]) -> bool {
+    pub(crate) fn may_be_object(line: &[u8]) -> bool {
         matches!(line, [b'{', _, ..])
     }
 
-    pub fn is_request(&mut self, line: &[u8]) -> bool {
+    pub(crate) fn is_request(&mut self, line: &[u8]) -> bool {
         self.fields(line).is_ok_and(|found| !self.is_message(&found))
     }
 

@@ -9,9 +9,9 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 /// For each column, its value as written.
-pub type Found<'a> = SmallVec<[Option<&'a str>; 8]>;
+pub(super) type Found<'a> = SmallVec<[Option<&'a str>; 8]>;
 
-pub struct Layout {
+pub(super) struct Layout {
     /// The text before each string, number, boolean or null that is a value.
     leads: Vec<Box<[u8]>>,
     tail: Box<[u8]>,
@@ -21,7 +21,7 @@ pub struct Layout {
 
 impl Layout {
     /// `found` points into `line`, which is valid JSON. `None` if a column holds an object or a list.
-    pub fn of(line: &str, found: &Found<'_>) -> Option<Self> {
+    pub(super) fn of(line: &str, found: &Found<'_>) -> Option<Self> {
         let bytes = line.as_bytes();
         let (mut leads, mut starts, mut done, mut at) = (Vec::new(), Vec::new(), 0, 0);
         while at < bytes.len() {
@@ -48,7 +48,7 @@ impl Layout {
     }
 
     /// `None` if `line` is laid out otherwise.
-    pub fn read<'a>(&self, line: &'a str) -> Option<Found<'a>> {
+    pub(super) fn read<'a>(&self, line: &'a str) -> Option<Found<'a>> {
         let (bytes, mut values, mut done) =
             (line.as_bytes(), SmallVec::<[Range<usize>; 32]>::new(), 0);
         for lead in &self.leads {

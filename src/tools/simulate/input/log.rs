@@ -10,7 +10,7 @@ use super::lines::{LINE_TOO_LONG, MAX_LINE, read_line};
 use super::wrapping::Wrapping;
 use crate::tools::simulate::Row;
 
-pub trait LogFormat: Send {
+pub(super) trait LogFormat: Send {
     /// `None` for a line that is no request. One that starts like a request and is not is an error.
     fn row(&mut self, line: &[u8], builder: &mut RowBuilder) -> anyhow::Result<Option<Row>>;
 
@@ -20,7 +20,7 @@ pub trait LogFormat: Send {
     }
 }
 
-pub struct LogRows<R> {
+pub(super) struct LogRows<R> {
     input: R,
     wrapping: Wrapping,
     format: Box<dyn LogFormat>,
@@ -32,7 +32,7 @@ pub struct LogRows<R> {
 }
 
 impl<R: BufRead> LogRows<R> {
-    pub fn new(
+    pub(super) fn new(
         input: R,
         wrapping: Wrapping,
         format: Box<dyn LogFormat>,

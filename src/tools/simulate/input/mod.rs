@@ -22,7 +22,7 @@ use detect::Format;
 use lines::UnixLines;
 use log::LogRows;
 use table::TableRows;
-pub use template::Template;
+pub(crate) use template::Template;
 
 const BUFFER_BYTES: usize = 64 << 10;
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
@@ -42,7 +42,7 @@ impl BadRow {
 }
 
 /// `None` stands for a line of a log that is no request, such as a start-up message.
-pub type Rows<'a> = Box<dyn Iterator<Item = anyhow::Result<Option<Row>>> + Send + 'a>;
+pub(crate) type Rows<'a> = Box<dyn Iterator<Item = anyhow::Result<Option<Row>>> + Send + 'a>;
 
 /// The rows of `input` in file order. A byte slice is an input too.
 pub fn read_rows<'a>(input: impl Read + Send + 'a, mapping: &Mapping) -> anyhow::Result<Rows<'a>> {

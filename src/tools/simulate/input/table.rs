@@ -8,14 +8,14 @@ use crate::tools::simulate::Row;
 use crate::tools::table::columns::Column;
 use crate::tools::table::{Header, Records};
 
-pub struct TableRows<R> {
+pub(super) struct TableRows<R> {
     records: Records<R>,
     builder: RowBuilder,
 }
 
 impl<R: Read> TableRows<R> {
     /// `input` is what follows the header's line.
-    pub fn new(input: R, header: &Header, builder: RowBuilder) -> anyhow::Result<Self> {
+    pub(super) fn new(input: R, header: &Header, builder: RowBuilder) -> anyhow::Result<Self> {
         header.check_unique(&builder.columns, Column::is_required)?;
         Ok(Self { records: Records::new(input, header), builder })
     }

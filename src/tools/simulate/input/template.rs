@@ -11,7 +11,7 @@ static OPERATOR: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"%%|%([A-Z0-9_]+)(?:\((.*?)\))?(?::[0-9]+)?%").expect("the pattern is valid")
 });
 
-pub type Cells<'a> = SmallVec<[&'a [u8]; 24]>;
+pub(super) type Cells<'a> = SmallVec<[&'a [u8]; 24]>;
 
 #[derive(Clone, Debug)]
 pub struct Template {

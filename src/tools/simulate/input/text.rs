@@ -56,7 +56,7 @@ struct Place {
     word: Option<usize>,
 }
 
-pub struct TextFormat {
+pub(super) struct TextFormat {
     template: Template,
     /// Where each column is.
     places: Vec<Option<Place>>,
@@ -66,7 +66,7 @@ pub struct TextFormat {
 impl TextFormat {
     /// The format in which `line` is a request, if any. If only its time is at fault, and the
     /// format was `given`, that is noted in `bad_time`.
-    pub fn of(
+    pub(super) fn of(
         line: &[u8],
         given: Option<&Template>,
         builder: &mut RowBuilder,

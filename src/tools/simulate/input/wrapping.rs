@@ -5,14 +5,14 @@ use std::borrow::Cow;
 use serde::Deserialize;
 
 #[derive(Clone, Copy)]
-pub enum Wrapping {
+pub(super) enum Wrapping {
     Prefixes(&'static [Prefix]),
     /// Docker's `json-file` driver: `{"log":"...\n","stream":"stdout","time":"..."}`.
     Docker,
 }
 
 #[derive(Clone, Copy)]
-pub enum Prefix {
+pub(super) enum Prefix {
     /// `kubectl logs --prefix`: `[pod/envoy-5d8/envoy]`.
     Pod,
     /// `docker compose logs`: `envoy-1  |`.
@@ -34,7 +34,7 @@ const PREFIXES: [&[Prefix]; 7] = [
     &[],
 ];
 
-pub struct Unwrapped<'a> {
+pub(super) struct Unwrapped<'a> {
     pub text: Cow<'a, [u8]>,
     /// The runtime split a long line, and the next one continues it.
     pub is_partial: bool,
@@ -42,7 +42,7 @@ pub struct Unwrapped<'a> {
 
 impl Wrapping {
     /// Each wrapping that `line` may have, with the text inside.
-    pub fn candidates(line: &[u8]) -> Vec<(Self, Cow<'_, [u8]>)> {
+    pub(crate) fn candidates(line: &[u8]) -> Vec<(Self, Cow<'_, [u8]>)> {
         let open = |wrapping: Self| Some((wrapping, wrapping.unwrap(line)?.text));
         match open(Self::Docker) {
             Some(docker) => vec![docker],
@@ -51,7 +51,7 @@ impl Wrapping {
     }
 
     /// `None` if `line` is not wrapped in this way.
-    pub fn unwrap(self, line: &[u8]) -> Option<Unwrapped<'_>> {
+    pub(super) fn unwrap(self, line: &[u8]) -> Option<Unwrapped<'_>> {
         let Self::Prefixes(prefixes) = self else {
             // Only the first field is of use.
             let log = line.strip_prefix(br#"{"log":"#)?;
