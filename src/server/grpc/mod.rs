@@ -12,7 +12,7 @@ pub(crate) mod router;
 mod shortcut;
 mod unsent;
 
-#[allow(clippy::all, reason = "generated")]
+#[allow(clippy::all, unreachable_pub, reason = "generated")]
 mod generated {
     include!(concat!(env!("OUT_DIR"), "/server/envoy.service.ratelimit.v3.rs"));
 }
