@@ -19,7 +19,9 @@ use crate::store::charges::Charges;
 const SCATTERED_KEYS: usize = 32;
 /// Keys in fewer slots than this take too long to find, and prove too little.
 const MIN_PROBED_SLOTS: usize = 64;
-const WRITE_MANY: &str = "redis.call('MSETEX', 1, KEYS[1], 1, 'PX', 5001)";
+const WRITE_MANY: &str = "
+    redis.call('MSETEX', 1, KEYS[1], 1, 'PX', 5001)
+    redis.call('DEL', KEYS[1])";
 const WRITE: &str = "redis.call('SET', KEYS[1], 1, 'PX', 5001)";
 /// Makes each call that `settle.lua` makes only now and then, so that an ACL which lacks one, or a
 /// Redis too old for KEEPTTL, shows at once and not halfway through a batch.

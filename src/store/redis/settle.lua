@@ -417,8 +417,8 @@ while numbers[first] do
         if admitted then in_use[key] = used + charge[COST] end
       else
         local used, value, life = charge[EVALUATE](key, charge, charge[COST])
-        admitted = used <= charge[MOST]
-        if admitted then replaced[index + 1], values[key], lives[key] = values[key], value, life end
+        admitted, replaced[index + 1] = used <= charge[MOST], values[key]
+        if admitted and value then values[key], lives[key] = value, life end
       end
       if not admitted then
         for taken = 0, index - 1 do
