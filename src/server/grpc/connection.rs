@@ -42,6 +42,8 @@ const MAX_HEADERS: u32 = 64 << 10;
 const MAX_BATCH: usize = 128;
 /// h2 parses all that it can read, so it gets this much more only once its calls have been accepted.
 const MAX_READ_AHEAD: usize = 64 << 10;
+/// It gets that this often for one batch, so that most large calls are whole before they are started.
+const MAX_ALLOWANCES: usize = 8;
 /// About how much larger a call is in h2's queue than on the wire.
 const PARSED_PER_BYTE: usize = 8;
 /// After GOAWAY, a connection with no open calls gets this long to acknowledge it.
@@ -174,10 +176,15 @@ impl<Io: AsyncRead + AsyncWrite + Unpin> Pump<Io> {
     /// Ready when the connection has closed.
     fn poll(&mut self, context: &mut Context) -> Poll<anyhow::Result<()>> {
         // Accepting also flushes, so every call is accepted before any is answered.
+        let mut allowances = 1;
         while self.batch.len() < MAX_BATCH {
             match self.connection.poll_accept(context)? {
                 Poll::Ready(Some(call)) => self.batch.push(call),
                 Poll::Ready(None) => return Poll::Ready(Ok(())),
+                Poll::Pending if self.allowance.left() == 0 && allowances < MAX_ALLOWANCES => {
+                    self.allowance.set(MAX_READ_AHEAD);
+                    allowances += 1;
+                }
                 Poll::Pending => break,
             }
         }
