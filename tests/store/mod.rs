@@ -1,6 +1,7 @@
 //! Replicas that share Valkey or Redis, and what happens when it fails.
 
 mod access;
+mod batches;
 mod blocks;
 mod exactness;
 mod failover;
@@ -46,9 +47,11 @@ fn wait_until_counting(tollbar: &Tollbar) {
 
 /// How many times the server has run the script that settles charges.
 fn script_calls(valkey: &Valkey) -> u64 {
+    calls_of(valkey, "evalsha")
+}
+
+fn calls_of(valkey: &Valkey, command: &str) -> u64 {
     let stats = valkey.cli(&["info", "commandstats"]);
-    stats
-        .split("cmdstat_evalsha:calls=")
-        .nth(1)
-        .map_or(0, |rest| rest.split(',').next().unwrap().parse().unwrap())
+    let rest = stats.split(&format!("cmdstat_{command}:calls=")).nth(1);
+    rest.map_or(0, |rest| rest.split(',').next().unwrap().parse().unwrap())
 }

@@ -4,37 +4,12 @@ use std::io::Write;
 use std::net::TcpStream;
 use std::time::Duration;
 
-use futures_util::future::join_all;
-use tollbar::descriptor::Entry;
-use tollbar::limiter::Request;
 use tollbar::tools::bench::frames::{self, HeaderBlocks};
 
 use super::{replica, script_calls};
-use crate::behaviour::world::{DOMAIN, Store};
-use crate::support::grpc::{costing, refunding, runtime};
+use crate::behaviour::world::Store;
+use crate::support::grpc::{costing, refunding};
 use crate::support::{Valkey, eventually, request};
-
-#[test]
-#[ignore = "needs valkey-server"]
-fn calls_that_arrive_together_share_a_script_call() {
-    let valkey = Valkey::start();
-    let world = Store(Some(&valkey.url())).world("[{key: user, rate_limit: {rate: 20/hour}}]");
-    let request = Request {
-        domain: DOMAIN.into(),
-        descriptors: vec![vec![Entry::new("user", "a")].into()],
-        ..Request::default()
-    };
-    let limiter = std::sync::Arc::new(world.limiter);
-    // On the store's own runtime, as on a worker, all are queued before the first is sent.
-    let calls =
-        runtime().spawn(async move { join_all((0..30).map(|_| limiter.decide(&request))).await });
-    let decisions = runtime().block_on(calls).unwrap();
-    assert_eq!(
-        decisions.into_iter().filter(|decision| !decision.as_ref().unwrap().is_refused()).count(),
-        20
-    );
-    assert_eq!(script_calls(&valkey), 1);
-}
 
 #[test]
 #[ignore = "needs valkey-server"]
