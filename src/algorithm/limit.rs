@@ -83,6 +83,12 @@ impl Limit {
         Self { algorithm, count, period, size: None, replicas: 1, calendar: Calendar::DEFAULT }
     }
 
+    /// `None` for requests in flight, whose `period` is a lease and must not be read as a rate's.
+    #[inline]
+    pub(crate) fn rate_period(&self) -> Option<Period> {
+        (self.algorithm != Algorithm::Concurrent).then_some(self.period)
+    }
+
     /// The boundaries of a fixed window, for clocks that read about `wall`.
     #[inline]
     pub fn grid(&self, wall: Micros) -> Grid {

@@ -30,6 +30,7 @@ pub(crate) use lease::{LAPSED_LIFE, Lease, Leasing};
 pub(crate) use level::Level;
 pub use limit::{Algorithm, Kind, Limit, MAX_COUNT};
 pub(crate) use offences::{Escalation, MAX_BLOCK_STEPS, Offences};
+pub(crate) use period::DAY;
 pub use period::{Period, Unit};
 pub use reports::OpenReports;
 pub(crate) use settle::{

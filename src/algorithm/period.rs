@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::{MILLISECOND, Micros, SECOND};
 
-pub(super) const DAY: Micros = 86_400 * SECOND;
+pub(crate) const DAY: Micros = 86_400 * SECOND;
 pub(super) const WEEK: Micros = 7 * DAY;
 const MAX_MONTHS: u64 = 120;
 

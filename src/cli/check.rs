@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use serde_json::{Value, json};
 
 use super::output;
-use crate::algorithm::{Algorithm, Limit};
+use crate::algorithm::Limit;
 use crate::descriptor::text::counted;
 use crate::rules::durations::exactly;
 use crate::rules::{Diagnostics, Policy, Rule, RuleLimit, RuleSet};
@@ -120,13 +120,13 @@ fn rule_json(rule: &Rule) -> Value {
 
 fn limit_json(limit: &RuleLimit) -> Value {
     let Limit { algorithm, count, period, .. } = limit.limit;
-    let is_concurrent = algorithm == Algorithm::Concurrent;
+    let rate_period = limit.limit.rate_period();
     json!({
         "name": limit.name,
         "algorithm": algorithm.name(),
         "count": count,
-        "period": (!is_concurrent).then(|| period.to_string()),
-        "lease": is_concurrent.then(|| exactly(period.length())),
+        "period": rate_period.map(|period| period.to_string()),
+        "lease": rate_period.is_none().then(|| exactly(period.length())),
         "per": limit.per.as_ref().map(|per| per.keys()),
         "timezone": limit.limit.calendar.timezone(),
         "starts_on": limit.limit.calendar.starts_on(),

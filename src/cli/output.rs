@@ -23,6 +23,16 @@ pub(crate) fn print_json(value: &impl serde::Serialize) -> io::Result<()> {
     print_line(serde_json::to_string_pretty(value)?)
 }
 
+/// One line of a JSON list that is written a piece at a time. End the list with [`JSON_LIST_END`].
+pub(super) fn json_item(
+    is_first: bool,
+    item: &impl serde::Serialize,
+) -> serde_json::Result<String> {
+    Ok(format!("{}\n  {}", if is_first { '[' } else { ',' }, serde_json::to_string(item)?))
+}
+
+pub(super) const JSON_LIST_END: &str = "\n]\n";
+
 /// What a command with `--json` prints.
 pub(crate) fn print_either(
     as_json: bool,

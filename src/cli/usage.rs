@@ -72,8 +72,7 @@ pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
         })?;
         if args.json {
             for usage in &list.usage {
-                let opening = if text.is_empty() { '[' } else { ',' };
-                text += &format!("{opening}\n  {}", serde_json::to_string(usage)?);
+                text += &output::json_item(text.is_empty(), usage)?;
             }
         } else if args.csv {
             text += &sheet::write(&COLUMNS, list.usage.iter().flat_map(rows))?;
@@ -82,7 +81,10 @@ pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
         }
     }
     let heading = if args.csv { COLUMNS.join(",") + "\n" } else { String::new() };
-    output::print(format_args!("{heading}{text}{}", if args.json { "\n]\n" } else { "" }))?;
+    output::print(format_args!(
+        "{heading}{text}{}",
+        if args.json { output::JSON_LIST_END } else { "" }
+    ))?;
     Ok(ExitCode::SUCCESS)
 }
 

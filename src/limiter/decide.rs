@@ -4,7 +4,7 @@ use serde_json::{Map, Value};
 
 use super::active::Active;
 use super::pacing::latest_slot;
-use super::plan::{Match, Plan, severity};
+use super::plan::{Match, Plan, severity, speaks};
 use super::request::{Applied, Decision, Status};
 use crate::algorithm::{Algorithm, Micros, Settlement};
 use crate::rules::{Pacing, Policy, Rule};
@@ -40,11 +40,7 @@ pub(super) fn decision(
     for Match { rule, charges, .. } in &plan.matches {
         let rule = rule.map(|index| &active.rules.rules()[index]);
         let by_severity = |&at: &usize| severity(&settlement.outcomes, at);
-        // Clients read a status as a rate, so places in flight speak only when they run out.
-        let speaks = |at: usize| {
-            settlement.outcomes[at].shortfall.is_some()
-                || plan.charges.list[at].limit.algorithm != Algorithm::Concurrent
-        };
+        let speaks = |at| speaks(plan, &settlement.outcomes, at);
         let shown = match charges.len() {
             1 => Some(charges.start),
             _ => charges

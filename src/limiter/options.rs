@@ -26,4 +26,10 @@ impl Options {
         on_store_failure: OnStoreFailure::Local,
         log_decisions: Events::NONE,
     };
+
+    /// A bucket with this much room is near its limit once it has more than this in use.
+    #[inline]
+    pub(super) fn near_from(&self, room: u64) -> u64 {
+        (room as f64 * self.near_limit_ratio) as u64
+    }
 }

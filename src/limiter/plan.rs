@@ -137,3 +137,10 @@ pub(crate) fn severity(outcomes: &[Outcome], at: usize) -> impl Ord + use<> {
         Reverse(at),
     )
 }
+
+/// Clients and dashboards read a descriptor's limit as a rate, so places in flight speak for it only
+/// when they run out.
+#[inline]
+pub(super) fn speaks(plan: &Plan, outcomes: &[Outcome], at: usize) -> bool {
+    outcomes[at].shortfall.is_some() || plan.charges.list[at].limit.rate_period().is_some()
+}

@@ -6,7 +6,7 @@ use super::active::{Active, SeriesId};
 use super::log::warnings;
 use super::options::Options;
 use super::pacing::latest_slot;
-use super::plan::{Match, Plan, severity};
+use super::plan::{Match, Plan, severity, speaks};
 use super::recent::Recent;
 use super::request::{Decision, Error, Request, Status};
 use crate::algorithm::{Algorithm, SECOND, Settlement};
@@ -121,7 +121,7 @@ impl Recorder<'_> {
             let is_full = outcomes[at].shortfall.is_some();
             (
                 is_full && !plan.infos[at].is_hidden,
-                is_full || !is_concurrent(at),
+                speaks(plan, outcomes, at),
                 severity(outcomes, at),
             )
         };
@@ -148,7 +148,7 @@ impl Recorder<'_> {
                 (None, Ruling::Report) if is_concurrent(at) => {}
                 (None, _) if outcome.applied => {
                     let room = plan.charges.list[at].limit.room();
-                    let near_from = (room as f64 * self.options.near_limit_ratio) as u64;
+                    let near_from = self.options.near_from(room);
                     let above = room.saturating_sub(outcome.remaining).saturating_sub(near_from);
                     // A request takes one place, whatever it costs.
                     let taken = if is_concurrent(at) { 1 } else { matched.hits };

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::holds::Permit;
-use crate::algorithm::{Algorithm, Limit, Micros, Period};
+use crate::algorithm::{Limit, Micros, Period};
 use crate::descriptor::{Entry, LeaseId};
 use crate::telemetry::series::{Reason, Ruling, Series};
 
@@ -80,7 +80,7 @@ impl Override {
     /// Whether it changes this limit's count. If it changes none of a rule's, it is added to them.
     #[inline]
     pub(crate) fn applies_to(&self, limit: &Limit) -> bool {
-        self.period == limit.period && limit.algorithm != Algorithm::Concurrent
+        limit.rate_period() == Some(self.period)
     }
 }
 

@@ -3,11 +3,11 @@
 use super::durations;
 use super::problems::Problems;
 use super::spec::{LimitSpec, RuleSpec};
-use crate::algorithm::{Escalation, MAX_BLOCK_STEPS, Micros, SECOND};
+use crate::algorithm::{DAY, Escalation, MAX_BLOCK_STEPS, Micros, SECOND};
 
-const DEFAULT_FORGET_AFTER: Micros = 86_400 * SECOND;
+const DEFAULT_FORGET_AFTER: Micros = DAY;
 /// A little over a year, however one is written.
-const MAX_SPAN: Micros = 366 * 86_400 * SECOND;
+const MAX_SPAN: Micros = 366 * DAY;
 
 pub(super) fn compile(spec: &LimitSpec, problems: &mut Problems) -> Option<&'static Escalation> {
     let Some(written) = &spec.block_for else {

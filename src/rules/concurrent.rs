@@ -3,11 +3,11 @@
 use super::durations;
 use super::problems::Problems;
 use super::spec::{LimitSpec, Place, Placed, place};
-use crate::algorithm::{MILLISECOND, Micros, Period, SECOND, Unit};
+use crate::algorithm::{DAY, MILLISECOND, Micros, Period, SECOND, Unit};
 
 pub(crate) const MAX_CONCURRENT: u64 = 100_000;
 pub(crate) const DEFAULT_LEASE: Micros = 600 * SECOND;
-pub(crate) const MAX_LEASE: Micros = 7 * 86_400 * SECOND;
+pub(crate) const MAX_LEASE: Micros = 7 * DAY;
 
 /// The fields that only a limit with a rate can have, and where `spec` has them.
 pub(super) fn fields_of_a_rate(spec: &LimitSpec) -> [(&'static str, Option<Place>); 11] {

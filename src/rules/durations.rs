@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::problems::Problems;
 use super::spec::Placed;
-use crate::algorithm::{MILLISECOND, Micros, SECOND, Unit};
+use crate::algorithm::{DAY, MILLISECOND, Micros, SECOND, Unit};
 
 /// Far enough to mean never, and near enough to add to any instant.
 pub(crate) const MAX_DURATION: Duration = Duration::from_secs(100 * 365 * 86_400);
@@ -124,7 +124,6 @@ pub(crate) fn in_words(span: Micros) -> String {
 
 /// `1h 30m 10s` or `366d`: as a rule would have it, and never rounded.
 pub(crate) fn exactly(span: Micros) -> String {
-    const DAY: Micros = 86_400 * SECOND;
     // humantime's months and years are not whole days.
     let below_a_day = humantime::format_duration(Duration::from_micros(span % DAY));
     match (span / DAY, span % DAY) {

@@ -110,17 +110,17 @@ fn list(server: &AdminClient, query: Value, as_json: bool) -> anyhow::Result<()>
     pages::each(&mut server.session()?, query, |settings| {
         let mut text = String::new();
         for setting in settings {
-            let opening = if std::mem::take(&mut is_first) { "[" } else { "," };
             text += &match as_json {
-                true => format!("{opening}\n  {}", serde_json::to_string(&setting)?),
+                true => output::json_item(is_first, &setting)?,
                 false => format!("{:49}  {setting}\n", setting.id),
             };
+            is_first = false;
         }
         Ok(output::print(text)?)
     })?;
     Ok(output::print(match (as_json, is_first) {
         (true, true) => "[]\n",
-        (true, false) => "\n]\n",
+        (true, false) => output::JSON_LIST_END,
         (false, true) => "no settings found\n",
         (false, false) => "",
     })?)

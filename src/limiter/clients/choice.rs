@@ -101,9 +101,7 @@ impl<'a> Candidates<'a> {
         count: u64,
         period: Period,
     ) -> Result<Candidate<'a>, ClientError> {
-        let period_of = |it: &RuleLimit| {
-            (it.limit.algorithm != Algorithm::Concurrent).then_some(it.limit.period)
-        };
+        let period_of = |it: &RuleLimit| it.limit.rate_period();
         self.only(|it| period_of(it) == Some(period))?.ok_or_else(|| {
             let periods = self.limits.iter().filter_map(|it| period_of(it.limit));
             match periods.min_by_key(|it| it.length().abs_diff(period.length())) {

@@ -7,14 +7,14 @@ use foldhash::HashMap;
 use parking_lot::{Mutex, RwLock};
 
 use super::setting::{FOREVER, Setting, SettingId, SettingKind};
-use crate::algorithm::{Micros, SECOND};
+use crate::algorithm::{DAY, Micros};
 use crate::descriptor::DescriptorId;
 
 /// With a million settings, growing or listing one shard keeps decisions out for microseconds.
 const SHARDS: usize = 1 << 10;
 /// How long a setting that has ended is remembered. A replica that was cut off for longer could
 /// bring it back.
-const REMEMBER_ENDED_FOR: Micros = 86_400 * SECOND;
+const REMEMBER_ENDED_FOR: Micros = DAY;
 
 /// By the first half of the client's id, which takes less memory than the whole.
 type Shard = HashMap<u64, Box<[Setting]>>;

@@ -156,11 +156,11 @@ impl Call<'_> {
     fn near(&self, at: usize, matched: &Match, entries: &[Entry]) {
         let (charges, info, limiter) = (&self.plan.charges, &self.plan.infos[at], self.limiter);
         let (charge, outcome) = (&charges.list[at], &self.settlement.outcomes[at]);
-        let (ratio, now) = (limiter.options.near_limit_ratio, || limiter.clock().now().steady);
+        let (options, now) = (&limiter.options, || limiter.clock().now().steady);
         // No client is to hear of a limit that is only being tried out.
         let is_enforced = info.if_over != Ruling::Shadow && !info.is_hidden;
         if is_enforced
-            && limiter.log.crossings.is_new(charges.keys[at], charge, outcome, ratio, now)
+            && limiter.log.crossings.is_new(charges.keys[at], charge, outcome, options, now)
         {
             let details = Details {
                 limit: Some(charge.limit),

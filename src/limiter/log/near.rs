@@ -9,6 +9,7 @@ use foldhash::fast::RandomState;
 
 use crate::algorithm::{Action, Algorithm, Charge, Micros, Outcome};
 use crate::descriptor::BucketId;
+use crate::limiter::options::Options;
 
 /// They take about 4 MB.
 const MAX_QUIET_BUCKETS: usize = 100_000;
@@ -25,12 +26,11 @@ impl Crossings {
         bucket: BucketId,
         charge: &Charge,
         outcome: &Outcome,
-        ratio: f64,
+        options: &Options,
         now: impl FnOnce() -> Micros,
     ) -> bool {
         let room = charge.limit.room();
-        let (used, threshold) =
-            (room.saturating_sub(outcome.remaining), (room as f64 * ratio) as u64);
+        let (used, threshold) = (room.saturating_sub(outcome.remaining), options.near_from(room));
         // Places in flight are not used up.
         let spends =
             charge.action != Action::Refund && charge.limit.algorithm != Algorithm::Concurrent;

@@ -88,7 +88,6 @@ impl LimitSummary {
     }
 }
 
-/// A lease is kept as a limit's period, and must not be read as that of a rate.
 pub(super) fn period_of(limit: &Limit) -> Option<String> {
-    (limit.algorithm != Algorithm::Concurrent).then(|| limit.period.to_string())
+    limit.rate_period().map(|period| period.to_string())
 }
