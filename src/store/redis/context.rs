@@ -60,8 +60,10 @@ impl Context {
         if self.is_cluster() { keys::slot(key) } else { 0 }
     }
 
-    /// Keys of the same group can be in one script call.
-    pub(super) fn group(&self, key: BucketId) -> u64 {
-        if self.is_sharding_proxy.load(Relaxed) { key.0[0] } else { self.slot(key).into() }
+    /// Gives each key its group, and keys of one group can be in one script call. It stays as it is
+    /// when a probe ends, or a request's keys could be grouped in two ways and torn apart.
+    pub(super) fn grouping(&self) -> impl Fn(BucketId) -> u64 {
+        let is_sharding_proxy = self.is_sharding_proxy.load(Relaxed);
+        move |key| if is_sharding_proxy { key.0[0] } else { self.slot(key).into() }
     }
 }

@@ -127,8 +127,9 @@ impl Exchange {
             _ if context.is_sharding_proxy.load(Relaxed) => Naming::Routed,
             _ => Naming::Declared,
         };
+        let group_of = context.grouping();
         let group = |job: &Job| match (job.entry()?, naming) {
-            (entry, Naming::Routed) => Some((context.group(entry.charges.keys[0]), job.asking)),
+            (entry, Naming::Routed) => Some((group_of(entry.charges.keys[0]), job.asking)),
             (_, Naming::Declared) => Some((job.slot.into(), job.asking)),
             (_, Naming::AcrossSlots) => Some((0, false)),
         };

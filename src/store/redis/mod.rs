@@ -135,7 +135,7 @@ impl Redis {
         deadline: Instant,
         predict: impl FnOnce() -> Settlement,
     ) -> Call {
-        let group = |key| self.context.group(key);
+        let group = self.context.grouping();
         if charges.keys.windows(2).all(|pair| group(pair[0]) == group(pair[1])) {
             return Call::Whole(self.send(Entry::new(charges, Mode::Settle), deadline));
         }
@@ -210,7 +210,7 @@ impl Redis {
         tokio::time::timeout_at(deadline, parts).await.unwrap_or(Err(StoreError::Lost))
     }
 
-    /// For charges whose keys are all of one [group](Context::group).
+    /// For charges whose keys are all of one [group](Context::grouping).
     #[inline]
     fn send(&self, entry: Entry, deadline: Instant) -> JobReply {
         let slot = self.context.slot(entry.charges.keys[0]);

@@ -61,9 +61,9 @@ pub(super) struct Parts<'a> {
 
 impl<'a> Parts<'a> {
     pub(super) fn new(redis: &'a Redis, whole: &'a Charges, deadline: Instant) -> Self {
-        let mut parts = BTreeMap::<u64, Part>::new();
+        let (mut parts, group) = (BTreeMap::<u64, Part>::new(), redis.context.grouping());
         for (position, &key) in whole.keys.iter().enumerate() {
-            let part = parts.entry(redis.context.group(key)).or_default();
+            let part = parts.entry(group(key)).or_default();
             part.positions.push(position);
             part.charges.keys.push(key);
             part.charges.list.extend(whole.list.get(position).copied());
